@@ -37,6 +37,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print only t
 @click.option("--cwd", type=FILE, help="Run every notebook in this folder, not in its own.")
 @click.option("--only", metavar="TASK", help="Try one task of a flow, on the inputs that it last had.")
 @click.option("--cluster", metavar="ADDRESS", help="Run the tasks on this Dask scheduler's workers.")
+@click.option("--record", type=FILE, metavar="DIR", help="Keep every Api reply in this folder.")
+@click.option("--replay", type=FILE, metavar="DIR", help="Answer every Api request from a --record folder.")
 @notify_option
 @json_option
 def run(
@@ -51,6 +53,8 @@ def run(
     cwd: Path | None,
     only: str | None,
     cluster: str | None,
+    record: Path | None,
+    replay: Path | None,
     notify: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -64,6 +68,10 @@ def run(
 
         if not all("=" in rename for rename in renames):
             raise NbflowError("--pass takes PARAM=OUTPUT.")
+        if record and replay:
+            raise NbflowError("--record and --replay can't be used together: a replayed run has no new replies.")
+        if replay and not replay.is_dir():
+            raise NbflowError(f"There is no folder {replay} to replay. `nbflow run --record {replay}` makes one.")
         moment = parse_moment(day) if day else None
         started = new_run(
             project,
@@ -78,6 +86,8 @@ def run(
             retries=retries,
             only=only,
             cluster=cluster,
+            record=record and project.relative(record),
+            replay=replay and project.relative(replay),
             notify=notify,
         )
         sys.exit(follow(project, launcher, started, as_json))
@@ -86,12 +96,14 @@ def run(
 @click.command()
 @click.argument("target", metavar="[RUN|FILE]", required=False)
 @click.option("--redo", multiple=True, metavar="NAME", help="Run this task or date again, though it finished.")
+@click.option("--replay", is_flag=True, help="Give failed items the replies that they had, instead of fetching anew.")
 @params_option
 @notify_option
 @json_option
 def resume(
     target: str | None,
     redo: tuple[str, ...],
+    replay: bool,
     pairs: tuple[tuple[str, str], ...],
     notify: tuple[str, ...],
     as_json: bool,
@@ -124,10 +136,13 @@ def resume(
         _,
         launcher,
     ):
-        from nbflow.cli.foreground import follow
-        from nbflow.driver.resuming import restore
+        from msgspec.structs import replace
 
-        sys.exit(follow(project, launcher, restore(project, stored, typed_params(pairs), notify), as_json, redo))
+        from nbflow.cli.foreground import follow
+        from nbflow.driver.withheld import restore
+
+        restored = replace(restore(project, stored, typed_params(pairs), notify), replay_failed=replay)
+        sys.exit(follow(project, launcher, restored, as_json, redo))
 
 
 def _latest_to_resume(store: "Store", file: Path | None, redo: bool) -> "Run":

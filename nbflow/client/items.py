@@ -15,6 +15,7 @@ from nbflow.client.captures import Captures
 from nbflow.client.link import link
 from nbflow.client.outputs import Stop
 from nbflow.client.results import Results
+from nbflow.client.transcripts import Transcript
 from nbflow.model.backoff import backoff
 from nbflow.model.errors import NbflowError, describe, user_traceback
 from nbflow.model.keys import Keys
@@ -128,7 +129,9 @@ class Items:
         try:
             if not self._quick:
                 scope.task_id()
-            result = self._body(todo.value)
+            item.transcript = Transcript(todo.id, attempt > 1, self._link.briefing.run.replay_failed)
+            with item.transcript:
+                result = self._body(todo.value)
         except Stop as stop:
             status, result, note, item.worked = stop.status, stop.result, stop.note, True
         except (Exception, SystemExit) as raised:

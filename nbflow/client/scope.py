@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from nbflow.client.byhand import shell
 from nbflow.client.link import driven, link
+from nbflow.client.transcripts import Transcript
 from nbflow.model.project import Project
 from nbflow.model.protocol import Claim, NewCell, Reveal, Saved
 from nbflow.model.settings import Settings
@@ -28,6 +29,7 @@ class Item:
     announce: Callable[[], None] | None = None  # quick items are recorded only at their end, unless they ask something
     worked: bool = False  # it saved or invoked
     restorable: bool = True  # skipping it on resume would lose nothing
+    transcript: Transcript | None = None
 
 
 item: ContextVar[Item | None] = ContextVar("nbflow_item", default=None)

@@ -36,7 +36,7 @@ class Executor:
 
     async def run(self, node: Node, plan: Plan) -> Outcome:
         outcome = await self._execute(node, self._job(node, plan))
-        node.task = replace(node.task, outputs=node.glued | outcome.outputs)
+        node.task = replace(node.task, outputs=node.glued | outcome.outputs, warnings=outcome.warnings)
         plan.call.conceal(node.task.outputs, self._tree.secrets)
         if outcome.error or outcome.waiting or (node.leave and node.leave.status == Status.SKIPPED):
             return outcome

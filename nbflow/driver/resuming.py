@@ -4,47 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from nbflow.driver.tree import Tree
-from nbflow.model.coercion import read_params
 from nbflow.model.errors import NbflowError, closest
 from nbflow.model.notebooks import read_notebook
-from nbflow.model.parameters import Origin
-from nbflow.model.project import Project
-from nbflow.model.settings import Settings
-from nbflow.model.tasks import Kind, Run, Status, Task, Values
+from nbflow.model.tasks import Kind, Run, Status, Task
 from nbflow.model.times import day_in
-from nbflow.model.values import Typed, encode
 from nbflow.store import Store
 from nbflow.store.notifications import Notifications
 from nbflow.store.runs import UNFINISHED
-
-
-def restore(
-    project: Project, run: Run, given: Values, notify: Sequence[str] = (), settings: Settings | None = None
-) -> Run:
-    """Secrets are not stored. Each comes anew from `given`, from where it came before, or from a variable."""
-    for name in given.keys() - run.withheld:
-        raise NbflowError(f"A resume keeps the run's parameters, so {name!r} can't change. Start a new run instead.")
-    settings, variables = settings or project.settings(), project.variables()
-    file = project.folder / run.params_file if run.params_file else None
-    sources = {
-        Origin.COMMAND: read_params(file) if file and file.is_file() else {},
-        Origin.SCHEDULE: settings.schedules[run.schedule].params if run.schedule in settings.schedules else {},
-        Origin.PROJECT: settings.params,
-    }
-    params = run.params | given
-    for name in set(run.withheld) - given.keys():
-        variable = variables.get(name.upper(), variables.get(name))
-        value = sources[Origin(run.origins[name])].get(name, variable and Typed(variable))
-        if value is None:
-            raise NbflowError(
-                f"The parameter {name!r} holds a secret, so it was not stored. Give it again with `-p {name} VALUE`,"
-                f" or set {name.upper()} in the environment or .env."
-            )
-        params[name] = encode(value)
-    return replace(run, params=params, notify=tuple(notify))
 
 
 def reopen(store: Store, tree: Tree, run: Run, redo: Sequence[str]) -> None:

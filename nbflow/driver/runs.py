@@ -18,9 +18,10 @@ from nbflow.driver.places import place_of
 from nbflow.driver.runner import Runner
 from nbflow.driver.server import Server
 from nbflow.driver.tree import Tree
+from nbflow.driver.withheld import known_secrets, withhold
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
-from nbflow.model.masking import Secrets, is_secret_name, placeholder
+from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.parameters import Origin, check_names
 from nbflow.model.project import Project
@@ -84,13 +85,6 @@ async def session(
         yield Session(store, tree, runner, server)
 
 
-def known_secrets(project: Project) -> Secrets:
-    """Variables that are named as secrets are masked even if a notebook reads them by itself."""
-    return Secrets(
-        {value: name for name, value in project.variables().items() if len(value) >= 8 and is_secret_name(name)}
-    )
-
-
 async def drive(
     project: Project,
     launcher: Launcher,
@@ -99,7 +93,7 @@ async def drive(
     redo: Sequence[str] = (),
     settings: Settings | None = None,
 ) -> Task:
-    """Run a new run, or resume a stored one whose secrets `resuming.restore` has put back.
+    """Run a new run, or resume a stored one whose secrets `withheld.restore` has put back.
 
     Returns the root task, masked. Raises NbflowError only if nothing ran. Cancelling it ends the run as cancelled.
     """
@@ -151,10 +145,4 @@ def _check(project: Project, run: Run, secrets: Secrets) -> tuple[plans.Plan, Ru
     later = {name: parameter for plan in chain for name, parameter in plan.declared.items()}
     check_names(" or ".join(plan.name for plan in chain) or "--pass needs --then, and this run", later, run.renames)
     hidden = {name for plan in (root, *chain) for name in plan.binding.secret}
-    masked = {
-        name: placeholder(name) if name in hidden or is_secret_name(name) else secrets.value(value)
-        for name, value in run.params.items()
-    }
-    return root, replace(
-        run, notify=(), params=masked, withheld=tuple(name for name in masked if masked[name] != run.params[name])
-    )
+    return root, withhold(run, hidden, secrets)

@@ -170,6 +170,7 @@ class Tree:
             error=task.error
             and replace(task.error, message=text(task.error.message), traceback=text(task.error.traceback)),
             note=text(task.note),
+            warnings=tuple(map(text, task.warnings)),
             docs=text(task.docs),
             printed=text(task.printed),
             message=task.message and text(task.message),

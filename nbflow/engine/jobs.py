@@ -32,6 +32,7 @@ class Outcome(Struct, frozen=True):
     stopped_at: int | None = None  # the cell that ended the notebook early, with no error
     waiting: bool = False  # a sensor's poll found nothing yet
     refused: bool = False  # the error is a mistake in a flow's graph, of which no task ran
+    warnings: tuple[str, ...] = ()  # sentences on what went wrong without failing it
 
 
 class Interrupted(asyncio.CancelledError):

@@ -23,6 +23,10 @@ class TaskFailed(NbflowError):
     """A subtask, loop or flow ended as failed."""
 
 
+class Outage(NbflowError):
+    """A service is wholly down. A loop stops at it, since its other items would fail in the same way."""
+
+
 class PlaceLost(NbflowError):
     """The worker or pod went away under a task. Another attempt elsewhere does not count as a retry."""
 

@@ -12,6 +12,11 @@ def digest(*parts: Any) -> str:
     return blake2b(_canonical(parts), digest_size=10).hexdigest()
 
 
+def keyed_digest(key: bytes, *parts: Any) -> str:
+    """For values that may hold a secret: without the key, a guess at the value can't be tested."""
+    return blake2b(_canonical(parts), digest_size=10, key=key).hexdigest()
+
+
 class Keys:
     """Hands out the keys of one attempt's children."""
 

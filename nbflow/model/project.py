@@ -2,7 +2,9 @@
 
 import os
 import re
+import tempfile
 import typing
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,18 @@ class Project(msgspec.Struct, frozen=True):
     @property
     def runs(self) -> Path:
         return self.folder / RUNS_FOLDER
+
+    def digest_key(self) -> bytes:
+        """The key of the digests that stand for values in the store. Only this user can read it."""
+        path = self.runs / ".key"
+        if not path.exists():
+            self.runs.mkdir(exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self.runs, prefix=".key.") as draft, suppress(FileExistsError):
+                draft.write(os.urandom(32))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, path)  # of two processes, the first one wins
+        return path.read_bytes()
 
     def relative(self, path: Path) -> str:
         """Stored paths are relative, so that a project can be moved."""

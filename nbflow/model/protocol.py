@@ -35,6 +35,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     retry_delay: float = 1  # before the first retry; doubles after each
     timeout: float | None = None
     env: Values = {}  # where it runs; empty means beside the driver, in its environment
+    variables: dict[str, str | None] = {}  # what its caller has changed in os.environ; None for a removed one
     payload: bytes = b""  # a function, packed
     package: str = ""  # names the payload; a process sends that, and what describes it, only once
     code: str = ""  # a function's or flow file's source

@@ -45,6 +45,7 @@ class Schedule(Section, frozen=True):
 class Settings(Section, frozen=True):
     workers: Positive = 16  # tasks that may hold a process at work at once
     retention: str | None = None
+    replies: str | int | bool = "2GB"  # how much of its API replies a run keeps for a resume
     cluster: str | None = None
     params: dict[str, Any] = {}
     spark: SparkSettings = SparkSettings()

@@ -81,6 +81,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     reusable: bool = False  # a resume may answer from this record
     code: str = ""  # a hash of what ran
     note: str = ""  # why it was skipped
+    warnings: tuple[str, ...] = ()  # what went wrong in it without failing it
     docs: str = ""
     source: str = ""  # the notebook or flow file, relative to the project
     origins: dict[str, str] = {}  # where each parameter's value came from
@@ -123,6 +124,9 @@ class Run(Struct, frozen=True, omit_defaults=True):
     only: str | None = None  # the one task of a flow to try
     cluster: str | None = None
     notify: tuple[str, ...] = ()  # URLs from --notify; they hold secrets, so they are never stored
+    record: str | None = None  # from --record: a folder, relative to the project
+    replay: str | None = None  # from --replay: likewise
+    replay_failed: bool = False  # from `resume --replay`; never stored
     schedule: str | None = None
     by_hand: bool = False
 

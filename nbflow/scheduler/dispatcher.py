@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.driver.runs import known_secrets
+from nbflow.driver.withheld import known_secrets
 from nbflow.model.errors import describe
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Status, Task

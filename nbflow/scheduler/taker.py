@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.driver.resuming import restore
 from nbflow.driver.runs import drive, new_run
+from nbflow.driver.withheld import restore
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import import_notebook_engine
 from nbflow.engine.warming import warm_up

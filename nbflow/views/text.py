@@ -71,6 +71,8 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
     children = [] if task.kind == Kind.LOOP and task.status.active else store.tasks.children(task.id, LISTED + 1)
     yield task.status, indent + line(task, children)
     indent += "  "
+    for warning in task.warnings:
+        yield None, f"{indent}! {warning}"
     if details and task.kind != Kind.ITEM:
         for name, value in task.params.items():
             yield None, f"{indent}  {name} = {brief(value)}  ({task.origins.get(name, 'captured')})"

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from nbflow import scheduler
-from nbflow.driver.resuming import restore
+from nbflow.driver.withheld import restore
 from nbflow.model.errors import NbflowError
 from nbflow.model.values import Typed, encode
 from nbflow.store import Store, locks

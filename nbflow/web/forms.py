@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET
 
-from nbflow.driver.runs import known_secrets, new_run
+from nbflow.driver.runs import new_run
+from nbflow.driver.withheld import known_secrets
 from nbflow.model.errors import NbflowError
 from nbflow.model.flowfiles import read_source
 from nbflow.model.masking import Secrets, is_secret_name

@@ -1,0 +1,48 @@
+"""Receipts: what the ledger keeps of each save."""
+
+from msgspec import Struct
+
+Partition = dict[str, str]
+"""A partition's names, each with its value as text. Empty for a whole file, folder or table."""
+
+
+class DataSet(Struct, frozen=True, omit_defaults=True):
+    """A folder, a file or a table. Every spelling of one gives an equal record."""
+
+    location: str  # an absolute path or a URL, never with a password
+    format: str  # "parquet", "csv", "jsonl" or "sql"
+    table: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.location} table {self.table}" if self.table else self.location
+
+
+class Receipt(Struct, frozen=True, omit_defaults=True):
+    """What one save wrote to one partition."""
+
+    data_set: DataSet
+    partition: Partition
+    rows: int
+    time: float  # taken while the write held its lock, so it orders the saves to one partition
+    stamp: str  # what `saving.stamps.read` gives for the partition right after the write; "" if nothing is stored
+    fingerprint: str  # equal for saves of equal rows
+    nulls: dict[str, int] = {}  # each column, with how many of its values are null
+    upsert: bool = False
+    into_empty: bool = False  # an upsert found no rows in the partition
+    fetched: float | None = None  # for replayed rows, when they were fetched
+
+
+class Restamp(Struct, frozen=True):
+    """A save rewrote another partition's file with the same rows, to widen its columns."""
+
+    data_set: DataSet
+    partition: Partition
+    before: str
+    after: str
+
+
+class Written(Struct, frozen=True, omit_defaults=True):
+    """The result of one save."""
+
+    receipts: tuple[Receipt, ...]
+    restamps: tuple[Restamp, ...] = ()
