@@ -38,6 +38,10 @@ def transaction(destination: Destination, *, alone: bool) -> Iterator[sa.Connect
         yield connection
 
 
+def reading(destination: Destination) -> sa.Connection:
+    return _engine(destination.resolved(), os.getpid())[0].connect()
+
+
 def _advisory_lock(connection: sa.Connection, name: str, shared: bool = False) -> None:
     """Unlike LOCK TABLE, it works before the table exists."""
     lock = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
@@ -63,6 +67,8 @@ def _cached_engine(address: str, process: int) -> "tuple[sa.Engine, threading.Lo
             # A pooled connection would go on writing to a file that has been deleted.
             engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": _PATIENCE})
         else:
+            if url.get_backend_name() == "postgresql":
+                url = url.set(query={"connect_timeout": "5", **url.query})
             engine = sa.create_engine(url, pool_size=8, max_overflow=0, pool_timeout=_PATIENCE, pool_pre_ping=True)
     except ImportError as error:
         raise NbflowError(

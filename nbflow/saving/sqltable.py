@@ -26,6 +26,10 @@ class SqlTable:
         self._quoted = ".".join(self._quote(part) for part in (self.schema, self.name) if part)
         self._columns = self._reflect()
 
+    @property
+    def exists(self) -> bool:
+        return bool(self._columns)
+
     def column(self, name: str) -> ReflectedColumn | None:
         """People write SQL names in either case."""
         alike = (column for known, column in self._columns.items() if known.lower() == name.lower())

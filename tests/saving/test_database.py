@@ -10,6 +10,8 @@ import sqlalchemy as sa
 
 from nbflow import NbflowError, save
 from nbflow.client import scope
+from nbflow.model.receipts import DataSet
+from nbflow.saving.database import stamps
 
 ONE, TWO = {"date": "2024-01-01"}, {"date": "2024-01-02"}
 NOON = datetime(2024, 1, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
@@ -164,3 +166,11 @@ def test_a_relative_sqlite_file_follows_the_working_directory(tmp_path, monkeypa
         monkeypatch.chdir(folder)
         save([{"id": number}], "sqlite:///shop.db", table="t")
     assert sqlite("select id from t") == [(0,)]
+
+
+def test_stamps_are_counts_and_reading_them_creates_nothing(database, tmp_path):
+    orders = DataSet(database.url, "sql", "orders")
+    assert stamps(orders, [ONE, {}]) == ["", ""]
+    assert not list(tmp_path.iterdir())
+    save([{"id": 1}, {"id": 2}], database.url, {"date": date(2024, 1, 1)}, "orders")
+    assert stamps(orders, [ONE, TWO, {}, {"other": "x"}]) == ["2", "", "2", ""]
