@@ -1,37 +1,33 @@
 """`Api`: a requests session that turns pages of replies into records."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Literal, get_args
-from urllib.parse import parse_qsl, urlsplit
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from requests import Response
 from requests.utils import get_auth_from_url
 
+from nbflow.client import effects
 from nbflow.http import urls
-from nbflow.http.auth import adopt
+from nbflow.http.auth import Auth, adopt
 from nbflow.http.concealing import conceal_named, without_secrets
-from nbflow.http.errors import answered, refusal
-from nbflow.http.formats import Format, parse
-from nbflow.http.page import Page
+from nbflow.http.formats import Format
 from nbflow.http.paginators import Paginator, Query
+from nbflow.http.rows import RowsCall, query_mapping, read_rows
 from nbflow.http.session import Session
-from nbflow.http.walk import Walk
 from nbflow.model.errors import NbflowError
 from nbflow.model.times import Duration
-
-_ADVICE = {
-    401: " Check the Api's auth.",
-    403: " Check the Api's auth.",
-    404: " If that means there is nothing to fetch, pass skip_on=404.",
-}
 
 
 class Api(Session):
     """A `requests.Session` for one API, with timeouts, retries and a rate budget. A loop's workers can share it.
 
     `rate`, like "100/s", holds for all workers and notebooks of a run together. `max_wait` is the longest
-    Retry-After to sit out. `Api("demo")` talks to the bundled demo API.
+    Retry-After to sit out. `Api("demo")` talks to the bundled demo API. `ok` is a function of a parsed reply of
+    `rows`: if it returns false, the request is retried and then fails.
     """
+
+    __attrs__ = [*Session.__attrs__, "ok", "_page_cookies"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -41,6 +37,7 @@ class Api(Session):
         *,
         headers: Mapping[str, str] | None = None,
         params: Mapping[str, Any] | None = None,
+        ok: Callable[[Any], object] | None = None,
         timeout: Duration | tuple[float, float] = 60,
         retries: int = 5,
         retry_delay: Duration = 0.25,
@@ -51,8 +48,23 @@ class Api(Session):
         self.auth = adopt(auth or (login if any(login) else None))
         self.headers.update(headers or {})
         self.params = dict(params or {})
-        for values in (self.headers, self.params, _mapping(urlsplit(base_url).query)):
+        self.ok = ok
+        self._page_cookies: set[str] = set()  # the names of those that replies to `rows` have set
+        for values in (self.headers, self.params, query_mapping(urlsplit(base_url).query)):
             conceal_named(values)
+
+    def settings(self) -> dict[str, Any]:
+        """Returns all that decides this Api's replies, credentials included. Calling `rows` never changes it."""
+        cookies = {cookie.name: cookie.value for cookie in self.cookies if cookie.name not in self._page_cookies}
+        return {
+            "base_url": self.base_url,
+            "headers": dict(self.headers),
+            "params": query_mapping(self.params),
+            "cookies": cookies,
+            "cert": self.cert,
+            "auth": _origin(self.auth),
+            "ok": self.ok,
+        }
 
     def rows(
         self,
@@ -64,6 +76,7 @@ class Api(Session):
         method: str | None = None,
         json: Any = None,
         data: Any = None,
+        ok: Callable[[Any], object] | None = None,
         skip_on: int | Collection[int] = (),
         format: Format | None = None,
         encoding: str | None = None,
@@ -75,59 +88,47 @@ class Api(Session):
         `select` is the key or JMESPath of the records. `skip_on` names statuses that mean "nothing today", and
         ends the task as skipped. Other options, such as `headers` and `idempotent`, go to `request`.
         """
-        skipped = [skip_on] if isinstance(skip_on, int) else skip_on
-        _check(paginate, skipped, format)
-        method = method or ("GET" if json is None and data is None else "POST")
-        start = urls.join(self.home(), path)
-        walk = Walk(paginate or None, Query(start, _mapping(params), json, data), max_pages)
-        while query := walk.query:
-            response = self._fetch(method, query, start, options)
-            status = response.status_code
-            if status in skipped and not walk.pages:
-                from nbflow.client.outputs import skip
+        call = RowsCall(
+            path=path,
+            params=params,
+            select=select,
+            paginate=paginate,
+            method=method,
+            json=json,
+            data=data,
+            ok=ok or self.ok,
+            skip_on=skip_on,
+            format=format,
+            encoding=encoding,
+            max_pages=max_pages,
+        )
+        return read_rows(self, call, _Sender(self, options))
 
-                skip(f"{urlsplit(start).path or '/'} {answered(response)}")
-            if walk.may_end_with(status):
-                return
-            # A 202 promises the records for later, and has none yet.
-            if status >= 300 or status == 202:
-                raise refusal(response, f"{answered(response)}.{'' if walk.pages else _ADVICE.get(status, '')}")
-            if status == 204:
-                page = Page.read(response, [], None)
-            else:
-                page = Page.read(response, parse(response, format, encoding), select, walk.complete)
-            if paginate is False:
-                yield from page.rows
-                return
-            if walk.take(page):
-                yield from page.rows
 
-    def _fetch(self, method: str, query: Query, start: str, options: dict[str, Any]) -> Response:
-        url = query.url
-        if url != start and self.should_strip_auth(start, url):
+class _Sender:
+    """Sends the requests of one `rows` call."""
+
+    def __init__(self, api: Api, options: dict[str, Any]) -> None:
+        self._api, self._options = api, options
+        self.replayed = False
+
+    def send(self, method: str, query: Query, start: str, again: bool = False) -> Response:
+        url, options = query.url, self._options
+        if url != start and self._api.should_strip_auth(start, url):
             if query.json or query.data:
                 raise NbflowError(f"The next page is on another host, {urls.host(url)}, which may not see the body.")
             url = without_secrets(url)
             options = {name: value for name, value in options.items() if name not in ("auth", "headers", "cookies")}
-        return self.request(method, url, query.params, query.data, json=query.json, **options)
+        with effects.ignored():
+            response = self._api.request(method, url, query.params, query.data, json=query.json, **options)
+        self._api._page_cookies.update(response.cookies.keys())
+        return response
 
 
-def _check(paginate: object, statuses: Collection[object], format: object) -> None:
-    if paginate and not isinstance(paginate, Paginator):
-        raise NbflowError(
-            f"paginate takes Pages(), Offset(), Cursor(field), NextUrl(field) or False, not {paginate!r}."
-        )
-    if not all(isinstance(status, int) for status in statuses):
-        raise NbflowError(f"skip_on takes statuses as numbers, like 404 or (404, 410), not {statuses!r}.")
-    if format and format not in get_args(Format):
-        raise NbflowError(f"format is one of {', '.join(get_args(Format))}, not {format!r}.")
-
-
-def _mapping(params: Any) -> dict[str, Any]:
-    """Query parameters, from any form that requests takes."""
-    if isinstance(params, Mapping) or not params:
-        return dict(params or {})
-    grouped: dict[str, Any] = {}
-    for name, value in parse_qsl(params, keep_blank_values=True) if isinstance(params, str) else params:
-        grouped.setdefault(name, []).append(value)
-    return {name: values if values[1:] else values[0] for name, values in grouped.items()}
+def _origin(auth: Any) -> Any:
+    """Where a credential comes from: the arguments of nbflow's own kinds, else the user's object."""
+    auth = adopt(auth)
+    if isinstance(auth, Auth):
+        kind, arguments = auth.__reduce__()[:2]
+        return [kind.__name__, *arguments]
+    return auth
