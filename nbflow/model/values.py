@@ -4,12 +4,14 @@ The form is strict JSON. What JSON can't say exactly becomes a one-key object, l
 """
 
 import math
+import pkgutil
 import sys
 from base64 import b64decode, b64encode
-from collections import namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from io import BytesIO
 from pathlib import Path, PurePath
 from typing import Any
@@ -25,6 +27,8 @@ DEEPEST = 100
 LARGEST = 256 << 20
 BINARY = ("$bytes", "$array", "$frame", "$series", "$table")
 """Tags whose content is base64."""
+_MOST_BITS = 14_000  # Python won't print an integer of over 4,300 digits
+_OBJECT_COLUMNS = "nbflow.object_columns"
 
 
 class Unstorable(NbflowError):
@@ -89,6 +93,139 @@ def encode(value: Any, depth: int = 0) -> Any:
     )
 
 
+def encode_exactly(value: Any, depth: int = 0) -> Any:
+    """Encode a value so that `decode` gives an equal one, of the same types at every depth, or raise `Unstorable`.
+
+    Where `encode` stores a `Counter`, an enum or a named tuple as the nearest plain value, this names its class.
+    So decode it in a process that has the class: elsewhere `decode` raises `Unstorable`.
+    """
+    kind = type(value)
+    if value is None or kind is bool or (kind is str and value.isascii()):
+        return value
+    if kind is int and value.bit_length() < _MOST_BITS:
+        return value
+    if kind is str or kind is float or kind is date or kind is Decimal or kind is bytes:
+        return encode(value)
+    if depth > DEEPEST:
+        raise Unstorable(f"it is nested more than {DEEPEST} deep, or contains itself")
+    depth += 1
+    if kind is dict:
+        if all(type(key) is str and key.isascii() and key[:1] != "$" for key in value):
+            return {key: encode_exactly(inner, depth) for key, inner in value.items()}
+        pairs = [[encode_exactly(key, depth), encode_exactly(inner, depth)] for key, inner in value.items()]
+        return dict(pairs) if all(type(key) is str and key[:1] != "$" for key, _ in pairs) else {"$dict": pairs}
+    if kind is list:
+        return [encode_exactly(inner, depth) for inner in value]
+    if kind is tuple:
+        return {"$tuple": [encode_exactly(inner, depth) for inner in value]}
+    if kind is set or kind is frozenset:
+        return {f"${kind.__name__}": sorted((encode_exactly(inner, depth) for inner in value), key=repr)}
+    if kind.__name__ == "Row" and kind.__module__.startswith("pyspark") and hasattr(value, "__fields__"):
+        if len(set(value.__fields__)) == len(value):
+            return {"$row": encode_exactly(list(map(list, zip(value.__fields__, value, strict=True))), depth)}
+    elif arguments := _constructor_arguments(value):
+        name = _class_name(kind)
+        if kind is defaultdict:
+            return {"$defaultdict": [_class_name(value.default_factory), encode_exactly(dict(value), depth)]}
+        return {"$instance": [name, encode_exactly(arguments, depth)]}
+    if kind is not int:
+        encoded = encode(value, depth)
+        if _same(decode(encoded), value, depth):
+            return encoded
+    raise Unstorable(f"this {kind.__qualname__} would come back changed")
+
+
+def _constructor_arguments(value: Any) -> list[Any] | None:
+    """What to call the value's class with to get the value, for the classes where that is known."""
+    kind = type(value)
+    if isinstance(value, Enum):
+        return [value.value]
+    if getattr(value, "__dict__", None):
+        return None
+    if kind in (Counter, OrderedDict, defaultdict):
+        return [dict(value)]
+    if kind is deque:
+        return [list(value), value.maxlen]
+    if kind is bytearray:
+        return [bytes(value)]
+    if kind is range:
+        return [value.start, value.stop, value.step]
+    if kind is complex:
+        return [value.real, value.imag]
+    if kind.__bases__ == (tuple,) and hasattr(kind, "_make"):  # a named tuple, with no constructor of the user's
+        return list(value)
+    return None
+
+
+def _class_name(kind: Any) -> str:
+    """The name that `_named_class` finds the class by."""
+    if not isinstance(kind, type):
+        raise Unstorable(f"{kind!r} is not a class")
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    if _named_class(name) is not kind:
+        raise Unstorable(f"{name} now names another class")
+    return name
+
+
+def _named_class(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        raise Unstorable(f"the class {name} can't be found") from None
+
+
+def _instance(name: str, arguments: list[Any]) -> Any:
+    kind = _named_class(name)
+    # A stored value must not be able to call whatever it names.
+    known = kind in (Counter, OrderedDict, deque, bytearray, range, complex)
+    if known or (isinstance(kind, type) and issubclass(kind, Enum | tuple)):
+        try:
+            return kind(*arguments)
+        except (TypeError, ValueError):
+            pass
+    raise Unstorable(f"the class {name} has changed")
+
+
+def _same(decoded: Any, value: Any, depth: int) -> bool:
+    """Whether a value that holds no Python container came back from the codec unchanged."""
+    if type(decoded) is not type(value):
+        return False
+    match type(value).__name__:
+        case "DataFrame" | "Series":
+            return _same_frame(decoded, value, depth)
+        case "Table":
+            return bool(decoded.equals(value))
+        case "ndarray" if value.dtype.hasobject:
+            return decoded.shape == value.shape and _same_cells(decoded.flat, value.flat, depth)
+        case "ndarray":
+            return bool(decoded.dtype == value.dtype)
+        case "Timestamp" | "Timedelta" if decoded.unit != value.unit:
+            return False
+    return repr(decoded) == repr(value)  # unlike ==, this shows a time's zone, and holds for NaN
+
+
+def _same_cells(decoded: Any, cells: Any, depth: int) -> bool:
+    return bool(encode_exactly(list(decoded), depth) == encode_exactly(list(cells), depth))
+
+
+def _same_frame(decoded: Any, value: Any, depth: int) -> bool:
+    testing = _library("pandas.testing")
+    assert_equal = testing.assert_frame_equal if value.ndim == 2 else testing.assert_series_equal
+    try:
+        assert_equal(decoded, value, check_exact=True)
+    except AssertionError:
+        return False
+    # pandas takes 1, 1.0 and True for equal, and None and NaN too.
+    pairs = [*zip(decoded.axes, value.axes, strict=True)]
+    if value.ndim == 2:
+        pairs += [(decoded.iloc[:, position], value.iloc[:, position]) for position in range(value.shape[1])]
+    else:
+        pairs.append((decoded, value))
+    return decoded.attrs == value.attrs and all(
+        _same_cells(ours, theirs, depth) for ours, theirs in pairs if theirs.dtype == object
+    )
+
+
 def encode_all(values: Mapping[str, Any], role: str) -> Values:
     """Encode outputs or parameters; an error names the one at fault."""
     encoded = {}
@@ -133,8 +270,11 @@ def plain(encoded: Any) -> Any:
             return str(content).partition("[")[0]
         case "$timedelta":
             return str(decode(encoded))
-        case "$numpy":
+        case "$numpy" | "$defaultdict":
             return plain(encoded[name][1])
+        case "$instance":
+            arguments = encoded[name][1]
+            return plain(arguments[0] if len(arguments) == 1 else arguments)
         case "$array":
             return plain(encode(decode(encoded).tolist()))
         case "$frame" | "$series" | "$table":
@@ -187,7 +327,7 @@ def _moment(text: str, parse: Callable[[str], Any]) -> Any:
 
 def _encode_array(value: Any, depth: int) -> Any:
     """NumPy, pandas and Arrow values. Their libraries are loaded already, or the value would not exist."""
-    numpy, pandas = sys.modules["numpy"], sys.modules.get("pandas")
+    numpy, pandas = _library("numpy"), sys.modules.get("pandas")
     kind = type(value).__name__
     try:
         if isinstance(value, numpy.generic):
@@ -203,12 +343,11 @@ def _encode_array(value: Any, depth: int) -> Any:
             return {"$timestamp": value.isoformat() + _zone(value)}
         if pandas and isinstance(value, pandas.Timedelta):
             return encode(value.to_pytimedelta())
-        # Uncompressed, so that masking can see a secret inside.
         if kind == "DataFrame":
-            return {"$frame": _written(lambda file: value.to_parquet(file, compression=None))}
+            return {"$frame": _encode_frame(value, depth)}
         if kind == "Series":
             frame = value.to_frame(value.name if value.name is not None else "")
-            return {"$series": _written(lambda file: frame.to_parquet(file, compression=None))}
+            return {"$series": _encode_frame(frame, depth)}
         if kind == "Table":
             return {
                 "$table": _written(
@@ -218,6 +357,36 @@ def _encode_array(value: Any, depth: int) -> Any:
     except (ValueError, TypeError, NotImplementedError, OverflowError) as error:
         raise Unstorable(f"this {kind} can't be written: {error}") from None
     raise Unstorable(f"{type(value).__module__}.{kind} is not a storable type")
+
+
+def _encode_frame(frame: Any, depth: int) -> str:
+    """The frame as Parquet: uncompressed, so that masking can see a secret inside.
+
+    Parquet gives a column one type, which changes Python objects: integers beside None become floats, and dicts get
+    each other's keys. So such a column's cells are also kept, encoded, in the file's metadata.
+    """
+    columns: list[tuple[int, Any]] = []
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype == "object":
+            cells = frame.iloc[:, position].tolist()
+            kept_by_parquet = set(map(type, cells)) - {type(None)} in ({str}, {date}, {bytes})
+            columns.append((position, None if kept_by_parquet else encode(cells, depth)))
+    if columns:
+        frame = frame.copy(deep=False)
+        frame.attrs = {**frame.attrs, _OBJECT_COLUMNS: msgspec.json.encode(columns).decode()}
+    return _written(lambda file: frame.to_parquet(file, compression=None))
+
+
+def _frame(text: str) -> Any:
+    pandas = _library("pandas")
+    frame = pandas.read_parquet(BytesIO(b64decode(text)))
+    for position, encoded in msgspec.json.decode(frame.attrs.pop(_OBJECT_COLUMNS, "[]")):
+        if encoded is None:
+            cells = frame.iloc[:, position].to_numpy(dtype=object, na_value=None)
+        else:
+            cells = _library("numpy").fromiter(decode(encoded), dtype=object)
+        frame.isetitem(position, pandas.Series(cells, index=frame.index, dtype=object))
+    return frame
 
 
 def _written(write: Callable[[BytesIO], object]) -> str:
@@ -232,7 +401,7 @@ def _library(name: str) -> Any:
 
 
 def _series(text: str) -> Any:
-    series = _DECODERS["$frame"](text).iloc[:, 0]
+    series = _frame(text).iloc[:, 0]
     return series.rename(None) if series.name == "" else series
 
 
@@ -245,6 +414,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$frozenset": frozenset,
     "$record": lambda pairs: namedtuple("Record", dict(pairs), rename=True)(*dict(pairs).values()),
     "$row": lambda pairs: _library("pyspark.sql").Row(**dict(pairs)),
+    "$instance": lambda pair: _instance(*pair),
+    "$defaultdict": lambda pair: defaultdict(_named_class(pair[0]), pair[1]),
     "$date": date.fromisoformat,
     "$time": time.fromisoformat,
     "$datetime": lambda text: _moment(text, datetime.fromisoformat),
@@ -258,7 +429,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$objects": lambda members: _library("numpy").array(members, dtype=object),
     "$missing": lambda name: getattr(_library("pandas"), name),
     "$timestamp": lambda text: _moment(text, _library("pandas").Timestamp),
-    "$frame": lambda text: _library("pandas").read_parquet(BytesIO(b64decode(text))),
+    "$frame": _frame,
     "$series": _series,
     "$table": lambda text: _library("pyarrow.parquet").read_table(BytesIO(b64decode(text))),
     "$file": lambda name: decode(_library("nbflow.model.files").load(Path(name))),

@@ -1,7 +1,10 @@
 import json
 import socket
-from collections import namedtuple
-from datetime import date
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from enum import Enum, IntEnum, StrEnum
+from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
 
 import numpy
@@ -14,7 +17,7 @@ from hypothesis import strategies as st
 from nbflow.model.files import spill, unspill
 from nbflow.model.keys import Keys
 from nbflow.model.scraps import from_scrap, to_scrap
-from nbflow.model.values import Unstorable, decode, encode, encode_all, plain, source
+from nbflow.model.values import Unstorable, decode, encode, encode_all, encode_exactly, plain, source
 
 keys = st.text() | st.sampled_from(["$date", "$file", "$"]) | st.integers() | st.dates()
 scalars = st.one_of(
@@ -107,3 +110,105 @@ def test_keys_are_distinct_and_do_not_depend_on_order(items, random):
 def test_what_json_cannot_hold_is_refused_by_name(value):
     with pytest.raises(Unstorable, match="output 'x'"):
         encode_all({"x": value}, "output")
+
+
+Point = namedtuple("Point", "x y")
+Colour, Level, Region = Enum("Colour", "RED BLUE"), IntEnum("Level", "LOW HIGH"), StrEnum("Region", "EU US")
+Name, Count, Rows = type("Name", (str,), {}), type("Count", (int,), {}), type("Rows", (list,), {})
+
+
+def containers(inner):
+    mappings = st.dictionaries(keys | st.sampled_from([*Region, *Level]), inner, max_size=3)
+    return st.one_of(
+        st.lists(inner, max_size=3), st.builds(Point, inner, inner), st.lists(inner, max_size=3).map(deque), mappings,
+        mappings.map(OrderedDict), mappings.map(lambda pairs: defaultdict(list, pairs)), st.tuples(inner),
+    )  # fmt: skip
+
+
+common = st.one_of(
+    st.none(), st.booleans(), st.floats(), keys, st.sampled_from([*Colour, *Level, *Region]), st.complex_numbers(),
+    st.binary().map(bytearray), st.text().map(Counter), st.integers().map(range),
+)  # fmt: skip
+awkward = st.one_of(
+    scalars, st.text().map(Name), st.integers().map(Count), st.just(Rows([1])), st.just(PurePosixPath("a")),
+    st.datetimes(timezones=st.timezones()), st.times(timezones=st.timezones()), st.just(defaultdict(lambda: 1)),
+    st.just(datetime(2024, 1, 1, tzinfo=timezone(timedelta(hours=1), "CET"))), st.just({Name("a"): 1}),
+)  # fmt: skip
+
+
+def described(value):
+    """The value with its types at every depth."""
+    if isinstance(value, dict):
+        return type(value), repr(value), described(list(value.items()))
+    if isinstance(value, list | tuple | deque):
+        return type(value), [described(inner) for inner in value]
+    return type(value), repr(value)
+
+
+@given(st.recursive(common, containers, max_leaves=8))
+def test_common_values_come_back_exactly(value):
+    encoded = through_json(encode_exactly(value))
+    assert described(decode(encoded)) == described(value)
+    assert through_json(plain(encoded)) == plain(encoded)
+
+
+@given(st.recursive(common | awkward, containers, max_leaves=4))
+def test_any_value_comes_back_exactly_or_is_refused(value):
+    try:
+        encoded = encode_exactly(value)
+    except Unstorable:
+        return
+    assert described(decode(through_json(encoded))) == described(value)
+
+
+@given(
+    st.recursive(keys | st.floats(), lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(keys, inner))
+)
+def test_plain_values_have_one_encoding(value):
+    assert encode_exactly(value) == encode(value)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [9007199254740993, None],
+        [{"a": 1}, {"b": 2}],
+        [[1, 2], [3, 4]],
+        [Decimal("1.5"), Decimal("1.250")],
+        [1, 2.5],
+        ["a", None],
+        ["a", float("nan")],
+        [date(2024, 1, 1), None],
+        [],
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("encoder", [encode, encode_exactly])
+def test_python_objects_in_a_frame_are_unchanged(encoder, cells):
+    column = pandas.Series(cells, dtype=object, index=[7] * len(cells) or None)
+    frame = column.to_frame("x").assign(n=1)
+    decoded = decode(through_json(encoder(frame)))
+    assert described(decoded["x"].tolist()) == described(decode(encoder(column)).tolist()) == described(cells)
+    assert decoded.attrs == frame.attrs == {}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pandas.DataFrame({"x": [Counter("a")]}),
+        pandas.Series([1], index=pandas.date_range("2024-01-01", periods=1)),
+        pandas.Timedelta(1),
+        numpy.ma.array([1], mask=[True]),
+        10**5000,
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_library_values_that_would_change_are_refused(value):
+    with pytest.raises(Unstorable):
+        encode_exactly(value)
+
+
+@pytest.mark.parametrize("name", ["gone:Point", f"{__name__}:Point", "builtins:print"])
+def test_value_of_a_missing_or_changed_class_is_not_decoded(name):
+    with pytest.raises(Unstorable, match=name):
+        decode({"$instance": [name, [1, 2, 3]]})
