@@ -23,7 +23,7 @@ def main():
     lines, failed = {}, False
     for name in filter(wanted.__contains__, CASES):
         began = time.monotonic()
-        rows, worked = _run(name, options.quick)
+        rows, worked = _run(name, options.quick, options.scale)
         lines[name], failed = [row.markdown(name) for row in rows], failed or not worked
         print(*lines[name], f"{name} took {time.monotonic() - began:.0f} s\n", sep="\n", file=sys.stderr)
         if options.write:
@@ -34,11 +34,11 @@ def main():
     return int(failed)
 
 
-def _run(name, quick):
+def _run(name, quick, scale):
     """The case's rows, and whether it got to its end. One that did not leaves its files for a look."""
     scratch, rows = Path(tempfile.mkdtemp(prefix=f"benchmark-{name}-")).resolve(), []
     try:
-        with closing(Bench(scratch, quick)) as bench:
+        with closing(Bench(scratch, quick, scale)) as bench:
             rows.extend(CASES[name](bench))
     except Exception:
         print(f"{traceback.format_exc()}{name} failed. Its files are in {scratch}", file=sys.stderr)
@@ -62,6 +62,7 @@ def _options():
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--write", action="store_true", help="put these cases' rows in docs/performance.md")
     mode.add_argument("--quick", action="store_true", help="small sizes and one repeat, to see that the cases work")
+    mode.add_argument("--scale", type=float, default=1, help="the share of the rows that the loading cases take")
     options = parser.parse_args()
     for name in set(options.names) - GROUPS.keys() - CASES.keys():
         parser.error(f"there is no case or group {name!r}; --help lists them")

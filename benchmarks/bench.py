@@ -99,8 +99,8 @@ class Process(subprocess.Popen):
 
 
 class Bench:
-    def __init__(self, scratch: Path, quick: bool):
-        self.quick = quick
+    def __init__(self, scratch: Path, quick: bool, scale: float = 1):
+        self.quick, self.scale = quick, scale
         self._scratch, self._numbers = scratch, itertools.count()
         # Only what is listed is inherited, so no side sees the user's settings or PYTHONDONTWRITEBYTECODE.
         self.env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | environments.OFFLINE

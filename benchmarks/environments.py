@@ -14,10 +14,10 @@ FOLDER = CHECKOUT / "benchmarks/.envs"
 
 _NOTEBOOK_STACK = ("scrapbook", "six", "ipykernel", "pyspark", "requests", "pyarrow")
 _REQUIREMENTS = {
-    "nbflow": ("--reinstall-package=nbflow", f"{CHECKOUT}[dask]"),
+    "nbflow": ("--reinstall-package=nbflow", f"{CHECKOUT}[dask,postgres,mysql]"),
     "papermill": ("papermill", *_NOTEBOOK_STACK),
     "ploomber-engine": ("ploomber-engine", *_NOTEBOOK_STACK),
-    "dlt": ("dlt[parquet]",),
+    "dlt": ("dlt[parquet,postgres,sqlalchemy]", "pymysql", "pandas"),
     "dbos": ("dbos",),
     "apache-airflow": ("apache-airflow>=3,<4",),
     "prefect": ("prefect>=3,<4",),

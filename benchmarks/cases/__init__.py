@@ -1,11 +1,25 @@
-"""Each case takes a `Bench` and yields rows of the table. A group takes under five minutes, `proof` aside."""
+"""Each case takes a `Bench` and yields rows of the table. A group takes under ten minutes, `proof` aside."""
 
-from benchmarks.cases import cluster, commands, fetching, flows, items, job, kills, review, schedules, subtasks, surface
+from benchmarks.cases import (
+    cluster,
+    commands,
+    fetching,
+    flows,
+    items,
+    job,
+    kills,
+    loading,
+    review,
+    schedules,
+    subtasks,
+    surface,
+)
 
 _GROUPS = {
     "job": [job.job_month, job.job_year],
     "engine": [commands.commands, subtasks.subtasks, subtasks.memory],
     "loops": [fetching.efficiency, fetching.no_latency, items.items, items.ceiling],
+    "loading": [loading.heavy_parquet, loading.heavy_postgres, loading.other_loads, loading.stream_memory],
     "flows": [flows.etl, flows.fan_out],
     "serving": [review.pages, schedules.punctuality, surface.surface],
     "history": [schedules.backfill],
