@@ -21,7 +21,7 @@ def known_secrets(project: Project) -> Secrets:
     )
 
 
-def withhold(run: Run, hidden: set[str], secrets: Secrets) -> Run:
+def withhold(run: Run, hidden: set[str], secrets: Secrets, project: Project | None = None) -> Run:
     """The run as it may be stored. `hidden` names the parameters that its notebooks declare as secrets."""
     masked = {
         name: placeholder(name) if name in hidden or is_secret_name(name) else secrets.value(value)
