@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from nbflow.client.link import SaveHome
 from nbflow.engine.jobs import Job, Outcome
+from nbflow.model.receipts import Written
 
 TICKET_VARIABLE = "NBFLOW_TICKET"
 
@@ -100,7 +101,7 @@ class Mask(_Message, frozen=True):
 class Answer(_Message, frozen=True):
     number: int
     changes: Changes = {}
-    rows: int = 0
+    written: Written | None = None
     error: str | None = None
 
 

@@ -103,7 +103,7 @@ class Relay:
 
     async def _save(self, number: int, request: SaveHome, writer: asyncio.StreamWriter) -> None:
         try:
-            reply = Reply(number, (await self.ask(request)).rows)
+            reply = Reply(number, (await self.ask(request)).written)
         except NbflowError as error:
             reply = Reply(number, error=str(error))
         if request.one_file:  # the copy may hold its earlier version

@@ -120,7 +120,7 @@ class Visit:
                 case SaveHome():
                     from nbflow.cluster.landing import land
 
-                    answer = Answer(ask.number, rows=await asyncio.to_thread(land, ask.request, self._original))
+                    answer = Answer(ask.number, written=await asyncio.to_thread(land, ask.request, self._original))
         except Exception as error:
             answer = Answer(ask.number, error=describe(error))
         self._send(answer)

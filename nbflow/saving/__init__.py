@@ -1,5 +1,19 @@
-"""Rows into files or a SQL table, all or nothing."""
+"""Rows into files or a SQL table, all or nothing.
 
-from nbflow.saving.saver import save
+`save` loads on first use, because the driver imports `stamps` and must not pay for Arrow.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nbflow.saving.saver import save
 
 __all__ = ["save"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "save":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from nbflow.saving.saver import save
+
+    return save

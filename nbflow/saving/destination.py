@@ -10,7 +10,8 @@ from urllib.parse import unquote
 import msgspec
 
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.saving.partitions import Level, levels
+from nbflow.model.receipts import DataSet
+from nbflow.saving.partitions import Level, Levels, levels
 
 FileFormat = Literal["parquet", "csv", "jsonl"]
 
@@ -29,8 +30,9 @@ _OTHER_SUFFIXES = {
     ".orc",
     ".avro",
 }
-_DATABASE = re.compile(r"(sqlite|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
-_SQLITE_FILE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]*)(.*)")
+_DATABASE = re.compile(r"(sqlite|duckdb|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
+DATABASE_FILE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)([^?]*)(.*)")
+_BACKENDS = {"postgres": "postgresql", "mariadb": "mysql"}
 _LOGIN = re.compile(r"(?<=://)[^:/]*:([^@]*(?:@[^@/?]*)*)@")
 _PASSWORD_OPTION = re.compile(r"(?<=[?&])\w*(?:password|pwd)=([^&]*)", re.IGNORECASE)
 
@@ -45,6 +47,10 @@ class Destination(msgspec.Struct, frozen=True):
     key: tuple[str, ...] = ()
     allow_empty: bool = False
     declared: tuple[str, ...] = ()  # the columns whose types the caller chose
+    partition_columns: tuple[str, ...] = ()  # instead of `partition`, where each row names its own
+    newest: str = ""
+    delete: str = ""
+    replace: bool = False
 
     @classmethod
     def parse(
@@ -67,7 +73,7 @@ class Destination(msgspec.Struct, frozen=True):
 
     @property
     def partition_names(self) -> tuple[str, ...]:
-        return tuple(level.name for level in self.partition)
+        return self.partition_columns or tuple(level.name for level in self.partition)
 
     @property
     def row_key(self) -> tuple[str, ...]:
@@ -77,21 +83,27 @@ class Destination(msgspec.Struct, frozen=True):
     @property
     def is_one_file(self) -> bool:
         suffix = _suffix(self.location)
-        return not self.partition and (suffix in SUFFIXES or suffix in _OTHER_SUFFIXES)
+        return not self.partition_names and (suffix in SUFFIXES or suffix in _OTHER_SUFFIXES)
 
     def resolved(self) -> str:
         """An absolute path or a URL. Only here does a relative path get its meaning."""
-        if sqlite := _SQLITE_FILE.fullmatch(self.location):
-            return sqlite[1] + _absolute(sqlite[2]) + sqlite[3]
+        if file := DATABASE_FILE.fullmatch(self.location):
+            return file[1] + _absolute(file[2]) + file[3]
         path = re.sub(r"^(file|local)://", "", self.location)
         return path.rstrip("/") if "://" in path else _absolute(path)
 
-    def target(self) -> str:
-        """The same text for every spelling of this partition, with no password."""
-        place = _PASSWORD_OPTION.sub("", _LOGIN.sub("", self.resolved()))
+    def data_set(self) -> DataSet:
+        """The same record for every spelling of this folder, file or table, with no password."""
+        place = _PASSWORD_OPTION.sub("", _LOGIN.sub("", self.resolved())).rstrip("?&")
         if self.format == "sql":
-            place = re.sub(r"^(?:(postgres)(?:ql)?|(\w+))(?:\+\w+)?:", r"\1\2:", place) + f" table {self.table}"
-        return "/".join([place, *sorted(level.folder for level in self.partition)])
+            scheme, _, rest = place.partition("://")
+            backend = scheme.partition("+")[0]
+            place = f"{_BACKENDS.get(backend, backend)}://{re.sub(r'^[^/@]*@', '', rest)}"
+        return DataSet(place, self.format, self.table.lower())
+
+    def target(self, partition: Levels | None = None) -> str:
+        """The data set and partition, for messages."""
+        return "/".join([str(self.data_set()), *(level.folder for level in partition or self.partition)])
 
     def check_emptying(self) -> None:
         """Call when no rows are about to replace some."""
@@ -99,6 +111,14 @@ class Destination(msgspec.Struct, frozen=True):
             raise NbflowError(
                 f"There are no rows to save, but {self.target()} has some, so they were kept. "
                 "If it should now be empty, pass allow_empty=True."
+            )
+
+    def check_replacing(self, partition: Levels) -> None:
+        """Call when rows that name their own partition are about to replace those that it has."""
+        if not self.replace:
+            raise NbflowError(
+                f"{self.target(partition)} has rows, which this save would wipe, so nothing was saved. Pass key= to "
+                "upsert, or replace=True if these are all the rows of their partitions."
             )
 
 
@@ -122,7 +142,7 @@ def _format(location: str, table: str | None, format: FileFormat | None) -> File
             raise NbflowError("A table needs a database URL, such as 'sqlite:///shop.db', and takes no format=.")
         if not table:
             raise NbflowError("Saving to a database needs the name of a table: pass table='orders'.")
-        if re.fullmatch(r"sqlite(\+\w+)?://(/(:memory:)?)?(\?.*)?", location):
+        if re.fullmatch(r"(sqlite|duckdb)(\+\w+)?://(/(:memory:)?)?(\?.*)?", location):
             raise NbflowError("Rows saved to an in-memory database would be lost. Name a file: 'sqlite:///shop.db'.")
         return "sql"
     suffix, known = _suffix(location), get_args(FileFormat)

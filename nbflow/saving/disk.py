@@ -41,6 +41,26 @@ class Disk:
         for parent, _, names in os.walk(folder, followlinks=True):
             yield from (PurePosixPath(parent, name) for name in names)
 
+    def stamp(self, path: PurePosixPath | str) -> str:
+        """A file's size and time, or "" if there is none."""
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return ""
+        return f"{status.st_size}:{status.st_mtime_ns}"
+
+    def stamps(self, root: PurePosixPath, name: str, folders: frozenset[str]) -> Iterator[tuple[list[str], str]]:
+        """The folders and stamp of each file called `name` that is reached from `root` through these folders."""
+        waiting: list[list[str]] = [[]]
+        while waiting:
+            parts = waiting.pop()
+            folder = "/".join([str(root), *parts])
+            if stamp := self.stamp(f"{folder}/{name}"):
+                yield parts, stamp
+                continue
+            with suppress(FileNotFoundError, NotADirectoryError):
+                waiting += [[*parts, inner] for inner in os.listdir(folder) if inner in folders]  # noqa: PTH208
+
     def replace(self, contents: Iterable[tuple[PurePosixPath, bytes]]) -> None:
         """No file changes until all are written out. The caller holds a lock that covers them."""
         drafts: dict[PurePosixPath, PurePosixPath] = {}

@@ -9,15 +9,19 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 import msgspec
 import pyarrow as pa
 
 from nbflow.model.errors import NbflowError
+from nbflow.model.receipts import Restamp, Written
 from nbflow.saving.columns import conform
 from nbflow.saving.destination import SUFFIXES, Destination
 from nbflow.saving.disk import Disk
 from nbflow.saving.formats import FORMATS
+from nbflow.saving.rows import Rows
+from nbflow.saving.storage import open_storage
 from nbflow.saving.upsert import upsert
 from nbflow.saving.widening import Clash, check_distinct, widen_schema
 
@@ -35,30 +39,37 @@ class Manifest(msgspec.Struct, frozen=True):
     schema: bytes
 
 
-def write(data: pa.Table, destination: Destination) -> None:
-    place = destination.resolved()
-    storage: Disk | Remote
-    if "://" in place:
-        from nbflow.saving import remote
-
-        storage = remote.Remote(place)
-        root = storage.root
-    else:
-        storage, root = Disk(), PurePosixPath(place)
+def write(data: pa.Table, rows: Rows, refusal: str) -> Written:
+    destination = rows.destination
+    storage, root = open_storage(destination.resolved())
     saving = _Saving(data, destination, storage, root)
-    if destination.is_one_file:
+    saving.rows, saving.refusal = rows, refusal
+    if destination.key and not len(data):
+        saving.into_empty = not storage.stamp(saving.path)
+        saving.sign()
+    elif destination.is_one_file:
         saving.to_file()
     else:
         saving.to_data_set()
+    return Written((saving.receipt,), tuple(saving.restamps))
 
 
 class _Saving:
+    rows: Rows
+    refusal: str
+
     def __init__(self, data: pa.Table, destination: Destination, storage: "Disk | Remote", root: PurePosixPath) -> None:
         self.data, self.destination, self.storage, self.root = data, destination, storage, root
         self.format = FORMATS[destination.format]
         self.manifest = root / ".nbflow"
         folders = (level.folder for level in destination.partition)
         self.path = root if destination.is_one_file else root.joinpath(*folders, f"part-0.{destination.format}")
+        self.restamps: list[Restamp] = []
+        self.into_empty = False
+
+    def sign(self) -> None:
+        stamp = self.storage.stamp(self.path)
+        self.receipt = self.rows.receipt(self.destination.partition, stamp, self.into_empty, len(self.data))
 
     def to_file(self) -> None:
         with self.storage.lock(self.path.parent):
@@ -69,6 +80,7 @@ class _Saving:
                 )
             old = self._old_rows()
             self.storage.replace([(self.path, self._content(old, self._widened(old.schema)))])
+            self.sign()
 
     def to_data_set(self) -> None:
         if self.destination.partition:
@@ -88,6 +100,7 @@ class _Saving:
             content = self._content(self._old_rows(), schema)
             if schema.names:
                 self.storage.replace([(self.path, content)])
+            self.sign()
         return True
 
     def _fitting_schema(self) -> pa.Schema | None:
@@ -119,7 +132,13 @@ class _Saving:
                 yield self.path, content
 
         self.storage.remove(self.manifest)
+        before = {path: self.storage.stamp(path) for path, found in schemas.items() if found != schema}
         self.storage.replace(contents())
+        self.sign()
+        for path, stamp in before.items():
+            levels = (folder.partition("=") for folder in path.relative_to(self.root).parts[:-1])
+            partition = {name: unquote(text) for name, _, text in levels}
+            self.restamps.append(Restamp(self.receipt.data_set, partition, stamp, self.storage.stamp(path)))
         if self.destination.partition:
             manifest = Manifest(self.destination.format, self.destination.partition_names, bytes(schema.serialize()))
             self.storage.replace([(self.manifest, msgspec.json.encode(manifest))])
@@ -143,7 +162,11 @@ class _Saving:
 
     def _content(self, old: pa.Table, schema: pa.Schema) -> bytes:
         if self.destination.key:
-            return self.format.encode(upsert(old, self.data, self.destination.row_key, schema))
+            merged = upsert(old, self.data, self.destination.row_key, schema)
+            if self.refusal and len(merged) < len(old) + len(self.data):
+                raise NbflowError(self.refusal)
+            self.into_empty = not len(old)
+            return self.format.encode(merged)
         return self.format.encode(conform(self.data, schema))
 
     def _read(self, path: PurePosixPath) -> pa.Table:

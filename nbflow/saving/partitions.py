@@ -38,7 +38,7 @@ class Level(msgspec.Struct, frozen=True):
 
     @property
     def folder(self) -> str:
-        return f"{self.name}={_SPECIAL.sub(lambda match: f'%{ord(match[0]):02X}', self.text)}"
+        return folder_name(self.name, self.text)
 
     def check(self, values: Iterable[object]) -> None:
         """Refuse rows whose own values say that they belong elsewhere."""
@@ -50,6 +50,13 @@ class Level(msgspec.Struct, frozen=True):
                     f"A row has {self.name} = {value!r}, but is being saved to the partition {self.folder}. "
                     "Nothing was saved. Filter the rows, or give the partition a name that is not one of their columns."
                 )
+
+
+Levels = tuple[Level, ...]
+
+
+def folder_name(name: str, text: str) -> str:
+    return f"{name}={_SPECIAL.sub(lambda match: f'%{ord(match[0]):02X}', text)}"
 
 
 def levels(partition: Mapping[str, object] | None) -> tuple[Level, ...]:

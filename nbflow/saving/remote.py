@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from datetime import datetime
 from pathlib import PurePosixPath
+from typing import Any
 
 import fsspec
 import platformdirs
@@ -12,6 +14,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.saving.disk import Disk, draft_of
 
 _ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
+_TIMES = ("mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created")
 
 
 class Remote:
@@ -43,6 +46,19 @@ class Remote:
     def files(self, folder: PurePosixPath) -> Iterator[PurePosixPath]:
         return map(PurePosixPath, self._system.find(str(folder)))
 
+    def stamp(self, path: PurePosixPath) -> str:
+        """A file's ETag, or else its size and time, or "" if there is none."""
+        try:
+            return _stamp(self._system.info(str(path)))
+        except FileNotFoundError:
+            return ""
+
+    def stamps(self, root: PurePosixPath, name: str, folders: frozenset[str]) -> Iterator[tuple[list[str], str]]:
+        for path, info in self._system.find(str(root), detail=True).items():
+            parts = PurePosixPath(path).parts[len(root.parts) :]
+            if parts[-1:] == (name,) and folders.issuperset(parts[:-1]):
+                yield list(parts[:-1]), _stamp(info)
+
     def replace(self, contents: Iterable[tuple[PurePosixPath, bytes]]) -> None:
         for path, content in list(contents):  # all are made first, so that one that can't be changes nothing
             if self._atomic:
@@ -55,3 +71,12 @@ class Remote:
     def remove(self, path: PurePosixPath) -> None:
         if self._system.exists(str(path)):
             self._system.rm_file(str(path))
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    """File systems differ in what they call these, and some spell a time differently in a listing."""
+    details = {name.lower(): value for name, value in info.items() if value}
+    if "etag" in details:
+        return str(details["etag"]).strip('"')
+    moment = next((details[name] for name in _TIMES if name in details), "")
+    return f"{info['size']}:{moment.timestamp() if isinstance(moment, datetime) else moment}"

@@ -1,7 +1,6 @@
 """`save`, in two halves: gather the rows where they are, then write them where the destination is."""
 
 import os
-import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -10,13 +9,15 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from nbflow.client import scope
+from nbflow.client import effects, ledger, scope
 from nbflow.client.link import Home, SaveHome, link
 from nbflow.model.errors import NbflowError
+from nbflow.model.receipts import Written
 from nbflow.saving import files
 from nbflow.saving.declarations import declared_types
-from nbflow.saving.destination import Destination, FileFormat, passwords
+from nbflow.saving.destination import DATABASE_FILE, Destination, FileFormat, passwords
 from nbflow.saving.intake import gather, read
+from nbflow.saving.rows import GIVEN, Rows
 from nbflow.saving.upsert import last_of_each_key
 
 MOST_SENT = 1_000_000_000
@@ -54,14 +55,29 @@ def save(
         scope.conceal("password", password)
     homeward = _homeward(destination)
     destination = homeward or destination
-    rows = read(rows)
-    if not destination.key:
-        scope.claim(destination.target())
-    with nullcontext() if homeward or not on_disk(destination) else _taking_turns():
-        data = gather(rows, destination, declared)
-        count = _send(data, destination) if homeward else write(data, destination)
-    scope.saved(count)
-    return count
+    found = read(rows)
+    with Rows(destination) as kept:
+        data = gather(found, destination, declared)
+        if destination.key and len(data):
+            data = last_of_each_key(data, destination.row_key)
+            data = data.append_column(GIVEN, pa.repeat(dict.fromkeys(data.column_names, True), len(data)))
+        kept.add(data)
+        kept.finish()
+        with ledger.claim(
+            destination.data_set(),
+            [{level.name: level.text for level in destination.partition}],
+            upsert=bool(destination.key),
+            fingerprint=kept.summary(destination.partition).fingerprint,
+        ) as refusal:
+            with effects.ignored(), nullcontext() if homeward or not on_disk(destination) else _taking_turns():
+                written = _send(kept, refusal) if homeward else write(kept, refusal)
+            item = scope.item.get()
+            if item and item.transcript and item.transcript.replayed_from:
+                fetched = item.transcript.replayed_from
+                receipts = tuple(msgspec.structs.replace(receipt, fetched=fetched) for receipt in written.receipts)
+                written = Written(receipts, written.restamps)
+            ledger.saved(written, "" if on_disk(destination) else destination.location)
+    return sum(receipt.rows for receipt in written.receipts)
 
 
 @contextmanager
@@ -75,29 +91,34 @@ def _taking_turns() -> Iterator[None]:
             _turn.release()
 
 
-def write(data: pa.Table, destination: Destination) -> int:
-    """The whole write. Both arguments can be sent to another machine."""
-    if destination.key:
-        if not data.num_rows:
-            return 0
-        data = last_of_each_key(data, destination.row_key)
+def write(rows: Rows, refusal: str = "") -> Written:
+    """The half of a save that runs where the destination is."""
+    destination = rows.destination
     try:
         if destination.format == "sql":
             from nbflow.saving import database
 
-            database.write(data, destination)
-        else:
-            files.write(data, destination)
+            if destination.key and not rows.count:
+                partition = {level.name: level.text for level in destination.partition}
+                [stamp] = database.stamps(destination.data_set(), [partition], destination.location)
+                return Written((rows.receipt(destination.partition, stamp, not stamp),))
+            stored = database.write(_whole(rows), destination, refuse_existing=refusal)
+            return Written((rows.receipt(destination.partition, stored.stamp, stored.into_empty),))
+        return files.write(_whole(rows), rows, refusal)
     except (OSError, pa.ArrowException) as error:
         raise NbflowError(f"Could not save to {destination.target()}: {error}") from None
-    return int(data.num_rows)
+
+
+def _whole(rows: Rows) -> pa.Table:
+    tables = [batch.table for batch in rows.batches(rows.destination.partition)]
+    return pa.concat_tables(tables) if tables else pa.Table.from_batches([], rows.stored_schema)
 
 
 def on_disk(destination: Destination) -> tuple[str, str, str] | None:
     """Its absolute path, between what a SQLite URL has before and after it. None for a server or a bucket."""
     place = destination.resolved()
-    if sqlite := re.fullmatch(r"(sqlite[+\w]*:///)([^?]*)(.*)", place):
-        return sqlite[1], sqlite[2], sqlite[3]
+    if file := DATABASE_FILE.fullmatch(place):
+        return file[1], file[2], file[3]
     return None if "://" in place else ("", place, "")
 
 
@@ -113,14 +134,11 @@ def _homeward(destination: Destination) -> Destination | None:
     return msgspec.structs.replace(destination, location=parts[0] + path + parts[2])
 
 
-def _send(data: pa.Table, destination: Destination) -> int:
-    if data.nbytes > MOST_SENT:
+def _send(rows: Rows, refusal: str) -> Written:
+    if (content := rows.serialize(MOST_SENT)) is None:
         raise NbflowError(
-            f"One save can send {MOST_SENT // 10**6:,} MB to the project from another machine, and this has"
-            f" {data.nbytes // 10**6:,}. Save it in partitions, or to a database or a bucket."
+            f"One save can send {MOST_SENT // 10**6:,} MB to the project from another machine, and this has more."
+            " Save it in partitions, or to a database or a bucket."
         )
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, data.schema) as stream:
-        stream.write_table(data)
-    request = SaveHome(msgspec.json.encode(destination), sink.getvalue().to_pybytes(), destination.is_one_file)
-    return int(link().ask(request))
+    request = SaveHome(msgspec.json.encode((rows.destination, refusal)), content, rows.destination.is_one_file)
+    return msgspec.convert(link().ask(request), Written)

@@ -1,6 +1,14 @@
-"""What a data set holds now, for comparing with the ledger."""
+"""What a data set holds now, for comparing with the ledger. For local files it loads neither Arrow nor SQLAlchemy."""
 
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from nbflow.client import effects
+from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import DataSet, Partition
+from nbflow.saving.destination import Destination
+from nbflow.saving.partitions import folder_name
+from nbflow.saving.storage import open_storage, unfinished
 
 
 def read(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[str]:
@@ -9,4 +17,29 @@ def read(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[
     A file's stamp is its size and time, or its ETag. In SQL it is the count of rows.
     `url` reaches a database or bucket that needs a password. Raises NbflowError if the data set can't be reached.
     """
-    raise NotImplementedError
+    with effects.ignored():
+        if data_set.format == "sql":
+            from nbflow.saving import database
+
+            return database.stamps(data_set, partitions, url)
+        try:
+            return list(_of_files(data_set, partitions, url))
+        except NbflowError:
+            raise
+        except Exception as error:  # each fsspec package has errors of its own
+            raise NbflowError(f"Could not read {data_set}: {error}") from None
+
+
+def _of_files(data_set: DataSet, partitions: list[Partition], url: str) -> Iterator[str]:
+    # The order of a partition's names need not be that of the folders.
+    wanted = [frozenset(folder_name(name, text) for name, text in partition.items()) for partition in partitions]
+    storage, root = open_storage(url if "://" in data_set.location and url else data_set.location)
+    found: dict[frozenset[str], str] = {}
+    if any(partitions) or not Destination(data_set.location, "parquet").is_one_file:
+        for folders, stamp in storage.stamps(root, f"part-0.{data_set.format}", frozenset().union(*wanted)):
+            found[frozenset(folders)] = stamp
+        for folder in unfinished(storage, root):
+            found.pop(frozenset(PurePosixPath(folder).parts), None)
+    else:
+        found[frozenset()] = storage.stamp(root)
+    return (found.get(folders, "") for folders in wanted)

@@ -8,7 +8,6 @@ from decimal import Decimal
 
 import duckdb
 import fsspec
-import msgspec
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -17,9 +16,7 @@ from hypothesis import strategies as st
 
 from nbflow import NbflowError, save
 from nbflow.saving import columns
-from nbflow.saving.destination import Destination
 from nbflow.saving.formats import FORMATS
-from nbflow.saving.saver import write
 
 ONE, TWO = {"date": "2024-01-01"}, {"date": "2024-01-02"}
 every_format = pytest.mark.parametrize("format", ["parquet", "csv", "jsonl"])
@@ -221,13 +218,6 @@ def test_fsspec_urls(tmp_path, monkeypatch, scheme):
     found = pd.read_parquet(f"{root}/set", filesystem=system).fillna({"new": "-"})
     assert found.to_dict("list") == {"id": [2, 3], "new": ["-", "a"], "date": ["2024-01-01", "2024-01-02"]}
     assert system.cat_file(f"{root}/a.csv").split() == [b"id", b"4"]
-
-
-def test_a_write_can_be_sent_to_another_machine(tmp_path, monkeypatch):
-    message = msgspec.json.encode(Destination.parse("data", {"date": date(2024, 1, 1)}, None, None, None, False, ()))
-    monkeypatch.chdir(tmp_path)
-    assert write(pa.table({"id": [1]}), msgspec.json.decode(message, type=Destination)) == 1
-    assert query(tmp_path / "data") == [(1,)]
 
 
 def test_saving_json_records_locally_imports_nothing_heavy(tmp_path):
