@@ -1,0 +1,199 @@
+"""Recorded replies on disk: a run's transcripts, and the folder that `--record` fills.
+
+Both kinds of file are a series of entries. An entry is two lengths, a MessagePack header, and a compressed body.
+"""
+
+import os
+import shutil
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+from msgspec.structs import replace
+
+from nbflow.model.errors import NbflowError
+from nbflow.model.keys import keyed_digest
+from nbflow.model.project import Project
+from nbflow.model.replies import RecordedReply, TranscriptEnd, TranscriptIndex
+from nbflow.store import locks
+
+LIFETIME = 7 * 24 * 3600
+
+_LENGTHS = struct.Struct("<IQ")
+
+
+class _Header(msgspec.Struct, frozen=True, omit_defaults=True):
+    reply: RecordedReply | None = None  # without its body
+    end: TranscriptEnd | None = None
+
+
+def encode_entry(entry: RecordedReply | TranscriptEnd) -> bytes:
+    if isinstance(entry, TranscriptEnd):
+        header, body = _Header(end=entry), b""
+    else:
+        header, body = _Header(reply=replace(entry, body=b"")), entry.body
+    packed = msgspec.msgpack.encode(header)
+    return _LENGTHS.pack(len(packed), len(body)) + packed + body
+
+
+def _headers(file: BinaryIO, offset: int = 0) -> Iterator[tuple[int, _Header, int]]:
+    """Yields each entry's offset, header and body length, with the file at that body. Stops at any damage."""
+    size = os.fstat(file.fileno()).st_size
+    while offset + _LENGTHS.size <= size:
+        file.seek(offset)
+        header_length, body_length = _LENGTHS.unpack(file.read(_LENGTHS.size))
+        end = file.tell() + header_length + body_length
+        if end > size:
+            return
+        try:
+            header = msgspec.msgpack.decode(file.read(header_length), type=_Header)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return
+        yield offset, header, body_length
+        offset = end
+
+
+def read_reply(path: Path, offset: int = 0) -> RecordedReply | None:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for _, header, body_length in _headers(file, offset):
+            return header.reply and replace(header.reply, body=file.read(body_length))
+    return None
+
+
+def read_index(path: Path) -> TranscriptIndex | None:
+    """Rejected replies are left out. A transcript from which a reply was withheld is not whole."""
+    offsets: dict[str, list[int]] = {}
+    fetched, end, withheld = 0.0, None, False
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for offset, header, _ in _headers(file):
+            end = header.end
+            if reply := header.reply:
+                earlier = offsets.setdefault(reply.request, [])
+                if reply.retry and earlier:
+                    earlier.pop()
+                earlier.append(offset)
+                fetched = fetched or reply.fetched
+                withheld = withheld or bool(reply.secret)
+    if not offsets:
+        return None
+    return TranscriptIndex(offsets, fetched, replace(end, whole=False) if end and withheld else end)
+
+
+def write_private(path: Path, content: bytes, append: bool = False) -> None:
+    flags = os.O_WRONLY | (os.O_APPEND if append else os.O_CREAT | os.O_TRUNC)
+    with os.fdopen(os.open(path, flags, 0o600), "wb") as file:
+        file.write(content)
+
+
+def make_private_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+class Transcripts:
+    """A run's transcripts: a folder for each process's task, and in it a file for each item."""
+
+    def __init__(self, project: Project, run: str) -> None:
+        self.folder = _transcripts_folder(project) / run
+
+    def path(self, task: str, item: str) -> Path:
+        return self.folder / task / item
+
+    def items(self, task: str) -> set[str]:
+        return {path.name for path in (self.folder / task).glob("*")}
+
+    def paths(self) -> dict[str, Path]:
+        """Returns every transcript, by its item's id."""
+        return {path.name: path for path in self.folder.glob("*/*")}
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.paths().values())
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def transcript_key(project: Project) -> bytes:
+    """Tasks get this in place of the project's own key, since they may run on other machines."""
+    return keyed_digest(project.digest_key(), "replies").encode()
+
+
+def remove_expired(project: Project) -> None:
+    """Removes the transcripts of each task that has begun none for seven days, unless its run is under way."""
+    cutoff = time.time() - LIFETIME
+    for run in _transcripts_folder(project).glob("*"):
+        with suppress(OSError):  # another process is removing them, or the folder is not empty yet
+            expired = [task for task in run.iterdir() if task.stat().st_mtime < cutoff]
+            if expired and not ((project.runs / run.name).is_dir() and locks.is_alive(project.runs / run.name)):
+                for task in expired:
+                    shutil.rmtree(task)
+                run.rmdir()
+
+
+def _transcripts_folder(project: Project) -> Path:
+    # Apart from the runs' own folders, which people open and share.
+    return project.runs / ".replies"
+
+
+class Caller(msgspec.Struct, frozen=True):
+    """Who sent a request, in terms that hold from one run to the next."""
+
+    names: str  # a digest of the names of the task and those above it
+    positions: str  # and of their positions among their siblings
+    ordinal: int  # how many equal requests it had sent before
+
+
+class Recording:
+    """The folder of `--record`: a folder for each distinct request, and in it a file for each time it was sent."""
+
+    def __init__(self, folder: Path, create: bool) -> None:
+        self._folder = folder
+        salt = folder / "salt"
+        try:
+            if create and not salt.exists():
+                make_private_folder(folder)
+                draft = folder / f".salt.{os.getpid()}"
+                write_private(draft, os.urandom(16).hex().encode())
+                with suppress(FileExistsError):  # of two runs, the first one wins
+                    os.link(draft, salt)
+                draft.unlink()
+            self._salt = salt.read_bytes().strip()[:64] if salt.exists() else b""
+        except OSError as error:
+            raise NbflowError(f"Can't use {folder} for recorded replies: {error.strerror}.") from None
+
+    def add(self, caller: Caller, reply: RecordedReply) -> None:
+        path = self._path(reply.request, caller)
+        make_private_folder(path.parent)
+        self.overwrite(path, replace(reply, request=path.parent.name))
+        # An earlier attempt or run may have sent this request more often.
+        while (later := self._path(reply.request, caller := replace(caller, ordinal=caller.ordinal + 1))).exists():
+            later.unlink()
+
+    def overwrite(self, path: Path, reply: RecordedReply) -> None:
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        write_private(draft, encode_entry(reply))
+        draft.replace(path)
+
+    def find(self, caller: Caller, request: str) -> RecordedReply | None:
+        """Prefers the caller's own reply, but another's will do: any worker may be the one to fill a shared cache."""
+        if (exact := self._path(request, caller)).exists():
+            return read_reply(exact)
+
+        def likeness(path: Path) -> tuple[bool, bool, int, float]:
+            names, positions, ordinal = path.name.split("-")
+            distance = abs(int(ordinal) - caller.ordinal)
+            return names == caller.names, positions == caller.positions, -distance, path.stat().st_mtime
+
+        nearest = max(self.paths(request), key=likeness, default=None)
+        return read_reply(nearest) if nearest else None
+
+    def paths(self, request: str) -> list[Path]:
+        return list((self._folder / keyed_digest(self._salt, request)).glob("[0-9a-f]*-*-*[0-9]"))
+
+    def _path(self, request: str, caller: Caller) -> Path:
+        return self._folder / keyed_digest(self._salt, request) / f"{caller.names}-{caller.positions}-{caller.ordinal}"
