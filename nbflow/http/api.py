@@ -80,13 +80,20 @@ class Api(Session):
         skip_on: int | Collection[int] = (),
         format: Format | None = None,
         encoding: str | None = None,
+        skip_lines: int | str | None = None,
         max_pages: int = 10_000,
         **options: Any,
     ) -> Iterator[Any]:
         """Yields the records of every page. Nothing is sent before the first one is asked for.
 
-        `select` is the key or JMESPath of the records. `skip_on` names statuses that mean "nothing today", and
-        ends the task as skipped. Other options, such as `headers` and `idempotent`, go to `request`.
+        select: the key or JMESPath of the records.
+        paginate: `nbflow.Cursor(field, param)`, `NextUrl(field)`, `Pages()`, `Offset()` or `LinkHeader()`, which is
+            the default. False takes one page alone.
+        ok: a function of the parsed reply. If it returns false, the request is retried and then fails.
+        skip_on: statuses that mean "nothing today", and end the task as skipped.
+        skip_lines: how many lines stand above a CSV header, or what they start with, like "#".
+
+        Other options, such as `headers` and `idempotent`, go to `request`.
         """
         call = RowsCall(
             path=path,
@@ -100,6 +107,7 @@ class Api(Session):
             skip_on=skip_on,
             format=format,
             encoding=encoding,
+            skip_lines=skip_lines,
             max_pages=max_pages,
         )
         return read_rows(self, call, _Sender(self, options))

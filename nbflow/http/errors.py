@@ -1,5 +1,8 @@
 """What an Api raises. Each is also the requests exception that callers already catch."""
 
+from collections.abc import Callable
+from typing import Any
+
 import requests
 
 from nbflow.http.concealing import masked
@@ -20,12 +23,28 @@ class TimedOut(NbflowError, requests.Timeout):
     """The server stayed silent for too long."""
 
 
-def refusal(response: requests.Response, problem: str) -> ApiError:
-    """An error that names the request and shows how its reply begins. `problem` continues "GET url ..."."""
+class ErrorInReply(ApiError):
+    """The status says success, but the body reports an error. Such a request is retried."""
+
+
+def reply_error(response: requests.Response, problem: str, kind: type[ApiError] = ApiError) -> ApiError:
+    """Returns an error that names the request and shows how its reply begins. `problem` continues "GET url ..."."""
     # Masked before it is cut short, since half a credential would no longer be recognised.
     text = " ".join(masked(response.content[:65536].decode(errors="replace")).split())
-    shown = f"The reply: {text[:_EXCERPT]}{' ...' * (len(text) > _EXCERPT)}" if text else "The reply was empty."
-    return ApiError(f"{describe(response.request)} {problem}\n{shown}", response=response)
+    if len(text) > _EXCERPT:
+        text = f"{text[:_EXCERPT]} ..."
+    shown = f"The reply: {text}" if text else "The reply was empty."
+    return kind(f"{describe(response.request)} {masked(problem)}\n{shown}", response=response)
+
+
+def check_ok(ok: Callable[[Any], object], document: Any, response: requests.Response) -> None:
+    """Raises unless the user's `ok` accepts the parsed reply."""
+    try:
+        accepted = ok(document)
+    except (LookupError, TypeError, AttributeError) as error:  # an error reply often lacks the field that it reads
+        raise reply_error(response, f"gave a reply on which ok= raised {error!r}.", ErrorInReply) from None
+    if not accepted:
+        raise reply_error(response, "gave a reply that ok= rejects.", ErrorInReply)
 
 
 def answered(response: requests.Response) -> str:

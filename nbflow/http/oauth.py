@@ -10,7 +10,7 @@ import msgspec
 from requests import PreparedRequest, Response
 
 from nbflow.http.auth import Auth, Basic, credential
-from nbflow.http.errors import ApiError, answered, describe, refusal
+from nbflow.http.errors import ApiError, answered, describe, reply_error
 from nbflow.http.session import Session
 
 
@@ -68,7 +68,9 @@ class OAuth2(Auth):
         if response.status_code in (400, 401, 403):
             response = self._ask({"client_id": client_id, "client_secret": secret}, None)
         if response.status_code != 200:
-            raise refusal(response, f"{answered(response)}. Check the token URL, client id, client secret and scope.")
+            raise reply_error(
+                response, f"{answered(response)}. Check the token URL, client id, client secret and scope."
+            )
         try:
             return msgspec.json.decode(response.content, type=_Grant, strict=False)
         except msgspec.DecodeError as error:

@@ -1,172 +1,199 @@
-"""One reply: its records, and what it says about the rest."""
+"""One reply of `Api.rows`: its records, and the fields around them."""
 
+import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import Any
 
 import jmespath
+import msgspec
 from jmespath.exceptions import JMESPathError
 from jmespath.parser import ParsedResult
+from msgspec import Raw
 from requests import Response
 
-from nbflow.http.errors import refusal
+from nbflow.http import formats
+from nbflow.http.errors import ApiError, reply_error
+from nbflow.http.hints import Hint, Role, read_hints
 from nbflow.model.errors import suggestion
+from nbflow.model.exactjson import loads
 
 _RECORD_KEYS = ("data", "results", "items", "records", "rows", "value")
-_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _PROJECTIONS = ("projection", "filter_projection", "value_projection", "flatten", "pipe")
-
-# The names under which APIs speak of further pages, in lower case and without punctuation.
-_ROLES = {
-    "more": "(has|is)?more(results|records|items|pages|data|available)?|hasnext(page)?",
-    "truncated": "(is)?truncated|exceededtransferlimit",  # false does not mean that this page is the last
-    "last": "(is)?last(page)?",
-    "next": "(odata)?next(page|records)?(url|uri|link|href|cursor|token|offset|key|marker|number|id)?",
-    "cursor": "(end|after)?cursor|after|continuation(token)?|(page|pagination)token|scrollid|lastevaluatedkey|offset",
-    "total": "total(count|results|items|elements|records|rows|entries|size|hits)?|(odata)?count|numfound",
-    "pages": "totalpages|pagecount|(num|nb)?pages",
-    "section": "meta(data)?|pagination|paging|page(info)?|links|cursors|responsemetadata|info",
-}
+_DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_RECORDS = msgspec.json.Decoder(list[Raw])
+_LINES = msgspec.json.Decoder(Raw)
 
 
-@dataclass(frozen=True, slots=True)
 class Page:
-    response: Response
-    document: Any
-    rows: list[Any]
-    listed: list[Any]  # as the server counts them, before `select` filtered or flattened them
-    says: dict[str, tuple[str, Any]]  # a role -> the field that has it, and its value
+    """Where `select` is a plain path into JSON, the records stay JSON text until someone asks for their values."""
 
-    @classmethod
-    def read(cls, response: Response, document: Any, select: str | None, beyond_last: bool = False) -> "Page":
-        if isinstance(document, list) and not select:
-            return cls(response, document, document, document, _says(response, {}, ""))
-        select = select or _only_list(response, document)
-        found = find(document, select)
-        envelope = document if isinstance(document, dict) and found is not document else {}
-        says = _says(response, envelope, select)
-        # Some servers leave an empty list out, or write null. That is believed only where a count agrees.
-        if found is None and (beyond_last or ("total" in says and says["total"][1] == 0)):
-            return cls(response, document, [], [], says)
-        if not isinstance(found, list | dict) or found == {} or (not found and _projects_nothing(document, select)):
-            hint = suggestion(select, document) if isinstance(document, dict) and select not in document else ""
-            raise refusal(response, f"has no records at select={select!r}.{hint}")
-        rows = found if isinstance(found, list) else [found]
-        complaint = envelope.get("errors") or (not rows and envelope.get("error"))
-        if complaint and isinstance(complaint, list | dict | str) and not select.startswith("error"):
-            raise refusal(response, "reports an error, so its records may be incomplete.")
-        return cls(response, document, rows, _listed(document, select) or rows, says)
+    def __init__(self, response: Response, select: str | None, options: formats.ParseOptions) -> None:
+        self.response = response
+        self._body = formats.Body(response, options)
+        self._list_text: bytes | None = None
+        self.select = select
+        # The parsed reply, in which the records may still be `Raw`.
+        self._outline = self._parse_outline()
+        self.select = self.select or _only_list(self._outline)
+        found = find(self._outline, self.select) if self.select else self._outline
+        if self.select is None and not isinstance(found, list):
+            found = None
+        self._found = found
+        self.lacks_list = found is None
+        self.envelope: dict[str, Any] = {}
+        if isinstance(self._outline, dict) and found is not self._outline:
+            self.envelope = self._outline
+        self.path = [self.select] if self.select in self.envelope else re.findall(r"[\w-]+", self.select or "data")
+        self.records: list[Any] = []  # `Raw` where they could stay text, else parsed
+        if isinstance(found, list):
+            self.records = found
+        elif isinstance(found, dict) and found:
+            self.records = [found]
+        self._listed = _listed(self._outline, self.select) or self.records
+        self.size = len(self._listed)  # as the server counts rows, before `select` filters or flattens them
+        self.hints: dict[Role, Hint] = read_hints(response, self.envelope, self.path)
 
-    def said(self, role: str) -> Any:
-        return self.says[role][1] if role in self.says else None
+    @cached_property
+    def document(self) -> Any:
+        """The whole reply, parsed."""
+        return self._outline if self._list_text is None else self._body.parse()
 
-    @property
-    def more(self) -> bool | None:
-        """What a flag such as `has_more` says, if there is one."""
-        return self.said("more") if "last" not in self.says else not self.said("last")
+    def rows(self) -> list[Any]:
+        """Returns the records as Python values."""
+        if self._list_text is None:
+            return self.records
+        with self._body.explaining_errors():
+            return list(loads(self._list_text))
 
-    @property
-    def leads_nowhere(self) -> bool:
-        """Whether it has a field such as `next`, and leaves it empty."""
-        return "next" in self.says and not self.said("next") and not self.more
+    def find(self, path: str) -> Any:
+        """Returns the value at a key or JMESPath, parsing no more records than that needs."""
+        if self._list_text is None or path in self.envelope or _DOTTED.fullmatch(path):
+            return find(self._outline, path)
+        last = f"{self.select or ''}[-1]."
+        if path.startswith(last) and _DOTTED.fullmatch(inside := path.removeprefix(last)):
+            return find(loads(self.records[-1]), inside) if self.records else None
+        return find(self.document, path)
 
-    def sign_of_more(self, rows: int, pages: int) -> str | None:
-        """The field that says there is more than so many rows and pages, as text."""
-        if self.more is False:
-            return None
-        signs = {
-            "more": self.more,
-            "last": self.more,
-            "truncated": self.said("truncated"),
-            "next": self.said("next"),
-            "cursor": pages == 1 and rows and not self.leads_nowhere and self.said("cursor"),
-            "total": (self.said("total") or 0) > rows,
-            "pages": rows and (self.said("pages") or 0) > pages,
-        }
-        return next(
-            ("{} is {!r}".format(*self.says[role]) for role in signs if signs[role] and role in self.says), None
-        )
+    def hint(self, role: Role) -> Any:
+        return self.hints[role].value if role in self.hints else None
+
+    def rows_text(self) -> bytes:
+        """Returns the rows as JSON with commas between them, by which repeated rows are recognised."""
+        text = self._list_text
+        if text is None:
+            try:
+                text = msgspec.json.encode(self._listed, enc_hook=lambda number: Raw(number.text))
+            except UnicodeEncodeError:
+                text = json.dumps(self._listed).encode()
+        return text[1:-1].strip()
+
+    def check_select(self) -> None:
+        """Raises if `select` finds something that can't be records."""
+        if self.lacks_list or self.records:
+            return
+        if self._found != [] or _projects_nothing(self._outline, self.select):
+            raise self.no_records_error()
+
+    def no_records_error(self) -> ApiError:
+        if self.select is None:
+            lists = [key for key, value in self.envelope.items() if isinstance(value, list)]
+            example = f"select={lists[0]!r}" if lists else "select='data.items'"
+            problem = f"is not a list of records. Say where they are, like {example}, or select='@' for one."
+            return reply_error(self.response, problem)
+        hint = "" if self.select in self.envelope else suggestion(self.select, self.envelope)
+        return reply_error(self.response, f"has no records at select={self.select!r}.{hint}")
+
+    def _parse_outline(self) -> Any:
+        if self.response.status_code == 204:
+            self.select = None
+            return []
+        try:
+            if self._body.format == "json":
+                return self._outline_json(self._body.utf8)
+            if self._body.format == "jsonl" and not self.select:
+                records = _LINES.decode_lines(self._body.utf8)
+                self._list_text = b"[%b]" % b",".join(records)
+                return records
+        except (ValueError, LookupError, RecursionError):
+            self._list_text = None  # the full parse reads it, or says what is wrong
+        return self._body.parse()
+
+    def _outline_json(self, text: bytes) -> Any:
+        if not self.select and text[:64].lstrip().startswith(b"["):
+            return self._outline_at(text.strip(), [])
+        fields = _FIELDS.decode(text)
+        select = self.select or next((key for key in _RECORD_KEYS if key in fields), "")
+        if select not in fields and not _DOTTED.fullmatch(select):
+            raise LookupError(select)
+        outline = self._outline_fields(fields, [select] if select in fields else select.split("."))
+        if not self.select and _only_list(outline) != select:
+            raise LookupError(select)
+        return outline
+
+    def _outline_at(self, text: bytes | Raw, keys: list[str]) -> Any:
+        if keys:
+            return self._outline_fields(_FIELDS.decode(text), keys)
+        self._list_text = bytes(text)
+        return _RECORDS.decode(text)
+
+    def _outline_fields(self, fields: dict[str, Raw], keys: list[str]) -> dict[str, Any]:
+        inner = self._outline_at(fields[keys[0]], keys[1:])
+        return {name: inner if name == keys[0] else loads(text) for name, text in fields.items()}
 
 
 def find(document: Any, path: str) -> Any:
-    """The value under a key, which may be one like `@odata.nextLink`, else at a JMESPath."""
+    """Returns the value under a key, which may be one like `@odata.nextLink`, else at a JMESPath."""
     if isinstance(document, dict) and path in document:
         return document[path]
+    if _DOTTED.fullmatch(path):
+        for key in path.split("."):
+            document = document.get(key) if isinstance(document, dict) else None
+        return document
     try:
-        return jmespath.search(path, document)
+        return jmespath.search(path, _with_plain_floats(document) if "(" in path else document)
     except JMESPathError:
         return None
 
 
-def _only_list(response: Response, document: Any) -> str:
+def _with_plain_floats(value: Any) -> Any:
+    """JMESPath's functions go by the name of a value's class, so they refuse a `LongFloat`."""
+    if isinstance(value, dict):
+        return {key: _with_plain_floats(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_plain_floats(inner) for inner in value]
+    return float(value) if isinstance(value, float) else value
+
+
+def _only_list(document: Any) -> str | None:
+    """The key of the reply's only list, if its name is one that servers give to records."""
     lists = [key for key, value in document.items() if isinstance(value, list)] if isinstance(document, dict) else []
-    if len(lists) == 1 and lists[0] in _RECORD_KEYS:
-        return str(lists[0])
-    example = f"select={lists[0]!r}" if lists else "select='data.items'"
-    raise refusal(response, f"is not a list of records. Say where they are, like {example}, or select='@' for one.")
+    return lists[0] if len(lists) == 1 and lists[0] in _RECORD_KEYS else None
 
 
-def _projected(document: Any, select: str) -> Iterator[Any]:
-    """What each projection in `select` starts from, the last one first."""
-    if "[" in select and not (isinstance(document, dict) and select in document):
+def _projected(document: Any, select: str | None) -> Iterator[Any]:
+    """Yields what each projection in `select` starts from, the last one first."""
+    if not select or "[" not in select or (isinstance(document, dict) and select in document):
+        return
+    try:
         node: Any = jmespath.compile(select).parsed
         while node["type"] in _PROJECTIONS:
             node = node["children"][0]
             yield ParsedResult(select, node).search(document)
+    except JMESPathError:
+        return
 
 
-def _listed(document: Any, select: str) -> list[Any] | None:
+def _listed(document: Any, select: str | None) -> list[Any] | None:
     lists = [value for value in _projected(document, select) if isinstance(value, list)]
     return lists[-1] if lists else None
 
 
-def _projects_nothing(document: Any, select: str) -> bool:
+def _projects_nothing(document: Any, select: str | None) -> bool:
     """JMESPath gives [] for a mistyped field in `edges[].nod`. Only a filter or an empty list may do that."""
+    if not select or "?" in select:
+        return False
     select = select.removesuffix("[]")
-    return "?" not in select and not find(document, select) and bool(next(_projected(document, select), None))
-
-
-def _says(response: Response, envelope: dict[str, Any], select: str) -> dict[str, tuple[str, Any]]:
-    says: dict[str, tuple[str, Any]] = {}
-    for name, value in (*_header_fields(response), *_fields(envelope, re.findall(r"[\w-]+", select))):
-        role = _role(name.removeprefix("X-"))
-        if role in ("more", "last", "truncated"):
-            value = _FLAGS.get(str(value).lower()) if role == "more" or isinstance(value, bool) else None
-            fits = value is not None
-        elif role in ("total", "pages"):
-            value = int(value) if isinstance(value, str) and value.isdecimal() else value
-            fits = type(value) is int
-        else:
-            fits = role == "next" or (role == "cursor" and isinstance(value, str | dict) and not str(value).isdecimal())
-        # Of `count` and `total`, the greater is the whole; of two links, one that leads on counts.
-        if role and fits and (role not in says or (value > says[role][1] if role in ("total", "pages") else value)):
-            says[role] = name, value
-    return says
-
-
-def _header_fields(response: Response) -> Iterator[tuple[str, Any]]:
-    for name, value in response.headers.lower_items():
-        if name.startswith("x-"):
-            yield name.title(), value
-        elif name == "content-range" and not value.startswith("bytes"):
-            yield "total", value.rpartition("/")[2]
-        elif name == "link" and "next" in response.links:
-            yield "next link", response.links["next"]["url"]
-
-
-def _fields(section: dict[str, Any], path: list[str], depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The fields around the records: on the way to them, and in sections such as `meta`."""
-    for name, value in section.items():
-        if not isinstance(value, dict) or not (name in path[:-1] or _role(name) == "section" or name == "cursor"):
-            if name not in path:
-                yield name, value
-        elif depth < 8:
-            yield from _fields(value, path, depth + 1)
-
-
-@lru_cache(maxsize=4096)
-def _role(name: str) -> str | None:
-    plain = re.sub("[^a-z]", "", name.lower())
-    return next((role for role, names in _ROLES.items() if re.fullmatch(names, plain)), None)
+    return not find(document, select) and bool(next(_projected(document, select), None))

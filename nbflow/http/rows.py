@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, Protocol, get_args
 from urllib.parse import parse_qsl, urlsplit
 
 from requests import Response
 
 from nbflow.http import urls
-from nbflow.http.errors import answered, refusal
-from nbflow.http.formats import Format, parse
+from nbflow.http.errors import ErrorInReply, answered, check_ok, reply_error
+from nbflow.http.formats import Format, ParseOptions
+from nbflow.http.hints import Role
 from nbflow.http.page import Page
+from nbflow.http.pagination import Pagination
 from nbflow.http.paginators import Paginator, Query
+from nbflow.http.reply_errors import incomplete, reported_error
 from nbflow.http.session import Session
-from nbflow.http.walk import Walk
 from nbflow.model.errors import NbflowError
 
 _ADVICE = {
@@ -49,47 +52,125 @@ class RowsCall:
     skip_on: int | Collection[int]
     format: Format | None
     encoding: str | None
+    skip_lines: int | str | None
     max_pages: int
 
 
-def read_rows(session: Session, call: RowsCall, sender: PageSender) -> Iterator[Any]:
-    skipped = [call.skip_on] if isinstance(call.skip_on, int) else call.skip_on
-    _check(call.paginate, skipped, call.format)
-    method = call.method or ("GET" if call.json is None and call.data is None else "POST")
-    start = urls.join(session.home(), call.path)
-    walk = Walk(call.paginate or None, Query(start, query_mapping(call.params), call.json, call.data), call.max_pages)
-    while query := walk.query:
-        response = sender.send(method, query, start)
+class Rows(Iterator[Any]):
+    """The iterator that `Api.rows` returns."""
+
+    def __init__(self, pages: Iterator[Page]) -> None:
+        self._pages = pages
+        self._rows = chain.from_iterable(map(Page.rows, pages))
+        self._begun = False
+
+    def __next__(self) -> Any:
+        self._begun = True
+        return next(self._rows)
+
+    def close(self) -> None:
+        """Sends no further request, and gives no further record."""
+        self._begun = True
+        self._rows = chain()
+
+    def json_pages(self) -> Iterator[list[Any]] | None:
+        """Offers the records page by page, so that `save` need not build dicts. Returns None once iteration has begun.
+
+        A page is a list of `msgspec.Raw`, each the JSON text of one record, or of parsed records where the reply
+        needed a full parse. Pages without records are left out.
+        """
+        if self._begun:
+            return None
+        self._begun = True
+        return (page.records for page in self._pages if page.records)
+
+
+def read_rows(session: Session, call: RowsCall, sender: PageSender) -> Rows:
+    return Rows(_PageReader(session, call, sender).pages())
+
+
+class _PageReader:
+    def __init__(self, session: Session, call: RowsCall, sender: PageSender) -> None:
+        self._session = session
+        self._call = call
+        self._sender = sender
+        self._skip_on = [call.skip_on] if isinstance(call.skip_on, int) else call.skip_on
+        self._method = call.method or ("GET" if call.json is None and call.data is None else "POST")
+        self._select = call.select
+        self._parse_options = ParseOptions(call.format, call.encoding, call.skip_lines)
+
+    def pages(self) -> Iterator[Page]:
+        call = self._call
+        _check_options(call, self._skip_on)
+        start = urls.join(self._session.home(), call.path)
+        first = Query(start, query_mapping(call.params), call.json, call.data)
+        pagination = Pagination(call.paginate or None, first, call.max_pages)
+        while pagination.query and (page := self._fetch(pagination, start)):
+            self._select = page.select  # later pages may have no list to find it by
+            if call.paginate is False:
+                if page.lacks_list and page.hint(Role.TOTAL) != 0:
+                    raise page.no_records_error()
+                yield page
+                return
+            if pagination.take(page):
+                yield page
+
+    def _fetch(self, pagination: Pagination, start: str) -> Page | None:
+        """Returns the next page, or None if the server says that there is no such page."""
+        assert pagination.query
+        attempt = 1
+        while True:
+            response = self._sender.send(self._method, pagination.query, start, again=attempt > 1)
+            try:
+                return self._read(response, pagination, start)
+            except ErrorInReply as error:
+                if self._sender.replayed:
+                    raise
+                self._session.wait_to_retry(error, attempt)
+            attempt += 1
+
+    def _read(self, response: Response, pagination: Pagination, start: str) -> Page | None:
         status = response.status_code
-        if status in skipped and not walk.pages:
+        if status in self._skip_on and not pagination.pages:
             from nbflow.client.outputs import skip
 
             skip(f"{urlsplit(start).path or '/'} {answered(response)}")
-        if walk.may_end_with(status):
-            return
+        if pagination.ends_at_status(status):
+            return None
         # A 202 promises the records for later, and has none yet.
         if status >= 300 or status == 202:
-            raise refusal(response, f"{answered(response)}.{'' if walk.pages else _ADVICE.get(status, '')}")
-        if status == 204:
-            page = Page.read(response, [], None)
-        else:
-            page = Page.read(response, parse(response, call.format, call.encoding), call.select, walk.complete)
-        if call.paginate is False:
-            yield from page.rows
-            return
-        if walk.take(page):
-            yield from page.rows
+            advice = pagination.advice_on_status(status) if pagination.pages else _ADVICE.get(status, "")
+            raise reply_error(response, f"{answered(response)}.{advice}")
+        page = Page(response, self._select, self._parse_options)
+        if status != 204:
+            self._check_for_errors(page, pagination)
+        page.check_select()
+        return page
+
+    def _check_for_errors(self, page: Page, pagination: Pagination) -> None:
+        assert pagination.query
+        if field := incomplete(page):
+            raise reply_error(page.response, f"says that its rows are incomplete ({field}).", ErrorInReply)
+        if self._call.ok:
+            check_ok(self._call.ok, page.document, page.response)
+        elif field := reported_error(page, pagination.last_with_rows, pagination.query.arguments()):
+            problem = f"reports an error ({field}). If such a reply is fine, pass ok= to say which ones are."
+            raise reply_error(page.response, problem, ErrorInReply)
 
 
-def _check(paginate: object, statuses: Collection[object], format: object) -> None:
-    if paginate and not isinstance(paginate, Paginator):
+def _check_options(call: RowsCall, statuses: Collection[object]) -> None:
+    if call.paginate and not isinstance(call.paginate, Paginator):
         raise NbflowError(
-            f"paginate takes Pages(), Offset(), Cursor(field), NextUrl(field) or False, not {paginate!r}."
+            f"paginate takes Pages(), Offset(), Cursor(field), NextUrl(field) or False, not {call.paginate!r}."
         )
     if not all(isinstance(status, int) for status in statuses):
         raise NbflowError(f"skip_on takes statuses as numbers, like 404 or (404, 410), not {statuses!r}.")
-    if format and format not in get_args(Format):
-        raise NbflowError(f"format is one of {', '.join(get_args(Format))}, not {format!r}.")
+    if call.format and call.format not in get_args(Format):
+        raise NbflowError(f"format is one of {', '.join(get_args(Format))}, not {call.format!r}.")
+    if call.ok is not None and not callable(call.ok):
+        raise NbflowError(f"ok takes a function of the reply, like lambda reply: reply['code'] == 0, not {call.ok!r}.")
+    if not isinstance(call.skip_lines, int | str | None):
+        raise NbflowError(f"skip_lines takes a number of lines, or their start, like '#', not {call.skip_lines!r}.")
 
 
 def query_mapping(params: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import requests
 from requests.utils import rewind_body
 
 from nbflow.http import pacing, retry, urls
-from nbflow.http.errors import answered, refusal
+from nbflow.http.errors import ApiError, answered, reply_error
 from nbflow.http.homebound import Homebound
 from nbflow.model.backoff import backoff
 from nbflow.model.budgets import per_second
@@ -81,6 +81,18 @@ class Session(Homebound):
             response.history = hops
         return response
 
+    def wait_to_retry(self, error: ApiError, attempt: int) -> None:
+        """Waits before another attempt at a request whose reply reported an error, or raises if there is to be none."""
+        assert error.response is not None
+        request = error.response.request
+        idempotent = getattr(request, "idempotent", None)
+        problem, _, reply = str(error).partition("\n")
+        if not (request.method in retry.IDEMPOTENT_METHODS if idempotent is None else idempotent):
+            raise type(error)(f"{problem} {_NOT_REPEATED}\n{reply}", response=error.response) from None
+        if attempt > self.retries:
+            raise type(error)(f"{problem} Gave up after attempt {attempt}.\n{reply}", response=error.response) from None
+        time.sleep(self._asked_wait(error.response) or self._backoff(attempt))
+
     def _insist(self, request: requests.PreparedRequest, options: dict[str, Any]) -> requests.Response:
         url, signer = str(request.url), getattr(request, "signer", None)
         host, rate = urls.host(url), self.rate if self.is_home(url) else None
@@ -131,7 +143,7 @@ class Session(Homebound):
                 return response
             if failures > self.retries:
                 advice = " Set or lower the Api's rate." if throttled else ""
-                raise refusal(response, f"{answered(response)}. Gave up after attempt {tries}.{advice}")
+                raise reply_error(response, f"{answered(response)}. Gave up after attempt {tries}.{advice}")
             response.close()
             if not (throttled or asked):
                 time.sleep(wait)
@@ -142,7 +154,7 @@ class Session(Homebound):
         if wait is None and response.status_code == 429:
             wait = retry.limit_reset(response.headers, now)
         if wait and wait > self.max_wait:
-            raise refusal(
+            raise reply_error(
                 response,
                 f"{answered(response)} and asks for a wait of {wait:,.0f}s, which is longer than max_wait"
                 f" ({spell(self.max_wait)}). Resume the run later, or raise the Api's max_wait.",

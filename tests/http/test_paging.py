@@ -62,15 +62,44 @@ def cursors(*steps):
     return [{"data": rows, "next": cursor} for rows, cursor in steps]
 
 
+def backwards(rows, cursor, earlier, later):
+    return {"data": rows, "pageInfo": {"startCursor": cursor, "hasPreviousPage": earlier, "hasNextPage": later}}
+
+
+BEFORE = Cursor("pageInfo.startCursor", "before")
+HEADER = Cursor("X-Resume", header=True)
+
 WHOLE = {
-    "the last page repeats": (Pages(), pages(A, B, C)),
-    "the only page repeats": (Pages(), pages(ROWS)),
-    "the last cursor repeats": (Cursor("next"), cursors((A, "b"), (B, "c"), (C, "c"))),
-    "the last page comes again under its cursor": (Cursor("next"), cursors((A + B, "c"), (C, "d"))),
-    "the last page comes again without a cursor": (Cursor("next"), cursors((A + B, "c"), (C, "d"), (C, None))),
-    "the last link repeats": (NextUrl("next"), cursors((A + B, "?p=2"), (C, "?p=2"))),
-    "an offset past the end is clamped": (Offset(), pages(A, B, C, ROWS[15:])),
-    "has_more is false beside a cursor": (Cursor("next"), [*pages(ROWS, next="b", has_more=False), (500, "")]),
+    "the last page repeats, and the server counts": (Pages(), pages(A, B, C, total=25)),
+    "the last page repeats, as the caller says": (Pages(on_repeat="end"), pages(A, B, C)),
+    "the last cursor repeats": (Cursor("next", on_repeat="end"), cursors((A, "b"), (B, "c"), (C, "c"))),
+    "an offset past the end is clamped": (Offset(), pages(A, B, C, ROWS[15:], total=25)),
+    "has_more is false beside a cursor": (Cursor("next"), [*pages(ROWS, next="b", has_more=False), (400, "")]),
+    "the caller names the flag": (Cursor("next", more="go"), [*pages(ROWS, next="b", go=False), (500, "")]),
+    "has_more is about something else": (Pages(), pages(A, B, C, [], has_more=False)),
+    "a cursor for changes never runs out": (
+        Cursor("next"),
+        [{"data": rows, "next": str(n), "has_more": False} for n, rows in enumerate([ROWS, [], [], [], A])],
+    ),
+    "an unused cursor is null": (Offset(), pages(A, B, C, [], next_cursor=None)),
+    "GraphQL goes backwards": (
+        BEFORE,
+        [backwards(A, "a", True, False), backwards(B + C, "b", False, True), backwards([], None, False, True)],
+    ),
+    "the cursor is the last row's id": (Cursor("data[-1].id"), pages(A, B, C, [])),
+    "the last list is null": (Cursor("next"), cursors((ROWS, "b"), (None, None))),
+    "the last list is absent": (Cursor("next"), [*cursors((ROWS, "b")), {}]),
+    "a list in the middle is absent": (Cursor("next"), [*cursors((A, "b")), {"next": "c"}, *pages(B + C)]),
+    "the first list is absent": (Cursor("next"), [{"next": "c"}, *pages(ROWS)]),
+    "a numbered page in the middle is null": (Pages(), pages(A, None, B + C, None)),
+    "the cursor's header is the text null": (
+        HEADER,
+        [(200, {"data": A}, {"X-Resume": "b"}), (200, {"data": B + C}, {"X-Resume": "null"}), (500, "")],
+    ),
+    "paging.count is the page's size": (Offset(), pages(ROWS, [], paging={"count": 100})),
+    "count is the size that was asked for": (Offset(size=100), pages(ROWS, [], count=100)),
+    "a named total is a lower bound": (Offset(total="n"), pages(A, B, C, [], n={"value": 10, "relation": "gte"})),
+    "the total beside a cursor is money": (Cursor("next", total=False), pages(ROWS, total=9000)),
     "a page in the middle is empty": (Cursor("next"), cursors((A, "b"), ([], "c"), (B + C, ""))),
     "an empty page has more": (Pages(), [*pages(A, [], has_more=True), *pages(B + C, has_more=False)]),
     "one cursor serves all pages": (Cursor("next"), cursors((A, "s"), (B, "s"), (C, "s"), ([], "s"))),
@@ -80,7 +109,6 @@ WHOLE = {
     "the page after the last has null": (Pages(), pages(A, B, C, None, total=25)),
     "the caller names the status after the last": (Pages(end_on=404), [*pages(A, B, C), (404, "")]),
     "the page after the last is the first": (Pages(), pages(A, B, C, A, total=25)),
-    "pages 0 and 1 are the same": (Pages(start=0), pages(A, A, B, C, [])),
     "the total counts one page": (Pages(), [{"data": page, "total": len(page)} for page in (A, B, C, [])]),
     "a named total saves the last request": (Offset(total="n"), [*pages(A, B, C, n=25), (500, "")]),
     "the total is a sum of money": (Pages(total=False), pages(A, B, C, [], total=9000)),
@@ -96,6 +124,14 @@ def test_each_row_arrives_once_when(serve, paginator, replies):
     assert fetch(serve(*replies), paginator) == ROWS
 
 
+def test_equal_pages_are_kept_on_the_callers_word(serve):
+    assert fetch(serve(*pages(A, A, A[5:], [])), Pages(on_repeat="keep")) == A + A + A[5:]
+
+
+def test_a_total_does_not_bind_a_caller_who_starts_at_a_cursor(serve):
+    assert fetch(serve(*pages(C, total=25)), Cursor("next"), params={"cursor": "c"}) == C
+
+
 BROKEN = {
     "cursors go in a circle": (Cursor("next"), cursors((A, "b"), (B, "a"), (A, "b")), "never end"),
     "the cursor is ignored": (Cursor("next", "wrong"), cursors((A, "b")), "never end"),
@@ -106,7 +142,28 @@ BROKEN = {
     "has_more is true without a cursor": (Cursor("next"), cursors((A, "b")) + pages(B, has_more=True), "has_more"),
     "the server stops short of its total": (Offset(), pages(A, B, [], total=25), "20 of 25"),
     "a page in the middle is a 404": (Pages(), [*pages(A, total=25), (404, "")], "404"),
-    "a page in the middle has null": (Pages(), pages(A, None), "no records"),
+    "the offset is ignored": (Offset(), pages(A), "repeats rows"),
+    "the offset is ignored beside a null cursor": (Offset(), pages(A, count=10, next_cursor=None), "repeats rows"),
+    "the last page repeats": (Pages(), pages(A, B, C), "on_repeat='end'"),
+    "pages 0 and 1 are the same": (Pages(start=0), pages(A, A, B, C, []), "repeats rows"),
+    "two pages in the middle are equal": (Cursor("next"), cursors((A, "b"), (B, "c"), (B, "d"), (C, None)), "repeats"),
+    "the last page equals the tail of the one before": (Offset(), pages(A, A[5:], []), "repeats rows"),
+    "a repeat comes before the total": (Pages(on_repeat="end"), pages(A, B, total=25), "20 of 25"),
+    "the field is mistyped beside a number": (Cursor("cursr"), pages(A, cursor=10), "cursor is 10"),
+    "an unusual field is mistyped": (Cursor("x.resum"), pages(A, x={"resume": 10}), "resume is 10"),
+    "the links stop short of the total": (
+        None,
+        [(200, {"data": A, "total_count": 25}, {"Link": "<?p=2>; rel=next"}), *pages(B, total_count=25)],
+        "20 of 25",
+    ),
+    "the total is an object": (Offset(), pages(A, [], total={"value": 25}), "10 of 25"),
+    "the links stop short of the page count": (NextUrl(), [*cursors((A, "?p=2")), *pages(B, total_pages=3)], "pages"),
+    "the results are incomplete": (None, pages(A, incomplete_results=True), "incomplete_results is true"),
+    "the search timed out": (None, pages(A, timed_out=True), "timed_out is true"),
+    "backwards paging is refused": (BEFORE, [backwards(A, "a", True, False), (400, "")], "400"),
+    "a 500 follows has_more false": (Cursor("next"), [*pages(A, next="b", has_more=False), (500, "")], "500"),
+    "no page has the list": (Cursor("next"), [{"next": "b"}, {}], "no records"),
+    "a message takes the place of a page": (Cursor("next"), [*cursors((A, "b")), {"Hint": "Wait."}], "Hint"),
     "a cursor is taken for a URL": (NextUrl("next"), cursors((A, "b")), "use Cursor"),
     "a named total is missing": (Pages(total="n"), pages(A), "total='n'"),
 }
@@ -163,7 +220,7 @@ def test_paging_starts_where_the_caller_says(serve, path, params):
 
 
 def test_a_repeat_is_noticed_though_the_caller_changes_the_rows(serve):
-    rows = serve(*pages(A, B, C)).api().rows("/orders", paginate=Pages())
+    rows = serve(*pages(A, B, C)).api().rows("/orders", paginate=Pages(on_repeat="end"))
     assert [row.pop("id") for row in rows] == list(range(25))
 
 

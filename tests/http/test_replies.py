@@ -1,13 +1,17 @@
 import csv
 import io
+import json
+import pickle
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbflow import Pages
+from nbflow import Cursor, Pages
 from nbflow.http import ApiError
 from nbflow.http.formats import read_csv
+from nbflow.model.exactjson import LongFloat, loads
 
 ROWS = [{"id": "007", "city": "Zürich", "amount": "1,5"}, {"id": "8", "city": 'a;"b"\nc', "amount": ""}]
 COMMAS = 'id,city,amount\n007,Zürich,"1,5"\n8,"a;""b""\nc",\n'
@@ -113,3 +117,136 @@ LOGIN = "<!doctype html><title>Please sign in</title>"
 def test_a_reply_without_records_is_an_error_that_shows_it(serve, reply, select, message):
     with pytest.raises(ApiError, match=f"(?s){message}"):
         list(serve(reply).api().rows(select=select))
+
+
+GOOD = {"data": [{"id": 1}], "next": "b"}
+LAST = {"data": [{"id": 2}]}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"success": False, "data": []},
+        {"success": "false", "data": [{"id": 9}]},
+        {"success": 0, "data": []},
+        {"ok": False, "error": "ratelimited"},
+        {"errcode": 45009, "data": []},
+        {"error_code": "E_QUOTA", "data": []},
+        {"code": 40001, "data": []},
+        {"code": 1, "msg": "请求太频繁", "data": None},
+        {"status": 500, "data": []},
+        {"code": 500, "msg": "partial failure", "data": [{"id": 9}]},
+        {"error": "no more quota", "data": []},
+        {"status": "fail", "data": []},
+        {"status": "ERROR", "data": [{"id": 9}]},
+        {"status": "OVER_QUERY_LIMIT", "data": []},
+        {"status": False, "data": []},
+        {"status": {"error_code": 1008}, "data": []},
+        {"meta": {"code": 429}, "data": []},
+        {"error": True, "data": []},
+        {"message": "Rate limit exceeded", "data": []},
+        {"_shards": {"failed": 1}, "data": [{"id": 9}]},
+    ],
+    ids=str,
+)
+def test_an_error_inside_a_200_is_retried_and_then_raised(serve, error):
+    assert list(serve(GOOD, error, LAST).api().rows(paginate=Cursor("next"))) == [{"id": 1}, {"id": 2}]
+    server = serve(error)
+    with pytest.raises(ApiError, match="Gave up after attempt 3"):
+        list(server.api(retries=2).rows(select="data"))
+    assert len(server.calls) == 3
+
+
+@pytest.mark.parametrize("rows", [[], ROWS], ids=["no rows", "rows"])
+@pytest.mark.parametrize(
+    ("fields", "key"),
+    [
+        ({"success": True, "error": None, "errors": []}, "data"),
+        ({"errcode": 0, "errmsg": "ok"}, "data"),
+        ({"code": 200, "message": "Fetched the error log"}, "data"),
+        ({"code": 20000, "message": "success"}, "data"),
+        ({"code": 1}, "data"),
+        ({"code": "000000", "msg": "成功"}, "data"),
+        ({"error": {"code": 0, "message": "fine"}}, "data"),
+        ({"error": "", "timed_out": False}, "data"),
+        ({"status": "ZERO_RESULTS"}, "results"),
+        ({"status": "failed"}, "jobs"),  # the filter that was sent
+        ({"code": "US"}, "cities"),
+        ({"code": 44, "name": "Britain"}, "cities"),
+        ({"id": 7, "success": False, "status": "error", "timed_out": True}, "tests"),
+        ({"success": 3, "errors": 0}, "data"),
+    ],
+    ids=str,
+)
+def test_ordinary_data_is_not_taken_for_an_error(serve, fields, key, rows):
+    server = serve({**fields, key: rows})
+    assert list(server.api().rows(params={"status": "failed"}, select=key)) == rows
+
+
+def test_records_may_hold_errors_as_data(serve):
+    failure = {"success": False, "error": "boom", "errcode": 5}
+    assert list(serve({"data": [failure]}).api().rows()) == [failure]
+    assert list(serve(failure).api().rows(select="@")) == [failure]
+
+
+def test_ok_rejects_replies_of_other_forms(serve):
+    server = serve({"state": "busy", "data": []}, {}, {"state": "ready", **LAST}, {"state": "busy", "data": []})
+    api = server.api(ok=lambda reply: reply["state"] == "ready")
+    assert list(api.rows()) == LAST["data"]
+    with pytest.raises(ApiError, match="ok= rejects"):
+        list(api.rows())
+    assert list(api.rows(ok=lambda reply: reply["data"] == [])) == []
+
+
+def test_ok_takes_the_place_of_the_default_check(serve):
+    assert list(serve({"errors": ["a warning"], **LAST}).api().rows(select="data", ok=lambda _: True)) == LAST["data"]
+
+
+def test_a_post_whose_reply_reports_an_error_is_sent_again_only_if_that_is_safe(serve):
+    error = {"errcode": -1, "data": []}
+    with pytest.raises(ApiError, match="idempotent=True"):
+        list(serve(error, LAST).api().rows(json={}))
+    assert list(serve(error, LAST).api().rows(json={}, idempotent=True)) == LAST["data"]
+
+
+@pytest.mark.parametrize(
+    ("top", "skip_lines"), [("Daily report\n\n", 2), ('# made "today, at 9\n\n# by us\n', "#"), ("# a, b, c\n", 1)]
+)
+def test_lines_above_a_csv_header_need_the_option_that_the_error_names(serve, top, skip_lines):
+    api = serve((200, top + COMMAS, CSV)).api()
+    with pytest.raises(ApiError, match="skip_lines="):
+        list(api.rows())
+    assert list(api.rows(skip_lines=skip_lines)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "select"),
+    [
+        ('[{"a": 1.10}, {"a": 2}]', "application/json", None),
+        ('{"n": 2, "data": [{"a": 1.10},\n {"a": 2}]}', "application/json", None),
+        ('{"x": {"y": [{"a": 1.10}, {"a": 2}]}}', "application/json", "x.y"),
+        ('{"a": 1.10}\n{"a": 2}\n', "application/x-ndjson", None),
+    ],
+)
+def test_json_pages_offers_each_record_as_it_was_sent(serve, body, content_type, select):
+    rows = serve((200, body, {"Content-Type": content_type})).api().rows(select=select)
+    assert [[bytes(record) for record in page] for page in rows.json_pages()] == [[b'{"a": 1.10}', b'{"a": 2}']]
+    assert rows.json_pages() is None
+
+
+def test_json_pages_offers_parsed_records_where_a_reply_needs_a_full_parse(serve):
+    assert list(serve((200, COMMAS, CSV)).api().rows().json_pages()) == [ROWS]
+    assert list(serve({"edges": [{"node": ROWS[0]}]}).api().rows(select="edges[].node").json_pages()) == [ROWS[:1]]
+
+
+def test_json_pages_is_refused_once_iteration_has_begun(serve):
+    rows = serve(ROWS).api().rows()
+    assert (next(rows), rows.json_pages(), list(rows)) == (ROWS[0], None, ROWS[1:])
+
+
+@given(st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,25})?(e[+-]?[0-9]{1,3})?", fullmatch=True))
+def test_a_number_keeps_every_digit(text):
+    for document in (f"[{text}]", f"[{text}, NaN]"):
+        number = pickle.loads(pickle.dumps(loads(document.encode())[0]))
+        assert number == json.loads(text)
+        assert Decimal(number.text if isinstance(number, LongFloat) else repr(number)) == Decimal(text)

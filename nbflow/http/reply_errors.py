@@ -1,0 +1,163 @@
+"""Recognises the common ways in which a reply with status 200 reports an error."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nbflow.http.hints import as_flag, plain_name
+from nbflow.http.page import Page
+
+_WRAPPER_KEYS = ("data", "results", "result", "items", "records", "rows", "value", "list", "hits", "response")
+_IDENTITY_KEYS = {"id", "uuid", "name", "title", "slug"}
+_STATUS_SECTIONS = ("meta", "metadata", "status", "header", "head", "responseheader", "baseresp", "shards")
+
+_SUCCESS_FLAGS = ("success", "ok", "succeeded", "successful", "issuccess")
+_INCOMPLETE_FLAGS = ("incompleteresults", "timedout", "partialresults", "ispartial", "incompletesearch")
+_ERRORS = ("error", "err", "errors", "haserror", "haserrors", "iserror", "exception", "fault")
+_ERROR_CODES = ("errcode", "errorcode", "errno", "errorno")
+_STATUSES = ("code", "status", "statuscode", "stat", "ret", "retcode", "returncode", "resultcode", "result")
+_MESSAGES = (
+    *("message", "msg", "errmsg", "errormsg", "errormessage", "errordescription", "retmsg", "statusmsg"),
+    *("statusmessage", "detail", "reason", "note", "information"),
+)
+
+_NO_ERROR = re.compile(r"\W*(0*|ok|none|null|false|done|fine|good|no[ _]?errors?)\W*", re.IGNORECASE)
+# Text that reports success, or that there are no rows, which is no error either.
+_REASSURING = re.compile(
+    r"(?<!un)(?<!not )succe(ss|ed)|\b(no|zero)[ _](more|data|result|record|rows|items|content|match)"
+    r"|成功|无数据|没有数据|暂无|没有更多",
+    re.IGNORECASE,
+)
+_ALARMING = re.compile(
+    r"^error|error$|error occurred|fail|exceed|denied|invalid|unauthori|forbidden|expired|time[d ]*out|try again|retry"
+    r"|busy|unavailable|too many|rate.?limit|over.query.limit|quota|throttl|maintenance|^(nok|ko)$"
+    r"|失败|错误|异常|频繁|繁忙|超限",
+    re.IGNORECASE,
+)
+_SUCCESS_CODES = (1, 100, 1000, 2000, 10000, 20000, 100000, 200000)  # beside 0 and HTTP's own
+
+
+def incomplete(page: Page) -> str | None:
+    """Returns the field by which the server admits that it left rows out."""
+    for name, value in _status_fields(page).items():
+        if plain_name(name) in _INCOMPLETE_FLAGS and value is True:
+            return f"{name} is true"
+    shards = page.envelope.get("_shards")
+    if isinstance(shards, dict) and shards.get("failed"):
+        return f"_shards.failed is {shards['failed']!r}"
+    return None
+
+
+def reported_error(page: Page, previous: Page | None, params: Mapping[str, Any]) -> str | None:
+    """Returns the field that reports an error. `previous` is the last page with rows, and `params` were sent."""
+    fields = _status_fields(page)
+    if page.size and not fields:
+        return None
+    earlier = _status_fields(previous) if previous else {}
+    texts = [value for name, value in fields.items() if plain_name(name) in _MESSAGES and isinstance(value, str)]
+    message = next(filter(None, texts), "")
+    for name, value in fields.items():
+        if name in params and str(params[name]).lower() == str(value).lower():
+            continue  # the server repeats a filter, such as status=failed
+        if _is_error(plain_name(name), value):
+            return _describe(name, value)
+        # Beside rows, only a message or a change from the page before makes a status suspect.
+        suspect = not page.size or (plain_name(name) in _STATUSES and (name in earlier or _is_alarming(message)))
+        if suspect and _is_bad_status(plain_name(name), value, earlier.get(name), message):
+            return _describe(name, value)
+    if page.lacks_list and previous and (new := _new_text(page, previous)):
+        return new
+    return None
+
+
+def _is_error(name: str, value: Any) -> bool:
+    """Whether a field reports an error even beside rows."""
+    if name in _SUCCESS_FLAGS:
+        return isinstance(value, bool | str) and as_flag(value) is False
+    if name in _ERRORS:
+        return _holds_error(value)
+    if name in _ERROR_CODES:
+        code = _as_code(value)
+        return _holds_error(value) if code is None else code != 0 and not 200 <= code < 300
+    return name in _STATUSES and isinstance(value, str) and value.lower() in ("error", "err", "notok")
+
+
+def _holds_error(value: Any) -> bool:
+    if isinstance(value, str):
+        return not _is_harmless(value)
+    if isinstance(value, dict):
+        codes = [_as_code(inner) for name, inner in value.items() if plain_name(name) in (*_STATUSES, *_ERROR_CODES)]
+        return any(value.values()) and not (codes and all(code in (0, 200) for code in codes))
+    return value is True or (isinstance(value, list) and bool(value))
+
+
+def _is_bad_status(name: str, value: Any, earlier: Any, message: str) -> bool:
+    """Whether a field that could be ordinary data is better read as a failed status."""
+    if value == earlier or (message and _is_harmless(message)):
+        return False
+    code = _as_code(value)
+    if name in _SUCCESS_FLAGS:
+        return code == 0
+    if name in _ERRORS:
+        return bool(code)
+    if name in _STATUSES and code is not None:
+        if 200 <= code < 300:
+            return False
+        return earlier is not None or not (code == 0 or (code in _SUCCESS_CODES and not message))
+    if name in _STATUSES and value is False:
+        return True
+    if name in (*_STATUSES, *_MESSAGES) and isinstance(value, str):
+        return _is_alarming(value)
+    return False
+
+
+def _is_alarming(text: str) -> bool:
+    return bool(_ALARMING.search(text)) and not _NO_ERROR.fullmatch(text)
+
+
+def _is_harmless(text: str) -> bool:
+    return bool(_NO_ERROR.fullmatch(text) or _REASSURING.search(text)) and not _is_alarming(text)
+
+
+def _new_text(page: Page, previous: Page) -> str | None:
+    """A reply with no list is an empty page only if it brings no text of a kind that real pages lack."""
+    known = {*previous.envelope, *(hint.name for hint in page.hints.values())}
+    for name, value in page.envelope.items():
+        if name not in known and isinstance(value, str | dict | list) and _holds_error(value):
+            return _describe(name, value)
+    return None
+
+
+def _status_fields(page: Page) -> dict[str, Any]:
+    """The fields that speak of the request, as opposed to those of a record that happens to hold the list."""
+    fields: dict[str, Any] = {}
+    for level, key in _levels(page):
+        if not page.lacks_list and key not in _WRAPPER_KEYS and _IDENTITY_KEYS & level.keys():
+            continue
+        for name, value in level.items():
+            if isinstance(value, dict) and name != key and plain_name(name) in _STATUS_SECTIONS:
+                fields = value | fields
+            elif name != key:
+                fields.setdefault(name, value)
+    return fields
+
+
+def _levels(page: Page) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yields each object on the way to the records, with the key that leads on."""
+    level: Any = page.envelope
+    for key in page.path:
+        if not isinstance(level, dict):
+            return
+        yield level, key
+        level = level.get(key)
+
+
+def _as_code(value: Any) -> int | None:
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value):
+        return int(value)
+    return value if type(value) is int else None
+
+
+def _describe(name: str, value: Any) -> str:
+    # Text is left to the excerpt of the reply, which is masked.
+    return f"{name} is {str(value).lower()}" if isinstance(value, int) else f"see {name!r}"
