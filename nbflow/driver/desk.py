@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nbflow.driver.board import Board
 from nbflow.driver.inline import Inline
+from nbflow.driver.replies import ReplyRecorder
 from nbflow.driver.runner import Runner
 from nbflow.driver.tree import Node, Tree
 from nbflow.model import protocol
@@ -33,12 +34,15 @@ class Desk:
         self._board = Board(run, store)
         self._packages: WeakKeyDictionary[Node, dict[str, protocol.Call]] = WeakKeyDictionary()
         self._cell_start = 0
+        self.replies = ReplyRecorder(run, store, settings, tree)
 
     def answer(self, request: protocol.Request) -> Any:
         node = self._tree.node(request.task or self._run.id)
         match request:
             case protocol.Record():
                 self._inline.record(node, request.item)
+            case protocol.Replies():
+                return self.replies.answer(node, request.message)
             case protocol.Reserve():
                 return self._budgets.reserve(request.host, request.rate, time.monotonic())
             case protocol.Pause():

@@ -76,7 +76,9 @@ async def session(
         tree, server, address = Tree(store, secrets, observers), Server(), launcher.scratch()
         executor = Executor(run, project, settings, tree, place, str(address), server.heard)
         runner = Runner(run, project, settings, tree, executor)
-        server.answer = Desk(run, store, settings, tree, runner).answer
+        desk = Desk(run, store, settings, tree, runner)
+        server.answer = desk.answer
+        stack.callback(desk.replies.close)
         listener = await asyncio.get_running_loop().create_unix_server(server.connection, str(address), backlog=1024)
         stack.callback(address.unlink, missing_ok=True)
         stack.callback(listener.close)

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from nbflow.model.masking import Secrets
+from nbflow.model.replies import RepliesMessage
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Failure, Kind, NotifyMode, Run, Status, Task, Then, Values
 
@@ -234,8 +235,14 @@ class Pause(_Request, frozen=True):
     seconds: float
 
 
+class Replies(_Request, frozen=True):
+    """Keeps or finds recorded replies."""
+
+    message: RepliesMessage
+
+
 Request = (
-    Hello | Start | Follow | Begin | Plan | Record | End | Leave | Glue | Saved | Abandon | Describe
+    Hello | Start | Follow | Begin | Plan | Record | End | Leave | Glue | Saved | Abandon | Describe | Replies
     | NewCell | LastParams | Reveal | Notify | Claim | Reserve | Pause | Omit | Reject | Pull | LastInputs
 )  # fmt: skip
 

@@ -13,6 +13,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Run
 from nbflow.model.times import seconds
 from nbflow.store import Store, locks
+from nbflow.store.replies import Transcripts, remove_expired
 
 _OURS = re.compile(r".*\.(?:ipynb|log)|value-[0-9a-f]{16}\.\w+|\..*\.partial|\.cancel")
 _WANTED = "SELECT 1 FROM slots WHERE run = ? AND owed"
@@ -34,6 +35,8 @@ def age(text: str) -> float:
 def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> Iterator[Removed]:
     """Oldest first, each as it is asked for. A run's age counts from its last end."""
     cutoff = time.time() - older_than
+    if not dry_run:
+        remove_expired(store.project)
     for run in reversed(store.runs.select("created < ?", cutoff)):
         folder = store.runs.folder(run.id)
         with locks.attempt_lock(folder, fcntl.LOCK_EX) as free:
@@ -43,7 +46,7 @@ def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> I
             # An output notebook that is run again in place saves its data here, so only our own files go.
             inside = [] if folder.is_symlink() else [path for path in folder.iterdir() if path.name != ".lock"]
             ours = {path for path in inside if _OURS.fullmatch(path.name) and not path.is_dir()}
-            size = sum(path.lstat().st_size for path in ours)
+            size = sum(path.lstat().st_size for path in ours) + Transcripts(store.project, run.id).size()
             if not dry_run:
                 _remove(store, run, ours)
         if root:  # else another clean was quicker
@@ -56,6 +59,7 @@ def _remove(store: Store, run: Run, files: set[Path]) -> None:
 
     for path in files:
         path.unlink(missing_ok=True)
+    Transcripts(store.project, run.id).remove()
     store.tasks.drop(run.id)
     store.database.later("DELETE FROM claims WHERE run = ?", run.id)
     Notifications(store.database).drop_run(run.id)
