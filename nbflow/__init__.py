@@ -20,6 +20,7 @@ _HOMES = {
     "flows": "flow task sensor shell push pull file_sensor url_sensor run_sensor",
     "cluster.pod": "Pod",
     "history": "runs",
+    "views.replies": "replies",
 }
 _HOME = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = list(_HOME)

@@ -41,3 +41,4 @@ from nbflow.saving import save as save
 from nbflow.sparkclient import dates as dates
 from nbflow.sparkclient import spark as spark
 from nbflow.sparkclient import sql as sql
+from nbflow.views.replies import replies as replies

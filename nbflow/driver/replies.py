@@ -1,7 +1,7 @@
 """Keeps the replies that a run's tasks record, wherever they run, and hands them back for a replay."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from nbflow.model.tasks import Run
 from nbflow.store import Store
 from nbflow.store import replies as disk
 
+_LARGEST_LOGIN = 32_000  # bytes, compressed
+
 
 class ReplyRecorder:
     """Lives as long as the run's session."""
@@ -30,6 +32,8 @@ class ReplyRecorder:
         self._limit = replies.size_limit(settings.replies)
         self._transcripts = disk.Transcripts(store.project, run.id)
         self._sent: Counter[tuple[str, int, str]] = Counter()  # by task, attempt and request
+        self._possible_logins: deque[tuple[disk.Caller, RecordedReply]] = deque(maxlen=256)
+        self._issued: dict[str, str] = {}  # each credential that a login gave, and its substitute
         self._remarks: set[str] = set()
         if folder := run.record or run.replay:
             self._recording = disk.Recording(store.project.folder / folder, create=bool(run.record))
@@ -56,7 +60,7 @@ class ReplyRecorder:
             case replies.ReadReply():
                 return disk.read_reply(self._transcripts.path(task, message.item), message.offset)
             case replies.RecordReply():
-                self._record(node, self._safe(message.reply))
+                self._record(node, message)
             case replies.ReplayReply():
                 return self._recording.find(self._caller(node, message.request), message.request)
             case replies.ReplaceCredential():
@@ -92,21 +96,25 @@ class ReplyRecorder:
             self._size -= path.stat().st_size
             path.unlink()
 
-    def _record(self, node: Node, reply: RecordedReply) -> None:
+    def _record(self, node: Node, message: replies.RecordReply) -> None:
+        reply = self._safe(message.reply if message.has_rows else _substitute(message.reply, self._issued))
         if reply.secret:
             self._remark(f"Replies that hold the secret {reply.secret} are not recorded, so --replay will fail there.")
+        caller = self._caller(node, reply.request, reply.retry)
         try:
-            self._recording.add(self._caller(node, reply.request, reply.retry), reply)
+            self._recording.add(caller, reply)
         except OSError as error:
             raise NbflowError(f"Can't record a reply in {self._run.record}: {error.strerror}.") from None
+        if not message.has_rows and 0 < len(reply.body) < _LARGEST_LOGIN:
+            self._possible_logins.append((caller, reply))
 
     def _replace_credential(self, message: replies.ReplaceCredential) -> None:
-        for path in self._recording.paths(message.request):
-            if (reply := disk.read_reply(path)) and reply.body:
-                old, new = message.credential, message.substitute
-                body = compress(decompress(reply.body).replace(old.encode(), new.encode()))
-                headers = {name: value.replace(old, new) for name, value in reply.headers.items()}
-                self._recording.overwrite(path, replace(reply, body=body, headers=headers))
+        substitutes = {message.credential: message.substitute}
+        for index, (caller, reply) in enumerate(list(self._possible_logins)):
+            if (changed := _substitute(reply, substitutes)) != reply:
+                self._issued |= substitutes
+                self._possible_logins[index] = caller, changed
+                self._recording.write(caller, changed)
 
     def _caller(self, node: Node, request: str, retry: bool = False) -> disk.Caller:
         counted = (node.task.id, node.task.attempt, request)
@@ -131,6 +139,16 @@ class ReplyRecorder:
         if text not in self._remarks:
             self._remarks.add(text)
             self._tree.remark(text)
+
+
+def _substitute(reply: RecordedReply, substitutes: dict[str, str]) -> RecordedReply:
+    for old, new in substitutes.items():
+        content = decompress(reply.body)
+        for spelling in (old.encode(), old.replace("/", "\\/").encode()):  # JSON may escape a slash
+            if spelling in content:
+                reply = replace(reply, body=compress(content := content.replace(spelling, new.encode())))
+        reply = replace(reply, headers={name: value.replace(old, new) for name, value in reply.headers.items()})
+    return reply
 
 
 def secret_in(content: bytes, secrets: Secrets) -> str | None:

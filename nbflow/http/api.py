@@ -1,16 +1,19 @@
 """`Api`: a requests session that turns pages of replies into records."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import copy
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from requests import Response
+from requests import PreparedRequest, Request, Response
 from requests.utils import get_auth_from_url
 
 from nbflow.client import effects
-from nbflow.http import urls
-from nbflow.http.auth import Auth, adopt
+from nbflow.http import recording, urls
+from nbflow.http.auth import adopt
 from nbflow.http.concealing import conceal_named, without_secrets
+from nbflow.http.fingerprints import Outgoing, credential_origin
 from nbflow.http.formats import Format
 from nbflow.http.paginators import Paginator, Query
 from nbflow.http.rows import RowsCall, query_mapping, read_rows
@@ -62,7 +65,7 @@ class Api(Session):
             "params": query_mapping(self.params),
             "cookies": cookies,
             "cert": self.cert,
-            "auth": _origin(self.auth),
+            "auth": credential_origin(self.auth),
             "ok": self.ok,
         }
 
@@ -112,31 +115,62 @@ class Api(Session):
         )
         return read_rows(self, call, _Sender(self, options))
 
+    def request(self, method: str, url: str, params: Any = None, data: Any = None, **options: Any) -> Response:  # type: ignore[override]
+        """As in requests. `idempotent` says whether sending it twice is safe; by default the method decides."""
+        send = partial(super().request, method, url, params, data, **options)
+        if not recording.takes_every_request():
+            return send()
+        return recording.exchange(self._outgoing(method, url, {"params": params, "data": data, **options}), send)
+
+    def prepare_request(self, request: Request) -> Any:
+        if recording.is_replaying():
+            request = copy(request)
+            request.auth = _unsigned  # signing may ask for a token
+        return super().prepare_request(request)
+
+    def send(self, request: PreparedRequest, **options: Any) -> Response:
+        send = partial(super().send, request, **options)
+        if not recording.takes_every_request():
+            return send()
+        url = without_secrets(str(request.url))
+        written = {"data": request.body, "stream": options.get("stream")}
+        return recording.exchange(self._outgoing(str(request.method), url, written), send)
+
+    def _outgoing(self, method: str, url: str, options: dict[str, Any], **kind: bool) -> Outgoing:
+        options = {"stream": self.stream, **options}
+        url = urls.join(self.home(), str(url))
+        return Outgoing(settings=self.settings(), method=method.upper(), url=url, options=options, **kind)
+
 
 class _Sender:
-    """Sends the requests of one `rows` call."""
+    """Gets the pages of one `rows` call, from the server or from recorded replies."""
 
     def __init__(self, api: Api, options: dict[str, Any]) -> None:
         self._api, self._options = api, options
-        self.replayed = False
+        self._exchange = recording.PageExchange()
+
+    @property
+    def replayed(self) -> bool:
+        return self._exchange.replayed
 
     def send(self, method: str, query: Query, start: str, again: bool = False) -> Response:
+        options = {"params": query.params, "data": query.data, "json": query.json, **self._options}
+        with effects.ignored():
+            request = self._api._outgoing(method, query.url, options, for_rows=True, retry=again)
+            return self._exchange.exchange(request, partial(self._fetch, method, query, start))
+
+    def _fetch(self, method: str, query: Query, start: str) -> Response:
         url, options = query.url, self._options
         if url != start and self._api.should_strip_auth(start, url):
             if query.json or query.data:
                 raise NbflowError(f"The next page is on another host, {urls.host(url)}, which may not see the body.")
             url = without_secrets(url)
             options = {name: value for name, value in options.items() if name not in ("auth", "headers", "cookies")}
-        with effects.ignored():
-            response = self._api.request(method, url, query.params, query.data, json=query.json, **options)
-        self._api._page_cookies.update(response.cookies.keys())
+        response = self._api.request(method, url, query.params, query.data, json=query.json, **options)
+        for hop in (*response.history, response):
+            self._api._page_cookies.update(hop.cookies.keys())
         return response
 
 
-def _origin(auth: Any) -> Any:
-    """Where a credential comes from: the arguments of nbflow's own kinds, else the user's object."""
-    auth = adopt(auth)
-    if isinstance(auth, Auth):
-        kind, arguments = auth.__reduce__()[:2]
-        return [kind.__name__, *arguments]
-    return auth
+def _unsigned(request: PreparedRequest) -> PreparedRequest:
+    return request

@@ -85,6 +85,7 @@ class RecordReply(_Message, frozen=True):
     """For `--record`."""
 
     reply: RecordedReply
+    has_rows: bool  # it answers `Api.rows`, so it is never altered
 
 
 class ReplayReply(_Message, frozen=True):
@@ -94,9 +95,8 @@ class ReplayReply(_Message, frozen=True):
 
 
 class ReplaceCredential(_Message, frozen=True):
-    """For `--record`: the recorded reply to `request`, a login, has turned out to hold a credential."""
+    """For `--record`: a request carries this credential. If a login's reply issued it, that reply must lose it."""
 
-    request: str
     credential: str
     substitute: str
 
@@ -108,7 +108,7 @@ RepliesMessage = (
 
 
 def compress(content: bytes) -> bytes:
-    return zstandard.ZstdCompressor(level=-1, write_checksum=True).compress(content)
+    return zstandard.compress(content, level=-1)
 
 
 def decompress(body: bytes) -> bytes:

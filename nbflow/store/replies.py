@@ -7,6 +7,7 @@ import os
 import shutil
 import struct
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,7 @@ _LENGTHS = struct.Struct("<IQ")
 
 class _Header(msgspec.Struct, frozen=True, omit_defaults=True):
     reply: RecordedReply | None = None  # without its body
+    checksum: int = 0  # of that body
     end: TranscriptEnd | None = None
 
 
@@ -35,7 +37,7 @@ def encode_entry(entry: RecordedReply | TranscriptEnd) -> bytes:
     if isinstance(entry, TranscriptEnd):
         header, body = _Header(end=entry), b""
     else:
-        header, body = _Header(reply=replace(entry, body=b"")), entry.body
+        header, body = _Header(reply=replace(entry, body=b""), checksum=zlib.crc32(entry.body)), entry.body
     packed = msgspec.msgpack.encode(header)
     return _LENGTHS.pack(len(packed), len(body)) + packed + body
 
@@ -58,9 +60,13 @@ def _headers(file: BinaryIO, offset: int = 0) -> Iterator[tuple[int, _Header, in
 
 
 def read_reply(path: Path, offset: int = 0) -> RecordedReply | None:
+    """Returns None if the reply is missing or damaged."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         for _, header, body_length in _headers(file, offset):
-            return header.reply and replace(header.reply, body=file.read(body_length))
+            body = file.read(body_length)
+            if header.reply and zlib.crc32(body) == header.checksum:
+                return replace(header.reply, body=body)
+            break
     return None
 
 
@@ -100,6 +106,11 @@ class Transcripts:
 
     def __init__(self, project: Project, run: str) -> None:
         self.folder = _transcripts_folder(project) / run
+
+    @staticmethod
+    def runs(project: Project) -> list[str]:
+        """Returns the ids of the runs that have transcripts, newest first."""
+        return sorted((folder.name for folder in _transcripts_folder(project).glob("*")), reverse=True)
 
     def path(self, task: str, item: str) -> Path:
         return self.folder / task / item
@@ -167,16 +178,16 @@ class Recording:
             raise NbflowError(f"Can't use {folder} for recorded replies: {error.strerror}.") from None
 
     def add(self, caller: Caller, reply: RecordedReply) -> None:
-        path = self._path(reply.request, caller)
-        make_private_folder(path.parent)
-        self.overwrite(path, replace(reply, request=path.parent.name))
+        self.write(caller, reply)
         # An earlier attempt or run may have sent this request more often.
         while (later := self._path(reply.request, caller := replace(caller, ordinal=caller.ordinal + 1))).exists():
             later.unlink()
 
-    def overwrite(self, path: Path, reply: RecordedReply) -> None:
+    def write(self, caller: Caller, reply: RecordedReply) -> None:
+        path = self._path(reply.request, caller)
+        make_private_folder(path.parent)
         draft = path.with_name(f".{path.name}.{os.getpid()}")
-        write_private(draft, encode_entry(reply))
+        write_private(draft, encode_entry(replace(reply, request=path.parent.name)))
         draft.replace(path)
 
     def find(self, caller: Caller, request: str) -> RecordedReply | None:
@@ -189,11 +200,8 @@ class Recording:
             distance = abs(int(ordinal) - caller.ordinal)
             return names == caller.names, positions == caller.positions, -distance, path.stat().st_mtime
 
-        nearest = max(self.paths(request), key=likeness, default=None)
+        nearest = max(exact.parent.glob("[0-9a-f]*-*-*[0-9]"), key=likeness, default=None)
         return read_reply(nearest) if nearest else None
-
-    def paths(self, request: str) -> list[Path]:
-        return list((self._folder / keyed_digest(self._salt, request)).glob("[0-9a-f]*-*-*[0-9]"))
 
     def _path(self, request: str, caller: Caller) -> Path:
         return self._folder / keyed_digest(self._salt, request) / f"{caller.names}-{caller.positions}-{caller.ordinal}"
