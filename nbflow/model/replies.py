@@ -11,7 +11,7 @@ DEFAULT_LIMIT = 2 * 10**9
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
-class RecordedReply(Struct, frozen=True, omit_defaults=True, kw_only=True):
+class RecordedReply(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="reply"):
     request: str  # a digest of the request and of where its credential came from
     method: str
     url: str  # without credentials
@@ -25,7 +25,7 @@ class RecordedReply(Struct, frozen=True, omit_defaults=True, kw_only=True):
     secret: str = ""  # the name of a secret that it held; its headers and body were then not kept
 
 
-class TranscriptEnd(Struct, frozen=True):
+class TranscriptEnd(Struct, frozen=True, tag="end"):
     """How the attempt that last used a transcript ended."""
 
     failed: bool

@@ -1,6 +1,6 @@
 """Recorded replies on disk: a run's transcripts, and the folder that `--record` fills.
 
-Both kinds of file are a series of entries. An entry is two lengths, a MessagePack header, and a compressed body.
+Both kinds of file are a series of entries. An entry is a length, a checksum, and a record in MessagePack.
 """
 
 import os
@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 from msgspec.structs import replace
@@ -24,66 +23,50 @@ from nbflow.store import locks
 
 LIFETIME = 7 * 24 * 3600
 
-_LENGTHS = struct.Struct("<IQ")
+_PREFIX = struct.Struct("<QI")
 
-
-class _Header(msgspec.Struct, frozen=True, omit_defaults=True):
-    reply: RecordedReply | None = None  # without its body
-    checksum: int = 0  # of that body
-    end: TranscriptEnd | None = None
+_decode = msgspec.msgpack.Decoder(RecordedReply | TranscriptEnd).decode
 
 
 def encode_entry(entry: RecordedReply | TranscriptEnd) -> bytes:
-    if isinstance(entry, TranscriptEnd):
-        header, body = _Header(end=entry), b""
-    else:
-        header, body = _Header(reply=replace(entry, body=b""), checksum=zlib.crc32(entry.body)), entry.body
-    packed = msgspec.msgpack.encode(header)
-    return _LENGTHS.pack(len(packed), len(body)) + packed + body
+    packed = msgspec.msgpack.encode(entry)
+    return _PREFIX.pack(len(packed), zlib.crc32(packed)) + packed
 
 
-def _headers(file: BinaryIO, offset: int = 0) -> Iterator[tuple[int, _Header, int]]:
-    """Yields each entry's offset, header and body length, with the file at that body. Stops at any damage."""
-    size = os.fstat(file.fileno()).st_size
-    while offset + _LENGTHS.size <= size:
+def read_entries(path: Path, offset: int = 0) -> Iterator[tuple[int, RecordedReply | TranscriptEnd | None]]:
+    """Yields each entry with its offset. A damaged entry is None, and is the last."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
         file.seek(offset)
-        header_length, body_length = _LENGTHS.unpack(file.read(_LENGTHS.size))
-        end = file.tell() + header_length + body_length
-        if end > size:
-            return
-        try:
-            header = msgspec.msgpack.decode(file.read(header_length), type=_Header)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return
-        yield offset, header, body_length
-        offset = end
+        while offset < size:
+            length, checksum = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))
+            packed = file.read(min(length, size))
+            if not packed or zlib.crc32(packed) != checksum:
+                yield offset, None
+                return
+            yield offset, _decode(packed)
+            offset = file.tell()
 
 
 def read_reply(path: Path, offset: int = 0) -> RecordedReply | None:
     """Returns None if the reply is missing or damaged."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        for _, header, body_length in _headers(file, offset):
-            body = file.read(body_length)
-            if header.reply and zlib.crc32(body) == header.checksum:
-                return replace(header.reply, body=body)
-            break
-    return None
+    _, entry = next(read_entries(path, offset), (offset, None))
+    return entry if isinstance(entry, RecordedReply) else None
 
 
 def read_index(path: Path) -> TranscriptIndex | None:
     """Rejected replies are left out. A transcript from which a reply was withheld is not whole."""
     offsets: dict[str, list[int]] = {}
     fetched, end, withheld = 0.0, None, False
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        for offset, header, _ in _headers(file):
-            end = header.end
-            if reply := header.reply:
-                earlier = offsets.setdefault(reply.request, [])
-                if reply.retry and earlier:
-                    earlier.pop()
-                earlier.append(offset)
-                fetched = fetched or reply.fetched
-                withheld = withheld or bool(reply.secret)
+    for offset, entry in read_entries(path):
+        end = entry if isinstance(entry, TranscriptEnd) else None
+        if isinstance(entry, RecordedReply):
+            earlier = offsets.setdefault(entry.request, [])
+            if entry.retry and earlier:
+                earlier.pop()
+            earlier.append(offset)
+            fetched = fetched or entry.fetched
+            withheld = withheld or bool(entry.secret)
     if not offsets:
         return None
     return TranscriptIndex(offsets, fetched, replace(end, whole=False) if end and withheld else end)
