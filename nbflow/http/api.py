@@ -25,12 +25,12 @@ from nbflow.model.times import Duration
 class Api(Session):
     """A `requests.Session` for one API, with timeouts, retries and a rate budget. A loop's workers can share it.
 
-    `rate`, like "100/s", holds for all workers and notebooks of a run together. `max_wait` is the longest
-    Retry-After to sit out. `Api("demo")` talks to the bundled demo API. `ok` is a function of a parsed reply of
-    `rows`: if it returns false, the request is retried and then fails.
+    `rate`, like "100/s", holds for all workers and notebooks of a project together. `max_wait` is the longest
+    Retry-After to sit out. `Api("demo")` talks to the bundled demo API. `ok` is a function of a parsed reply:
+    if it returns false, the request is retried and then fails.
     """
 
-    __attrs__ = [*Session.__attrs__, "ok", "_page_cookies"]  # noqa: RUF012
+    __attrs__ = [*Session.__attrs__, "_page_cookies"]  # noqa: RUF012
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 import requests
 
 from nbflow.http.concealing import masked
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import NbflowError, Outage
 
 _EXCERPT = 400
 
@@ -19,8 +19,20 @@ class Unreachable(NbflowError, requests.ConnectionError):
     """No whole reply arrived."""
 
 
+class NotConnected(Unreachable):
+    """No connection could be made, so the request was never sent."""
+
+
 class TimedOut(NbflowError, requests.Timeout):
     """The server stayed silent for too long."""
+
+
+class ConnectTimedOut(NotConnected, TimedOut):
+    """The server did not take the connection in time."""
+
+
+class ApiDown(ApiError, Outage, requests.ConnectionError, requests.Timeout):
+    """The API fails for every item of a loop. It stands in for the last item's own error, of whatever kind."""
 
 
 class ErrorInReply(ApiError):

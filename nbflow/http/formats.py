@@ -25,9 +25,9 @@ _ONE_HEADER = ". If a title or notes stand above the header, pass skip_lines= wi
 
 
 class ParseOptions(NamedTuple):
-    format: Format | None
-    encoding: str | None
-    skip_lines: int | str | None
+    format: Format | None = None
+    encoding: str | None = None
+    skip_lines: int | str | None = None
 
 
 class Body:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import chain, count
 from typing import Any, Literal, Protocol, get_args
 from urllib.parse import parse_qsl, urlsplit
 
-from requests import Response
+from requests import PreparedRequest, Response
 
-from nbflow.http import urls
+from nbflow.client import effects
+from nbflow.http import outages, retry, urls
 from nbflow.http.errors import ErrorInReply, answered, check_ok, reply_error
 from nbflow.http.formats import Format, ParseOptions
 from nbflow.http.hints import Role
@@ -118,16 +120,31 @@ class _PageReader:
     def _fetch(self, pagination: Pagination, start: str) -> Page | None:
         """Returns the next page, or None if the server says that there is no such page."""
         assert pagination.query
-        attempt = 1
-        while True:
-            response = self._sender.send(self._method, pagination.query, start, again=attempt > 1)
-            try:
-                return self._read(response, pagination, start)
-            except ErrorInReply as error:
+        with outages.watch(urls.host(start)) as health:
+            for attempt in count(1):
+                response = self._sender.send(self._method, pagination.query, start, again=attempt > 1)
                 if self._sender.replayed:
-                    raise
-                self._session.wait_to_retry(error, attempt)
-            attempt += 1
+                    return self._read(response, pagination, start)
+                try:
+                    page = self._read(response, pagination, start)
+                    break
+                except ErrorInReply as error:
+                    retry.wait_to_retry(error, attempt, self._session)
+            health.answered()
+            # Only a first page is safe to ask for again: a later one may move a cursor that the server keeps.
+            if not pagination.pages and retry.is_idempotent(response.request):
+                health.probe = partial(self._probe, response.request, pagination.query)
+            return page
+
+    def _probe(self, request: PreparedRequest, query: Query) -> None:
+        """Sends a request again that once worked, and raises if it now fails."""
+        with effects.ignored():
+            settings = self._session.merge_environment_settings(request.url, None, None, None, None)
+            response = self._session.send(request.copy(), **settings)
+        if retry.is_transient(response):
+            raise reply_error(response, f"{answered(response)}.")
+        if response.status_code == 200:
+            self._check_for_errors(Page(response, self._select, self._parse_options), None, query)
 
     def _read(self, response: Response, pagination: Pagination, start: str) -> Page | None:
         status = response.status_code
@@ -143,17 +160,17 @@ class _PageReader:
             raise reply_error(response, f"{answered(response)}.{advice}")
         page = Page(response, self._select, self._parse_options)
         if status != 204:
-            self._check_for_errors(page, pagination)
+            assert pagination.query
+            self._check_for_errors(page, pagination.last_with_rows, pagination.query)
         page.check_select()
         return page
 
-    def _check_for_errors(self, page: Page, pagination: Pagination) -> None:
-        assert pagination.query
+    def _check_for_errors(self, page: Page, previous: Page | None, query: Query) -> None:
         if field := incomplete(page):
             raise reply_error(page.response, f"says that its rows are incomplete ({field}).", ErrorInReply)
         if self._call.ok:
             check_ok(self._call.ok, page.document, page.response)
-        elif field := reported_error(page, pagination.last_with_rows, pagination.query.arguments()):
+        elif field := reported_error(page, previous, query.arguments()):
             problem = f"reports an error ({field}). If such a reply is fine, pass ok= to say which ones are."
             raise reply_error(page.response, problem, ErrorInReply)
 

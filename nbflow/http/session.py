@@ -1,28 +1,58 @@
-"""Sending a request until it is answered: timeouts, retries and the rate budget."""
+"""A requests session for one host, which threads can share: credentials, timeouts, retries and the rate budget."""
 
-import time
-from datetime import UTC, datetime
+import itertools
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import requests
-from requests.utils import rewind_body
+from requests.adapters import HTTPAdapter
+from requests.cookies import RequestsCookieJar, merge_cookies
+from requests.sessions import merge_hooks, merge_setting
+from requests.structures import CaseInsensitiveDict
+from requests.utils import get_auth_from_url, get_netrc_auth
 
-from nbflow.http import pacing, retry, urls
-from nbflow.http.errors import ApiError, answered, reply_error
-from nbflow.http.homebound import Homebound
-from nbflow.model.backoff import backoff
+from nbflow.http import outages, retry, urls
+from nbflow.http.auth import Auth, adopt
+from nbflow.http.concealing import conceal_named, without_secrets
+from nbflow.http.errors import ErrorInReply, check_ok
+from nbflow.http.formats import Body, ParseOptions
 from nbflow.model.budgets import per_second
 from nbflow.model.errors import NbflowError
-from nbflow.model.times import Duration, seconds, spell
+from nbflow.model.times import Duration, seconds
 
 DEMO = "demo"
 _CONNECT_TIMEOUT = 10
+_CONNECTIONS = 256
 _SENDING_OPTIONS = ("proxies", "stream", "verify", "cert")
-_NOT_REPEATED = "It was not sent again, since the server may have acted on it. If that is safe, pass idempotent=True."
+# Any other header may be a credential under a name that we don't know.
+_HARMLESS_HEADERS = frozenset(
+    {"accept", "accept-encoding", "accept-language", "connection", "range", "user-agent"}
+    | {"content-length", "content-type", "transfer-encoding"}
+)
 
 
-class Session(Homebound):
-    __attrs__ = [*Homebound.__attrs__, "rate", "timeout", "retries", "retry_delay", "max_wait", "_answers"]  # noqa: RUF012
+class SignedRequest(requests.PreparedRequest):
+    """A prepared request that remembers how to sign it again, and whether it may be sent twice."""
+
+    signer: Auth | None = None
+    idempotent: bool | None = None
+
+    def copy(self) -> "SignedRequest":
+        copy = SignedRequest()
+        vars(copy).update(vars(super().copy()), signer=self.signer, idempotent=self.idempotent)
+        return copy
+
+
+class Session(requests.Session):
+    """Sends its credentials only to the base URL's host."""
+
+    __attrs__ = [  # noqa: RUF012
+        *requests.Session.__attrs__,
+        *("base_url", "rate", "timeout", "retries", "retry_delay", "max_wait", "ok"),
+        *("answered_requests", "_environments", "_logins"),
+    ]
 
     def __init__(
         self,
@@ -37,19 +67,27 @@ class Session(Homebound):
             urls.check(base_url)
         if not isinstance(retries, int) or retries < 0:
             raise NbflowError(f"retries must be a whole number, 0 or more, not {retries!r}.")
-        super().__init__(base_url)
+        super().__init__()
+        self.base_url = base_url
         self.trust_env = base_url != DEMO  # a proxy can't reach this machine's loopback
         self.rate = None if rate is None else per_second(rate)
         self.timeout = _timeouts(timeout)
         self.retries, self.retry_delay, self.max_wait = retries, seconds(retry_delay), seconds(max_wait)
-        self._answers = 0
+        self.ok: Callable[[Any], object] | None = None
+        self.answered_requests = 0
+        # requests reads the environment and .netrc anew for each request, which costs more than sending it.
+        self._environments: dict[tuple[Any, ...], Any] = {}
+        self._logins: dict[str, Any] = {}
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
 
     def home(self) -> str:
+        """Returns the URL that paths are relative to."""
         if self.base_url == DEMO:
             from nbflow.demo.launch import demo_url
 
             return demo_url()
-        return super().home()
+        return self.base_url.strip()
 
     def request(  # type: ignore[override]
         self,
@@ -68,12 +106,45 @@ class Session(Homebound):
         prepared = self.prepare_request(requests.Request(method.upper(), url, params=params, data=data, **options))
         prepared.idempotent = idempotent
         settings = self.merge_environment_settings(prepared.url, *sending)
-        return self.send(prepared, timeout=timeout, allow_redirects=allow_redirects, **settings)
+        send = partial(self.send, prepared, timeout=timeout, allow_redirects=allow_redirects, **settings)
+        if outages.is_watching():  # `rows` judges its own replies
+            return send()
+        with outages.watch(urls.host(str(prepared.url))) as health:
+            response = self._send_until_ok(send) if self.ok and not settings["stream"] else send()
+            if not retry.is_transient(response):
+                health.answered()
+            return response
+
+    def _send_until_ok(self, send: Callable[[], requests.Response]) -> requests.Response:
+        assert self.ok
+        for attempt in itertools.count(1):
+            response = send()
+            if (
+                response.status_code >= 300
+                or not response.content
+                or "json" not in response.headers.get("Content-Type", "")
+            ):
+                break
+            try:
+                check_ok(self.ok, Body(response, ParseOptions()).parse(), response)
+                break
+            except ErrorInReply as error:
+                retry.wait_to_retry(error, attempt, self)
+        return response
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         follow = options.pop("allow_redirects", True)
         options["timeout"] = self.timeout if options.get("timeout") is None else _timeouts(options["timeout"])
-        response = self._insist(request, options)
+
+        def send_once() -> requests.Response:
+            # This reads the body too, so a reply that breaks off is retried like one that never began.
+            response = super(Session, self).send(request, allow_redirects=False, **options)
+            if not options.get("stream"):
+                retry.check_whole(response)
+            return response
+
+        rate = self.rate if self.rate and self.is_home(str(request.url)) else None
+        response = retry.send_with_retries(send_once, request, self, rate)
         if follow and response.is_redirect:
             # Each hop comes back through `send`, so it has retries and a turn of its own.
             hops = [response, *self.resolve_redirects(response, request, **options)]
@@ -81,88 +152,78 @@ class Session(Homebound):
             response.history = hops
         return response
 
-    def wait_to_retry(self, error: ApiError, attempt: int) -> None:
-        """Waits before another attempt at a request whose reply reported an error, or raises if there is to be none."""
-        assert error.response is not None
-        request = error.response.request
-        idempotent = getattr(request, "idempotent", None)
-        problem, _, reply = str(error).partition("\n")
-        if not (request.method in retry.IDEMPOTENT_METHODS if idempotent is None else idempotent):
-            raise type(error)(f"{problem} {_NOT_REPEATED}\n{reply}", response=error.response) from None
-        if attempt > self.retries:
-            raise type(error)(f"{problem} Gave up after attempt {attempt}.\n{reply}", response=error.response) from None
-        time.sleep(self._asked_wait(error.response) or self._backoff(attempt))
+    def is_home(self, url: str) -> bool:
+        return url.startswith(self.home().rstrip("/") + "/") or not self.should_strip_auth(self.home(), url)
 
-    def _insist(self, request: requests.PreparedRequest, options: dict[str, Any]) -> requests.Response:
-        url, signer = str(request.url), getattr(request, "signer", None)
-        host, rate = urls.host(url), self.rate if self.is_home(url) else None
-        idempotent = getattr(request, "idempotent", None)
-        if idempotent is None:
-            idempotent = request.method in retry.IDEMPOTENT_METHODS
-        tries, failures, rejections, answers = 0, 0.0, 0, self._answers
-        while True:
-            if signer and tries:
-                signer(request)  # before the turn, or workers who wait for one token would then all go at once
-            pacing.take_turn(host, rate)
-            tries += 1
-            try:
-                # This reads the body too, so a reply that breaks off is retried like one that never began.
-                response = super().send(request, allow_redirects=False, **options)
-                if not options.get("stream"):
-                    retry.check_whole(response)
-            except retry.BROKEN_EXCHANGES as error:
-                failures += 1
-                if retry.hopeless(error):
-                    raise retry.explain(error, request, "For a private authority, set verify to its file.") from None
-                if not (idempotent or retry.never_sent(error)):
-                    raise retry.explain(error, request, _NOT_REPEATED) from None
-                if failures > self.retries or not _rewind(request):
-                    raise retry.explain(error, request, f"Gave up after attempt {tries}.") from None
-                time.sleep(self._backoff(failures))
-                continue
+    def prepare_request(self, request: requests.Request) -> SignedRequest:
+        url = urls.join(self.home(), str(request.url))
+        auth, cookies = adopt(request.auth), RequestsCookieJar()
+        if self.is_home(url):
+            headers, params = self.headers, _missing_from(url, self.params)
+            auth = auth or adopt(self.auth) or self._login(url, request.headers)
+            merge_cookies(cookies, self.cookies)
+        else:
+            headers, params = _harmless(self.headers), {}
+        headers = merge_setting(request.headers or None, headers, CaseInsensitiveDict)
+        params = merge_setting(request.params, params) if params else request.params
+        if isinstance(params, Mapping):
+            conceal_named(params)
+        conceal_named(headers)
+        prepared = SignedRequest()
+        prepared.signer = auth if isinstance(auth, Auth) else None
+        prepared.prepare(
+            method=request.method,
+            url=url,
+            headers={name: value for name, value in headers.items() if value is not None},
+            files=request.files,
+            data=request.data,
+            json=request.json,
+            params=params,
+            auth=self._ready(auth),
+            cookies=merge_cookies(cookies, request.cookies) if request.cookies else cookies,
+            hooks=merge_hooks(request.hooks, self.hooks),
+        )
+        # Other schemes sign each request differently, and the list of secrets would grow without end.
+        if auth and str(prepared.headers.get("Authorization")).startswith(("Bearer ", "Basic ", "Token ")):
+            conceal_named(prepared.headers)
+        return prepared
 
-            status = response.status_code
-            # Twice, because the token that another worker fetched meanwhile may itself have been revoked.
-            if status == 401 and signer and rejections < 2 and signer.renew(request) and _rewind(request):
-                rejections += 1
-                response.close()
-                continue
-            if status not in retry.PASSING_STATUSES and not (status == 403 and "Retry-After" in response.headers):
-                self._answers += 1
-                return response
+    def _ready(self, auth: Any) -> Any:
+        if isinstance(auth, Auth):
+            auth.connect_like(self)
+        return auth or _unsigned
 
-            throttled, asked = status in (403, 429), self._asked_wait(response)
-            # Being told to wait is no failure while other workers get through, and only a small one otherwise.
-            if not throttled or answers == self._answers:
-                failures += 0.25 if throttled and asked else 1
-            answers = self._answers
-            wait = asked or self._backoff(failures)
-            if throttled or asked:
-                pacing.pause(host, wait)
-            if not (self.retries and (idempotent or throttled) and _rewind(request)):
-                return response
-            if failures > self.retries:
-                advice = " Set or lower the Api's rate." if throttled else ""
-                raise reply_error(response, f"{answered(response)}. Gave up after attempt {tries}.{advice}")
-            response.close()
-            if not (throttled or asked):
-                time.sleep(wait)
+    def _login(self, url: str, headers: Mapping[str, Any]) -> Any:
+        """From the URL or .netrc, unless a header already says who is calling."""
+        if "Authorization" in self.headers or any(name.lower() == "authorization" for name in headers):
+            return None
+        home = self.home()
+        if home not in self._logins:
+            written = get_auth_from_url(home)
+            self._logins[home] = adopt(written if any(written) else get_netrc_auth(url) if self.trust_env else None)
+        return self._logins[home]
 
-    def _asked_wait(self, response: requests.Response) -> float | None:
-        now = datetime.now(UTC)
-        wait = retry.retry_after(response.headers, now)
-        if wait is None and response.status_code == 429:
-            wait = retry.limit_reset(response.headers, now)
-        if wait and wait > self.max_wait:
-            raise reply_error(
-                response,
-                f"{answered(response)} and asks for a wait of {wait:,.0f}s, which is longer than max_wait"
-                f" ({spell(self.max_wait)}). Resume the run later, or raise the Api's max_wait.",
-            )
-        return wait
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        verify = self.verify if verify is None else verify  # or REQUESTS_CA_BUNDLE would override the session's
+        if proxies or self.proxies:
+            # The session's own proxies go in first: requests would let the environment's override them.
+            return super().merge_environment_settings(url, {**self.proxies, **(proxies or {})}, stream, verify, cert)
+        key = (*url.split("/", 3)[:3], self.trust_env, verify)
+        if key not in self._environments:
+            self._environments[key] = super().merge_environment_settings(url, {}, None, verify, None)
+        return self._environments[key] | {"stream": merge_setting(stream, self.stream), "cert": cert or self.cert}
 
-    def _backoff(self, failures: float) -> float:
-        return backoff(max(1, int(failures)), self.retry_delay, 30)
+    def rebuild_auth(self, prepared_request: Any, response: requests.Response) -> None:
+        """requests itself withholds only the Authorization header from another host."""
+        request, signer = prepared_request, getattr(prepared_request, "signer", None)
+        if self.should_strip_auth(str(response.request.url), request.url):
+            request.headers, request.signer = _harmless(request.headers), None
+            request.hooks = {"response": list(self.hooks["response"])}  # digest auth answers challenges in a hook
+            request.url = without_secrets(request.url)
+        elif signer:
+            signer(request)
+        if not self.is_home(request.url):
+            request.headers.pop("Cookie", None)
 
 
 def _timeouts(timeout: Any) -> Any:
@@ -174,12 +235,17 @@ def _timeouts(timeout: Any) -> Any:
     return min(length, _CONNECT_TIMEOUT), length
 
 
-def _rewind(request: requests.PreparedRequest) -> bool:
-    """Whether the body can be sent again. A generator's can't."""
-    if isinstance(request.body, bytes | str | None):
-        return True
-    try:
-        rewind_body(request)
-    except requests.exceptions.UnrewindableBodyError:
-        return False
-    return True
+def _unsigned(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    return request
+
+
+def _harmless(headers: Mapping[str, Any]) -> CaseInsensitiveDict[Any]:
+    return CaseInsensitiveDict({name: value for name, value in headers.items() if name.lower() in _HARMLESS_HEADERS})
+
+
+def _missing_from(url: str, params: Any) -> Any:
+    """A link to the next page already holds the session's parameters, perhaps moved on."""
+    if params and isinstance(params, Mapping) and "?" in url:
+        present = dict(parse_qsl(urlsplit(url).query, keep_blank_values=True))
+        return {name: value for name, value in params.items() if name not in present}
+    return params

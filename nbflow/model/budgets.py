@@ -1,8 +1,16 @@
 """Rate budgets: when the next request to a host may go."""
 
-import math
+import fcntl
+import os
 import re
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
 
 from nbflow.model.errors import NbflowError
 from nbflow.model.times import seconds
@@ -13,6 +21,8 @@ _SPACING = 1.04
 _CATCH_UP = 0.02
 _UNASKED = 0.02  # spares most round trips to the driver; another notebook's pause is noticed this much later
 _TICK = 1e-6  # keeps rounding from waking a worker just before its turn
+_LONGEST_QUEUE = 5  # seconds; waiters that were killed leave places in it that nobody takes
+_RECORD_SIZE = 512
 
 _RATE = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*(?:(?:/|per)\s*(\d*)\s*(s|sec|second|m|min|minute|h|hr|hour|d|day)s?)?")
 
@@ -26,39 +36,104 @@ def per_second(rate: str | float) -> float:
     raise NbflowError(f"{rate!r} is not a rate. Write it like 100/s, 600/min or 900/15m.")
 
 
-@dataclass(slots=True)
-class _Host:
-    free: float = -math.inf  # when the next request may go
-    queue: float = -math.inf  # when the next worker that has to wait should come back
+class Budget(msgspec.Struct):
+    """One host's budget. It keeps no clock and takes no lock. All times are in seconds since 1970."""
+
+    updated: float = 0
+    last_sent: float = 0
+    paused_until: float = 0
+    queue: float = 0  # when the next worker that has to wait should come back
     gap: float = 0  # between requests, by the lowest rate in use
-    gap_until: float = -math.inf
+    gap_until: float = 0
+    gap_owner: int = 0  # the process that asked for that rate
 
-
-class Budgets:
-    """One budget for each host. It keeps no clock and takes no lock."""
-
-    def __init__(self) -> None:
-        self._hosts: dict[str, _Host] = {}
-
-    def reserve(self, host: str, rate: float | None, now: float) -> float:
-        """Above 0, the seconds to wait before asking again. Otherwise go: the request is counted.
+    def reserve(self, rate: float | None, now: float, process: int = 0) -> float:
+        """Above 0, returns the seconds to wait before asking again. Otherwise the request may go, and is counted.
 
         Below 0, the host has no rate, and the asker need not ask again for that many seconds.
         """
-        budget = self._hosts.setdefault(host, _Host())
+        self._follow_clock(now)
         gap = _SPACING / rate if rate else 0
-        if gap >= budget.gap or now > budget.gap_until:
-            budget.gap, budget.gap_until = gap, max(now, budget.free, budget.queue) + gap + 1
-        if now >= budget.free:
-            budget.free = max(budget.free, now - _CATCH_UP) + budget.gap
-            return 0 if budget.gap else -_UNASKED
+        if gap >= self.gap or now > self.gap_until:
+            self.gap, self.gap_owner = gap, process
+            self.gap_until = max(now, self.paused_until, self.queue) + gap + 1
+        free = max(self.last_sent + self.gap, self.paused_until)
+        if now >= free:
+            self.last_sent = max(free, now - _CATCH_UP)
+            return 0 if self.gap else -_UNASKED
         # Each waiter comes back for a turn of its own. It holds no claim, so a pause that begins meanwhile binds it.
-        turn = max(budget.free, budget.queue)
-        budget.queue = turn + budget.gap
+        turn = max(free, self.queue)
+        if turn - now > _LONGEST_QUEUE:
+            return _LONGEST_QUEUE
+        self.queue = turn + min(self.gap, _LONGEST_QUEUE)
         return turn - now + _TICK
 
-    def pause(self, host: str, seconds: float, now: float) -> None:
-        """Let no request go for that long."""
-        budget = self._hosts.setdefault(host, _Host())
-        budget.free = max(budget.free, now + seconds)
-        budget.gap_until = max(budget.gap_until, budget.free + 1)
+    def pause(self, seconds: float, now: float) -> None:
+        """Lets no request go for that long."""
+        self._follow_clock(now)
+        self.paused_until = max(self.paused_until, now + seconds)
+        self.gap_until = max(self.gap_until, self.paused_until + 1)
+
+    def _follow_clock(self, now: float) -> None:
+        """When the clock is set back, every time moves with it, so that no wait grows."""
+        if (step := self.updated - now) > 0:
+            self.last_sent -= step
+            self.paused_until -= step
+            self.queue -= step
+            self.gap_until -= step
+        self.updated = now
+
+
+class Budgets:
+    """Each host's budget, in a locked file under a project's runs folder. With no folder they are in memory."""
+
+    def __init__(self, runs: Path | None = None) -> None:
+        self._runs = runs
+        self._lock = threading.Lock()
+        self._in_memory: dict[str, Budget] = {}
+
+    def reserve(self, host: str, rate: float | None, _now: float = 0) -> float:
+        """Answers as `Budget.reserve` does."""
+        with self._locked(host) as budget:
+            if budget.gap and not _is_running(budget.gap_owner):
+                budget.gap = 0  # a low rate, perhaps mistyped, ends with the run that asked for it
+            return budget.reserve(rate, time.time(), os.getpid())
+
+    def pause(self, host: str, seconds: float, _now: float = 0) -> None:
+        with self._locked(host) as budget:
+            budget.pause(seconds, time.time())
+
+    @contextmanager
+    def _locked(self, host: str) -> Iterator[Budget]:
+        if self._runs is None:
+            with self._lock:
+                yield self._in_memory.setdefault(host, Budget())
+            return
+        descriptor = _open(self._runs / ".rates" / quote(host, safe="")[:255])
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try:
+                budget = msgspec.json.decode(os.pread(descriptor, _RECORD_SIZE, 0), type=Budget)
+            except msgspec.DecodeError:  # a new file, or one that a power cut left unwritten
+                budget = Budget()
+            yield budget
+            os.pwrite(descriptor, msgspec.json.encode(budget).ljust(_RECORD_SIZE), 0)
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if another thread has forked meanwhile
+            os.close(descriptor)
+
+
+def _open(path: Path) -> int:
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # it is another user's
+        pass
+    return True

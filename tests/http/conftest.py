@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from nbflow import Api
-from nbflow.http import concealing
+from nbflow.http import concealing, outages
 
 
 class Exchange(BaseHTTPRequestHandler):
@@ -125,6 +125,12 @@ def serve():
 def fresh_secrets():
     yield
     concealing.known.clear()
+
+
+@pytest.fixture(autouse=True)
+def fresh_hosts():
+    yield
+    outages._hosts.clear()
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 import heapq
 import random
+import subprocess
+import sys
 from bisect import bisect_left
 
 import pytest
@@ -7,16 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbflow import NbflowError
-from nbflow.model.budgets import Budgets, per_second
+from nbflow.model.budgets import Budget, Budgets, per_second
 
 
 def simulate(rates, latency, requests=400, lateness=0.0):
     """When each request went, and how often the budget was asked, with one worker for each rate."""
-    budgets, dice, sent, asked = Budgets(), random.Random(0), [], 0
+    budget, dice, sent, asked = Budget(), random.Random(0), [], 0
     workers = [(1.8e9, worker) for worker in range(len(rates))]
     while len(sent) < requests:
         now, worker = heapq.heappop(workers)
-        wait = budgets.reserve("host", rates[worker], now)
+        wait = budget.reserve(rates[worker], now)
         asked += 1
         if wait <= 0:
             sent.append(now)
@@ -38,7 +40,7 @@ def test_no_second_holds_more_than_the_rate(rate, workers, latency, lateness):
 def test_sixteen_workers_use_nine_tenths_of_what_is_allowed(rate, latency):
     sent, asked = simulate([rate] * 16, latency, lateness=0.002)
     assert len(sent) / (sent[-1] - sent[0]) >= 0.9 * min(rate, 16 / (latency + 0.002))
-    assert asked < 3 * len(sent)
+    assert asked < 3 * len(sent) + 16 * (sent[-1] - sent[0]) / 5  # a long wait is cut into pieces of 5 s
 
 
 def test_the_lowest_rate_in_use_binds_everyone():
@@ -46,25 +48,49 @@ def test_the_lowest_rate_in_use_binds_everyone():
     assert busiest(sent, 1) <= 10
 
 
+NOW = 1.8e9
+
+
 def test_a_worker_without_a_rate_must_keep_asking_while_another_has_one():
-    budgets = Budgets()
-    budgets.reserve("host", 100, 0)
-    assert budgets.reserve("host", None, 0.5) == 0
+    budget = Budget()
+    budget.reserve(100, NOW)
+    assert budget.reserve(None, NOW + 0.5) == 0
 
 
 def test_a_rate_that_nobody_uses_any_more_lapses():
-    budgets = Budgets()
-    budgets.reserve("host", 1, 0)
-    assert all(budgets.reserve("host", None, 10) < 0 for _ in range(50))
+    budget = Budget()
+    budget.reserve(1, NOW)
+    assert all(budget.reserve(None, NOW + 10) < 0 for _ in range(50))
 
 
-def test_a_pause_holds_one_host_and_is_never_shortened():
-    budgets = Budgets()
-    budgets.pause("a", 5, now=0)
-    budgets.pause("a", 1, now=1)
-    assert budgets.reserve("a", None, 2) == pytest.approx(3, abs=0.001)
-    assert budgets.reserve("b", None, 2) < 0
-    assert budgets.reserve("a", None, 5) < 0
+def test_a_pause_holds_one_host_for_every_process_and_is_never_shortened(tmp_path):
+    Budgets(tmp_path).pause("a:80", 4)
+    Budgets(tmp_path).pause("a:80", 0.1)
+    assert 1 < Budgets(tmp_path).reserve("a:80", None) <= 4.001
+    assert Budgets(tmp_path).reserve("b", None) < 0
+
+
+def test_setting_the_clock_back_lengthens_no_wait():
+    budget = Budget()
+    budget.pause(3, NOW)
+    assert budget.reserve(None, NOW - 3600) == pytest.approx(3, abs=0.001)
+
+
+def test_waiters_that_were_killed_hold_nobody_up_for_long():
+    budget = Budget()
+    for _ in range(1000):
+        budget.reserve(1, NOW)
+    assert budget.reserve(1, NOW + 0.5) <= 5
+    assert budget.reserve(1, NOW + 5.5) == 0
+
+
+def test_a_low_rate_ends_with_the_run_that_asked_for_it(tmp_path):
+    code = "import pathlib, sys, nbflow.model.budgets as b; b.Budgets(pathlib.Path(sys.argv[1])).reserve('a', 1 / 3600)"
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    assert Budgets(tmp_path).reserve("a", 1 / 3600) > 0
+    (tmp_path / ".rates/a").unlink()
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    assert Budgets(tmp_path).reserve("a", 100) <= 0.02
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,24 @@ def test_a_token_is_renewed_before_it_expires(serve, issuer, monkeypatch):
     assert [call.headers["Authorization"][-1] for call in server.calls] == ["1", "1", "2"]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"refresh_token": "refresh-0"}, {"params": {"grant_type": "refresh_token", "refresh_token": "refresh-0"}}],
+)
+def test_a_rotated_refresh_token_is_used_from_then_on(serve, options, tmp_path):
+    def issue(call):
+        if (call.form["grant_type"], call.form["refresh_token"]) != ("refresh_token", f"refresh-{call.number - 1}"):
+            return 400, {"error": "invalid_grant"}
+        return {"access_token": "issued", "expires_in": 1e-9, "refresh_token": f"refresh-{call.number}"}
+
+    stored = tmp_path / "token"
+    api = serve([]).api(auth=OAuth2(serve(issue).url, "ann", KEY, on_refresh=stored.write_text, **options))
+    assert all(api.get("/").ok for _ in range(2))
+    assert pickle.loads(pickle.dumps(api)).get("/").ok
+    assert stored.read_text() == "refresh-3"
+    assert {"refresh-0", "refresh-3"} <= set(concealing.known)
+
+
 def test_a_token_that_never_works_is_an_error(serve, issuer):
     with pytest.raises(ApiError, match="401"):
         list(serve((401, "")).api(auth=OAuth2(issuer.url, "ann", KEY)).rows())

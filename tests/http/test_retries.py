@@ -113,6 +113,33 @@ def test_an_absurd_wait_is_an_error_and_holds_nobody_up(serve, wait):
     assert server.api().get("/").ok
 
 
+def test_a_403_that_says_that_the_limit_is_used_up_is_waited_out(serve):
+    server = serve((403, "", {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 0.3}), ROWS)
+    assert list(server.api().rows()) == ROWS
+    assert server.calls[1].arrived >= server.calls[0].arrived + 0.3
+
+
+def test_another_403_is_not_retried(serve):
+    assert (
+        serve((403, "", {"X-RateLimit-Remaining": 7, "X-RateLimit-Reset": 1}), ROWS).api().get("/").status_code == 403
+    )
+
+
+@pytest.mark.parametrize("wanted", [30, 60])
+def test_a_bare_429_is_waited_out(serve, wanted):
+    scale = 100  # of both the server's wait and the default retry_delay
+    server = serve(lambda call: ROWS if call.arrived > server.calls[0].arrived + wanted / scale else (429, ""))
+    assert list(server.api(retry_delay=0.25 / scale).rows()) == ROWS
+
+
+def test_ok_holds_for_a_plain_get_too(serve):
+    server = serve({"state": "busy"}, {"state": "ready"}, (200, "a file"), {"state": "busy"})
+    api = server.api(ok=lambda reply: reply["state"] == "ready")
+    assert (api.get("/").json(), api.get("/").text) == ({"state": "ready"}, "a file")
+    with pytest.raises(ApiError, match="ok= rejects"):
+        api.get("/")
+
+
 def test_endless_429s_end_in_an_error(serve):
     with pytest.raises(ApiError, match=r"429.*lower the Api's rate"):
         serve((429, "", {"Retry-After": "0.001"})).api().get("/")

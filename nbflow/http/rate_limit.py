@@ -1,0 +1,51 @@
+"""Waits for a turn in a host's rate budget, which all of a project's runs share."""
+
+import math
+import os
+import time
+
+from nbflow.client import effects
+from nbflow.client.link import driven, link
+from nbflow.model.budgets import Budgets
+from nbflow.model.project import SETTINGS_FILE, Project
+from nbflow.model.protocol import Pause, Reserve
+
+_process_budgets = Budgets()  # outside any project
+_open_until: dict[str, float] = {}  # hosts that need no asking for now
+_paused_until: dict[str, float] = {}
+
+
+def take_turn(host: str, rate: float | None) -> None:
+    """Returns when the next request to the host may go."""
+    now = time.monotonic()
+    if not rate and _paused_until.get(host, -math.inf) < now < _open_until.get(host, -math.inf):
+        return
+    while (wait := _reserve(host, rate)) > 0:
+        time.sleep(wait)
+    _open_until[host] = time.monotonic() - wait
+
+
+def pause(host: str, seconds: float) -> None:
+    """Lets no request go to the host for that long."""
+    _paused_until[host] = time.monotonic() + seconds
+    if driven():
+        link().ask(Pause(link().briefing.task, host, seconds))
+    else:
+        with effects.ignored():
+            _budgets().pause(host, seconds)
+
+
+def _reserve(host: str, rate: float | None) -> float:
+    if driven():  # the task may be on another machine, so its driver opens the file
+        return float(link().ask(Reserve(link().briefing.task, host, rate)))
+    with effects.ignored():
+        return _budgets().reserve(host, rate)
+
+
+def _budgets() -> Budgets:
+    """A script that only uses an `Api` does not turn its folder into a project."""
+    project = Project.find()
+    folder = project.runs if project.runs.is_dir() else project.folder
+    if (folder == project.runs or (folder / SETTINGS_FILE).is_file()) and os.access(folder, os.W_OK):
+        return Budgets(project.runs)
+    return _process_budgets
