@@ -15,9 +15,13 @@ from nbflow.engine.kernels import Kernel, KernelDied
 from nbflow.model.excerpts import Excerpt
 from nbflow.model.scraps import from_scrap
 from nbflow.model.tasks import Failure, Values
+from nbflow.model.values import brief
 
 HEAD, TAIL, MOST_OUTPUTS = 200_000, 20_000, 1_000
 """Of what one cell prints, the notebook keeps the start and the end, in characters. The log has it all."""
+
+MOST_WARNINGS = 3
+"""For one cell."""
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _JSON_KIND = re.compile(r"application/(.*\+)?json")
@@ -33,6 +37,8 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
         self.kc = kernel.client
         self.outputs: Values = {}
         self.current: int | None = None  # index of the cell that is running, or that ended the notebook
+        self.warnings: list[tuple[int, str]] = []  # a cell's index, and what went wrong in it without failing it
+        self._errors: list[dict[str, Any]] = []  # that the running cell has shown, in its outputs or in a widget
         self._kernel = kernel
         self._keep = keep
         self._reply: dict[str, Any] = {}
@@ -45,11 +51,12 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
         for index, cell in enumerate(self.nb.cells):
             self.current = index
             self.nb_man.cell_start(cell, index)
-            self._room, self._overflow = HEAD, None
+            self._room, self._overflow, self._errors = HEAD, None, []
             try:
                 await self._kernel.watch(self._execute(cell, index, sources.get(index)))
             except CellExecutionError:
                 if self._reply["ename"] == "SystemExit" and self._reply["evalue"] in ("", "0", "None"):
+                    self._warn_of_exit(index)
                     break
                 self.nb_man.cell_exception(cell, index)
                 return self._failure()
@@ -77,7 +84,37 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
 
     async def _check_raise_for_error(self, cell: NotebookNode, cell_index: int, exec_reply: dict[str, Any]) -> None:
         self._reply = exec_reply["content"]
-        await super()._check_raise_for_error(cell, cell_index, exec_reply)
+        if "raises-exception" in cell.metadata.get("tags", ()):
+            return
+        shown = next((output for output in cell.outputs if output["output_type"] == "error"), None)
+        if shown and self._reply["status"] == "ok":  # `%run` shows its script's error, and goes on
+            self._reply = {**self._reply, **shown, "status": "error"}
+        self._warn_of_hidden_failures(cell_index)
+        await super()._check_raise_for_error(cell, cell_index, {"content": self._reply})
+
+    def _warn_of_hidden_failures(self, index: int) -> None:
+        sentences = [
+            f"The command `{brief(payload['command'])}` exited with status {payload['status']}."
+            for payload in self._reply.get("payload", ())
+            if payload["source"] == "nbflow.command"
+        ]
+        if self._reply["status"] == "ok":
+            sentences += [
+                f"An error was shown in a widget or cleared, and the cell went on: {error['ename']}: "
+                + brief(error["evalue"], 200)
+                for error in self._errors
+            ]
+        sentences = list(dict.fromkeys(sentences))
+        if len(sentences) > MOST_WARNINGS:
+            sentences[MOST_WARNINGS:] = [f"{len(sentences) - MOST_WARNINGS:,} more commands or errors like these."]
+        self.warnings += [(index, sentence) for sentence in sentences]
+
+    def _warn_of_exit(self, index: int) -> None:
+        on_purpose = "SystemExit" not in self.traceback()  # `nbflow.exit` and `skip` show a sentence of their own
+        left = [cell for cell in self.nb.cells[index + 1 :] if cell.cell_type == "code" and cell.source.strip()]
+        if left and not on_purpose:
+            sentence = "sys.exit() ended the notebook before its last cell. To stop on purpose, call nbflow.exit()."
+            self.warnings.append((index, sentence))
 
     def traceback(self) -> str:
         """Of the last cell that answered, as plain text."""
@@ -104,6 +141,8 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
         content, kind = msg["content"], msg["msg_type"]
         if kind == "stream" and self._keep:
             self._keep(content["text"])
+        elif kind == "error":
+            self._errors.append(content)
         elif kind == "display_data" and (scrap := from_scrap(content["data"], content["metadata"])):
             self.outputs[scrap[0]] = scrap[1]
         if kind != "stream" or self.clear_before_next_output or self.output_hook_stack[msg["parent_header"]["msg_id"]]:

@@ -113,7 +113,7 @@ class Environments:
 
     async def _output(self, problem: str, command: Sequence[str], folder: Path, within: Interpreter) -> str:
         async with spawn(
-            self._launcher, "programs", EXECUTE, command, folder=folder, variables=within.variables
+            self._launcher, "programs", EXECUTE, command, folder=folder, variables=within.variables, changes={}
         ) as run:
             await asyncio.wait([run.ended])
             said = run.output.read_text(errors="replace")

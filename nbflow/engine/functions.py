@@ -14,9 +14,9 @@ from nbflow.engine import preload
 from nbflow.engine.environments import Interpreter
 from nbflow.engine.jobs import Job, Outcome
 from nbflow.engine.launcher import Launcher
+from nbflow.engine.preload import PERFORMER
 from nbflow.engine.processes import EXECUTE, GRACE, Process, spawn
 from nbflow.engine.recording import INTERVAL, Recording
-from nbflow.engine.warming import PERFORMER
 from nbflow.model import files, values
 from nbflow.model.excerpts import Excerpt
 from nbflow.model.masking import Secrets
@@ -47,7 +47,14 @@ async def run_function(launcher: Launcher, where: preload.Preload | Interpreter,
                 msgspec.json.encode(replace(job, call=replace(job.call, imports="", captured={}), shown={}))
             )
             async with spawn(
-                launcher, server, entry, arguments, folder=Path(job.folder), variables=variables, preload=modules
+                launcher,
+                server,
+                entry,
+                arguments,
+                folder=Path(job.folder),
+                variables=variables,
+                changes=job.call.variables,
+                preload=modules,
             ) as process:
                 await _watch(process, answer, page)
                 page.outcome = _outcome(process, answer, page)

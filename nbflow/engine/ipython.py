@@ -21,8 +21,7 @@ from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython.core.application import BaseIPythonApplication
 from zmq.eventloop.zmqstream import ZMQStream
 
-from nbflow.engine import leaving
-from nbflow.engine.preload import REAL_EXIT
+from nbflow.engine import leaving, startup
 
 
 class _NoSubshells:
@@ -116,7 +115,7 @@ def prepare() -> None:
     app.init_pdb()
     comm.get_comm_manager()
     app.session  # noqa: B018  (made on first use)
-    shell.run_cell(REAL_EXIT, silent=True)
+    shell.run_cell("get_ipython()", silent=True)
     # That first cell filled caches that each child would otherwise fill, and so do these.
     shell.display_formatter.format(0)
     for startup_files in ("*.py", "*.ipy"):
@@ -135,6 +134,7 @@ def run(address: str) -> None:
     app.initialize([])
     atexit.unregister(app.close)
     shell.kernel = shell.parent = app.kernel
+    startup.install(shell)
     app.start()
 
 

@@ -19,8 +19,9 @@ from jupyter_core.paths import jupyter_path
 
 from nbflow.engine import preload
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.processes import EXECUTE, GRACE, Process, spawn
+from nbflow.engine.processes import EXECUTE, GRACE, Process, server_with, spawn
 from nbflow.engine.wire import Client
+from nbflow.model.environment import Changes, apply_changes
 from nbflow.model.errors import NbflowError, suggestion
 
 T = TypeVar("T")
@@ -74,7 +75,8 @@ def find_spec(name: str) -> Spec:
 
 
 class Kernel:
-    def __init__(self, process: Process, client: Client) -> None:
+    def __init__(self, process: Process, client: Client, is_ipykernel: bool) -> None:
+        self._is_ipykernel = is_ipykernel
         self.process = process
         self.client = client
         self.language_info: dict[str, Any] = {}
@@ -118,6 +120,23 @@ class Kernel:
                 await self.client.iopub_channel.get_msg(timeout=0.1)
                 self.language_info = reply["content"].get("language_info") or {"name": "unknown"}
 
+    async def finish_background_work(self) -> tuple[str, list[str]]:
+        """Wait for what the notebook has left in pools and threads. Returns an error or "", and warnings."""
+        if not self._is_ipykernel:
+            return "", []
+        shell = self.client.shell_channel
+        request = self.client.execute("__import__('IPython').get_ipython().finish_background_work()", silent=True)
+        reply = await shell.get_msg()
+        while reply["parent_header"].get("msg_id") != request:
+            reply = await shell.get_msg()
+        if reply["content"]["status"] == "aborted":  # as requests are, for a moment after a cell's `sys.exit()`
+            return await self.finish_background_work()
+        for payload in reply["content"].get("payload", ()):
+            if payload["source"] == "nbflow.background":
+                return payload["error"], payload["warnings"]
+        cause = reply["content"].get("evalue")
+        return "", [f"nbflow could not wait for the notebook's threads: {cause}."]
+
     async def _silence(self) -> None:
         await asyncio.sleep(2)
         heart, missed = self.client.open("hb"), 0
@@ -132,38 +151,45 @@ class Kernel:
 
 @asynccontextmanager
 async def start_kernel(
-    launcher: Launcher, spec: Spec, code: str, folder: Path, variables: Mapping[str, str]
+    launcher: Launcher, spec: Spec, code: str, folder: Path, *, variables: Mapping[str, str], changes: Changes
 ) -> AsyncIterator[Kernel]:
     """`code` is what the kernel is going to run."""
-    forked = preload.FORKS and spec == OWN
+    forked = preload.can_fork(changes) and spec == OWN
     home = launcher.scratch()
     home.mkdir()
     connection: Any = {"transport": "ipc", "ip": str(home / "k"), "key": b"", **_PORTS}
-    server, modules = preload.choose(code, folder) if forked else ("programs", ())
+    server, modules = server_with(launcher, preload.choose(code, folder), changes) if forked else ("programs", ())
     entry, arguments = "nbflow.engine.ipython:run", [connection["ip"]]
     if not forked:
         if not spec.is_ipykernel:  # not every kernel can use socket files
             connection = {"ip": "127.0.0.1", "key": secrets.token_hex().encode()}
         file, connection = write_connection_file(str(home / "connection.json"), **connection)
         entry, arguments = EXECUTE, [part.replace("{connection_file}", file) for part in spec.command]
+        inherited = apply_changes(os.environ, changes)
         variables = {
-            **{name: Template(value).safe_substitute(os.environ) for name, value in spec.variables},
+            **{name: Template(value).safe_substitute(inherited) for name, value in spec.variables},
             **variables,
         }
     try:
         async with spawn(
-            launcher, server, entry, arguments, folder=folder, variables=variables, preload=modules
+            launcher, server, entry, arguments, folder=folder, variables=variables, changes=changes, preload=modules
         ) as process:
-            kernel = Kernel(process, Client(connection))
+            kernel = Kernel(process, Client(connection), spec.is_ipykernel)
             try:
                 await _await_start(kernel, forked)
                 if spec.is_ipykernel and not forked:
-                    kernel.client.execute(preload.REAL_EXIT, silent=True)
+                    kernel.client.execute(_startup_code(), silent=True)
                 yield kernel
             finally:
                 await _stop(kernel, forked)
     finally:
         shutil.rmtree(home, ignore_errors=True)
+
+
+@cache
+def _startup_code() -> str:
+    source = Path(__file__).with_name("startup.py").read_text(encoding="utf-8") + "\ninstall(shell)"
+    return f"exec({source!r}, {{'shell': get_ipython()}})"
 
 
 async def _await_start(kernel: Kernel, forked: bool) -> None:

@@ -7,12 +7,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 # -c puts the working directory on the path, where the user's own modules are.
 _SERVER = "import sys; sys.path[:] = filter(None, sys.path); from nbflow.engine.forkserver import main; main()"
+
+MOST_VARIANTS = 4
+"""How many servers may be started for tasks whose callers have changed the environment."""
 
 
 class Launcher:
@@ -23,10 +26,23 @@ class Launcher:
         self._folder = Path(tempfile.mkdtemp(prefix="nbflow-", dir="/tmp"))
         self._servers: dict[str, subprocess.Popen[bytes]] = {}
         self._numbers = itertools.count()
+        self._variants: dict[str, Mapping[str, str]] = {}  # server -> the environment that it starts in
+        self._asked: set[str] = set()
 
     def scratch(self) -> Path:
         """An unused path for a socket or a short-lived file."""
         return self._folder / str(next(self._numbers))
+
+    def variant(self, server: str, environment: Mapping[str, str]) -> str | None:
+        """The name of a server like `server` that imports its libraries in `environment`, if one is worth starting.
+
+        It is when a second task asks for the same environment.
+        """
+        name = f"{server}-{hash(frozenset(environment.items())):x}"
+        if name in self._asked and len(self._variants) < MOST_VARIANTS:
+            self._variants[name] = environment
+        self._asked.add(name)
+        return name if name in self._variants else None
 
     def address(self, server: str, preload: Sequence[str] = ()) -> str:
         """Where the server listens. It can be asked at once, and answers when it is up."""
@@ -38,6 +54,7 @@ class Launcher:
                 listener.listen(socket.SOMAXCONN)
                 self._servers[server] = subprocess.Popen(
                     [sys.executable, "-c", _SERVER, str(listener.fileno()), *preload],
+                    env=self._variants.get(server),
                     pass_fds=[listener.fileno()],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,

@@ -10,6 +10,7 @@ from nbflow.engine.functions import run_function
 from nbflow.engine.jobs import Job, Outcome
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import import_notebook_engine
+from nbflow.engine.processes import server_with
 from nbflow.engine.warming import server_for
 from nbflow.model.masking import Secrets
 from nbflow.model.tasks import Kind, Values
@@ -28,8 +29,9 @@ class Local:
         where: Interpreter | preload.Preload = Interpreter((sys.executable,), {})
         if env:
             where = await self._environments.interpreter(env, Path(job.folder), kernel=False)
-        elif preload.FORKS:
-            where = self._server_for(call.imports or call.code, Path(job.folder))
+        elif preload.can_fork(call.variables):
+            usual = self._server_for(call.imports or call.code, Path(job.folder))
+            where = server_with(self._launcher, usual, call.variables)
         return await run_function(self._launcher, where, job, secrets)
 
     async def _notebook(self, job: Job, env: Values, secrets: Secrets) -> Outcome:

@@ -1,7 +1,6 @@
 """One attempt of a notebook: papermill's translators and engine layer, on a document in memory."""
 
 import asyncio
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from papermill import __version__ as papermill_version
 from papermill.engines import NotebookExecutionManager
 from papermill.execute import ERROR_ANCHOR_MSG, ERROR_MARKER_TAG, ERROR_MESSAGE_TEMPLATE
 from papermill.translators import PythonTranslator, Translator, translate_parameters
-from papermill.utils import find_first_tagged_cell_index
 
 from nbflow.engine.cells import Cells
 from nbflow.engine.jobs import Interrupted, Job, Outcome
@@ -37,65 +35,85 @@ class _ExactTranslator(Translator):  # type: ignore[misc]
 async def run_notebook(launcher: Launcher, spec: Spec, job: Job, secrets: Secrets) -> Outcome:
     assert job.document
     source = Notebook(Path(job.source), job.document)
-    document, sources = _parameterized(source, job)
+    document, sources, numbers = _parameterized(source, job)
     manager = NotebookExecutionManager(document, progress_bar=False, autosave_cell_every=0)
     manager.notebook_start()
     recording = Recording(Path(job.output), secrets)
     variables = {ADDRESS_VARIABLE: job.driver, TASK_VARIABLE: job.task}
     cells, error = None, None
+    warnings: list[str] = []
     with recording.keeping(lambda: document):
         try:
-            async with start_kernel(launcher, spec, source.text, Path(job.folder), variables) as kernel:
+            async with start_kernel(
+                launcher, spec, source.text, Path(job.folder), variables=variables, changes=job.call.variables
+            ) as kernel:
                 if job.share_spark:
                     kernel.client.execute(
                         "__import__('importlib').import_module('nbflow.sparkclient').share()", silent=True
                     )
                 cells = Cells(manager, kernel, recording.log)
                 error = await cells.run(sources)
+                warnings = [f"Cell {numbers[index]}: {text}" for index, text in cells.warnings]
+                if not error:
+                    problem, left_running = await kernel.watch(kernel.finish_background_work())
+                    error = Failure(problem) if problem else None
+                    warnings += left_running
         except KernelDied as death:
             error = Failure(str(death))
         except asyncio.CancelledError:
             error = Failure("It was stopped here, by a cancel or its timeout.")
-            raise Interrupted(_number(source, cells, sources), cells.traceback() if cells else "") from None
+            raise Interrupted(_number(cells, numbers), cells.traceback() if cells else "") from None
         finally:
             manager.notebook_complete()
-            number = _number(source, cells, sources)
+            number = _number(cells, numbers)
             if error and cells and cells.current is not None:
                 _mark_error(document, cells.current, error)
-            if "widgets" in document.metadata:
-                document.metadata["widgets"] = secrets.value(document.metadata["widgets"])
     outputs = cells.outputs if cells else {}
-    return Outcome(outputs, replace(error, cell=number)) if error else Outcome(outputs, stopped_at=number)
+    if error:
+        return Outcome(outputs, replace(error, cell=number), warnings=tuple(warnings))
+    return Outcome(outputs, stopped_at=number, warnings=tuple(warnings))
 
 
-def _number(source: Notebook, cells: Cells | None, injected: Iterable[int]) -> int | None:
-    """Of the current cell, as the user counts: without the injected one."""
-    if not cells or (index := cells.current) is None:
-        return None
-    added = len(cells.nb.cells) - len(source.document["cells"])
-    return index + 1 - (added if any(at <= index for at in injected) else 0)
+def _number(cells: Cells | None, numbers: list[int]) -> int | None:
+    """The current cell's number in the source notebook."""
+    return None if not cells or cells.current is None else numbers[cells.current]
 
 
-def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, str]]:
-    """The document, whose injected cell shows masked values, and the source that this cell really runs."""
-    document: Any = from_dict(source.document)
+def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, str], list[int]]:
+    """The document, whose injected cells show masked values; the source that those really run, by their index; and
+    each cell's number in the source notebook.
+    """
     output = Path(job.output)
     shown = {name: files.spill(value, output.parent) for name, value in job.shown.items()}
+    located = {
+        name: {"$file": str(output.with_name(value["$file"]))} if values.tag(value) == "$file" else value
+        for name, value in shown.items()
+    }
+    cells: list[dict[str, Any]] = []
+    sources: dict[int, str] = {}
+    numbers = []
+    for number, cell in enumerate(source.document["cells"], 1):
+        # In an output notebook that runs again, the new cells take the place of the old.
+        if job.params and _INJECTED in cell["metadata"]["tags"]:
+            continue
+        cells.append(cell)
+        numbers.append(number)
+        if number not in source.parameter_cells:
+            continue
+        # As in papermill, the first parameters cell is followed by every value. A later one has reset only its own.
+        names = [name for name in job.params if not sources or name in source.parameter_cells[number]]
+        if names:
+            id = f"{_INJECTED}-{number}" if sources else _INJECTED
+            text = _assignments(source, {name: located[name] for name in names})
+            sources[len(cells)] = _assignments(source, {name: job.params[name] for name in names})
+            cells.append(
+                {"cell_type": "code", "id": id, "metadata": {"tags": [_INJECTED]}, "outputs": [], "source": text}
+            )
+            numbers.append(number)
+    document: Any = from_dict(source.document | {"cells": cells})
     document.metadata["papermill"] = {"input_path": job.source, "output_path": job.output, "version": papermill_version}
-    sources = {}
-    if job.params:
-        located = {
-            name: {"$file": str(output.with_name(value["$file"]))} if values.tag(value) == "$file" else value
-            for name, value in shown.items()
-        }
-        # In an output notebook that runs again, the new cell takes the place of the old.
-        earlier = find_first_tagged_cell_index(document, _INJECTED)
-        index = earlier if earlier >= 0 else find_first_tagged_cell_index(document, "parameters") + 1
-        cell = {"cell_type": "code", "id": _INJECTED, "metadata": {"tags": [_INJECTED]}, "outputs": []}
-        document.cells[index : index + (earlier >= 0)] = [from_dict(cell | {"source": _assignments(source, located)})]
-        sources[index] = _assignments(source, job.params)
     document.metadata.papermill["parameters"] = {name: values.plain(value) for name, value in shown.items()}
-    return document, sources
+    return document, sources, numbers
 
 
 def _assignments(source: Notebook, params: Values) -> str:

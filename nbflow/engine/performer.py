@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nbflow.client import outputs, scope
-from nbflow.engine import leaving
+from nbflow.engine import leaving, startup
 from nbflow.engine.jobs import Job, Outcome
 from nbflow.flows import commands, functions, loading, packing
 from nbflow.flows.graph import Refusal
@@ -27,6 +27,11 @@ def perform(request: str, answer: str) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     sys.argv = [job.source or job.call.name]
     outcome = _outcome(job)
+    if not outcome.error:
+        problem, warnings = startup.finish_background_work()
+        outcome = replace(outcome, warnings=(*outcome.warnings, *warnings))
+        if problem:
+            outcome = Outcome(error=Failure(problem))
     if outcome.error:
         message, traceback = (
             text.encode(errors="replace").decode() for text in msgspec.structs.astuple(outcome.error)[:2]
@@ -55,7 +60,7 @@ def _outcome(job: Job) -> Outcome:
         return Outcome(error=Failure(str(refusal)), refused=True)
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
-            return Outcome()
+            return Outcome(warnings=("sys.exit() ended it early. To stop on purpose, call nbflow.exit().",))
         traceback = user_traceback(error)
         return Outcome(error=Failure(describe(error), traceback if 'File "' in traceback else ""))
 

@@ -62,7 +62,9 @@ async def _execute(document: Any, kernel_name: str, options: dict[str, Any]) -> 
     manager.notebook_start()
     try:
         code = Notebook(Path(), document).text
-        async with start_kernel(_launcher(), find_spec(kernel_name), code, Path.cwd(), {}) as kernel:
+        async with start_kernel(
+            _launcher(), find_spec(kernel_name), code, Path.cwd(), variables={}, changes={}
+        ) as kernel:
             cells = Cells(manager, kernel, None, log=logger, timeout=options.get("execution_timeout"), **passed)
             await cells.run({})
     except BaseException:

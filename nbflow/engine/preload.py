@@ -1,17 +1,21 @@
 """Which fork server a notebook gets, and what that server imports first."""
 
+import os
 import re
 import sys
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
+
+from nbflow.model.environment import Changes
 
 FORKS = sys.platform == "linux"
 """Elsewhere, system libraries are not safe in a forked child, and kernels start as programs."""
 
 KERNEL = "nbflow.engine.ipython:prepare"
-
-REAL_EXIT = "get_ipython().ask_exit = lambda: __import__('sys').exit(get_ipython().keepkernel_on_exit or 0)"
-"""IPython's own `exit(1)` lets the notebook go on, and then succeed."""
+PERFORMER = "nbflow.engine.performer"
 
 # Only libraries that are known to be safe to import before a fork.
 _BY_IMPORT = {
@@ -24,14 +28,25 @@ _BY_IMPORT = {
     "sqlalchemy": ("sqlalchemy",),
     "nbflow": tuple(f"nbflow.client.{name}" for name in ("outputs", "subtasks", "loops", "runtime")),
 }
-_BY_NAME = {"Api": "nbflow.http", "save": "nbflow.saving", "sql": "nbflow.sparkclient", "spark": "nbflow.sparkclient"}
+_BY_NAME = {
+    "Api": "nbflow.http",
+    "save": "nbflow.saving.saver",
+    "sql": "nbflow.sparkclient",
+    "spark": "nbflow.sparkclient",
+}
 
-_IMPORT = re.compile(r"^\s*(?:from\s+(\w+)|import\s+([\w., ]+))", re.MULTILINE)
+_IMPORT = re.compile(
+    r"(?:^|[;:])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import\b[ \t]*(\([^)]*|(?:[\w., \t*]|\\\n)+)", re.MULTILINE
+)
 _CHANGES_IMPORTS = re.compile(
-    r"environ\s*(?:\[[^\]]*\]\s*=(?!=)|\.(?:update|setdefault|pop)|\|=)|putenv|load_dotenv|addsitedir"
-    r"|sys\.(?:path|modules)\b|monkey_?\.?patch|^\s*[%!]\s*(?:env|set_env|dotenv|run|pip|uv|conda|mamba)\b|pip.{1,4}install",
+    r"\benvironb?\b(?!\.get\(|\[[^\]\n]*\](?!\s*[+|]?=(?!=)))|del\s+[\w.]*environ|putenv|unsetenv|dotenv|addsitedir"
+    r"|sys\.(?:path|modules|meta_path)\b|from sys import|import sys as|monkey_?\.?patch"
+    r"|\b(?:exec|import_module|__import__|run_path|run_module|exec_module|read_env)\("
+    r"|^\s*[%!]\s*(?:env|set_env|run|load_ext|pip|uv|conda|mamba)\b|pip.{1,4}install",
     re.MULTILINE,
 )
+_READ_AT_START = re.compile(r"(?:PYTHON|LD_|MALLOC_|GLIBC_|LC_|LANG|IPYTHON|JUPYTER|OPENSSL_).*|HOME")
+"""Variables that the loader, Python or IPython has read before any fork."""
 
 
 class Preload(NamedTuple):
@@ -49,19 +64,16 @@ def uses_spark(code: str) -> bool:
     return uses("sql", code) or uses("spark", code)
 
 
+def can_fork(changes: Changes) -> bool:
+    """Whether a forked process would honour these changes to its environment."""
+    return FORKS and not any(map(_READ_AT_START.fullmatch, changes))
+
+
 def choose(code: str, folder: Path) -> Preload:
     """A notebook that changes what an import would do gets a bare kernel, where nothing is imported yet."""
-    imported = {
-        name.split()[0].partition(".")[0]
-        for found in _IMPORT.findall(code)
-        for name in "".join(found).split(",")
-        if name.strip()
-    }
-    own = [
-        path for name in imported for path in (folder / f"{name}.py", folder / name / "__init__.py") if path.is_file()
-    ]
-    shadows = any(path.stem in _BY_IMPORT or path.parent.name in _BY_IMPORT.keys() - {"nbflow"} for path in own)
-    if shadows or any(map(_CHANGES_IMPORTS.search, (code, *(path.read_text(errors="replace") for path in own)))):
+    imported = {name.partition(".")[0] for name in _imported(code)}
+    shadows = any(_module_file(folder / name) for name in imported & _BY_IMPORT.keys() - {"nbflow"})
+    if shadows or any(map(_CHANGES_IMPORTS.search, _user_sources(code, folder))):
         return Preload("bare", (KERNEL,))
     modules = [KERNEL, *(module for name in sorted(imported) for module in _BY_IMPORT.get(name, ()))]
     modules += [module for name, module in _BY_NAME.items() if uses(name, code)]
@@ -70,3 +82,59 @@ def choose(code: str, folder: Path) -> Preload:
 
         modules += CLIENT_MODULES
     return Preload("warm", tuple(modules))
+
+
+def _imported(code: str) -> set[str]:
+    """The dotted names in the code's import statements. A relative one starts with its dots."""
+    found = set()
+    for package, listed in _IMPORT.findall(code):
+        names = re.findall(r"[\w.]+", re.sub(r"#.*|\bas\s+\w+", "", listed))
+        if package:
+            prefix = package if package.endswith(".") else f"{package}."
+            names = [package, *(prefix + name for name in names)]
+        found.update(names)
+    return found
+
+
+def _user_sources(code: str, folder: Path) -> Iterator[str]:
+    """The code, and the source of each of the user's modules that it imports, at any depth."""
+    sources, seen = [(code, folder)], set()
+    for text, package in sources:  # grows
+        yield text
+        for name in _imported(text):
+            for file in _files_run_by(name, package, folder):
+                if file not in seen:
+                    seen.add(file)
+                    sources.append((file.read_text(errors="replace"), file.parent))
+
+
+def _files_run_by(name: str, package: Path, folder: Path) -> Iterator[Path]:
+    """The user's files that importing `name` runs, from code that lies in `package`."""
+    parts = name.lstrip(".").split(".")
+    if dots := len(name) - len(name.lstrip(".")):
+        roots = [package.joinpath(*[".."] * (dots - 1)).resolve()]
+    else:
+        roots = [] if parts[0] == "nbflow" else [folder, *_user_roots(parts[0])]
+    for path in roots:
+        for part in filter(None, parts):
+            path /= part
+            if file := _module_file(path):
+                yield file
+
+
+def _module_file(path: Path) -> Path | None:
+    candidates = (f"{path}/__init__.py", f"{path}.py")
+    return next((Path(file) for file in candidates if os.access(file, os.R_OK) and Path(file).is_file()), None)
+
+
+@cache
+def _user_roots(module: str) -> list[Path]:
+    """Where PYTHONPATH or an editable install has this top-level module; nothing for an installed library."""
+    if not module or module in sys.stdlib_module_names:
+        return []
+    try:
+        spec = find_spec(module)
+    except (ImportError, ValueError):
+        return []
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return [Path(place).parent for place in places if place and not re.search("(site|dist)-packages", place)]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from nbflow.engine.forkserver import kill_group
 from nbflow.engine.launcher import Launcher, request
+from nbflow.engine.preload import KERNEL, PERFORMER, Preload
+from nbflow.model.environment import BASELINE_VARIABLE, Changes, apply_changes, checksums
 from nbflow.model.errors import NbflowError
 
 EXECUTE = "nbflow.engine.forkserver:execute"
@@ -42,6 +44,26 @@ class Process:
         return f"was killed by signal {-status} ({signal.Signals(-status).name}).{hint}".removesuffix(".")
 
 
+def task_environment(variables: Mapping[str, str], changes: Changes) -> dict[str, str]:
+    """The driver's environment, then the caller's `changes`, then the `variables` of the task and its interpreter."""
+    environment = apply_changes(os.environ, changes) | dict(variables)
+    for name in variables.keys() & changes.keys() & {"PATH", "PYTHONPATH"}:
+        # An interpreter puts its folder before the driver's search path, and so before the caller's.
+        own = variables[name].removesuffix(os.environ.get(name, "")).rstrip(os.pathsep)
+        environment[name] = os.pathsep.join(filter(None, [own, changes[name]]))
+    return environment | {BASELINE_VARIABLE: checksums({**os.environ, **variables})}
+
+
+def server_with(launcher: Launcher, usual: Preload, changes: Changes) -> Preload:
+    """Libraries read the environment as they are imported, so a task with `changes` can't use the usual server's."""
+    if not changes or usual.server.startswith("bare"):
+        return usual
+    if variant := launcher.variant(usual.server, apply_changes(os.environ, changes)):
+        return Preload(variant, usual.modules)
+    essential = tuple(module for module in usual.modules if module in (KERNEL, PERFORMER))
+    return Preload(usual.server.replace("warm", "bare"), essential)
+
+
 @asynccontextmanager
 async def spawn(
     launcher: Launcher,
@@ -51,6 +73,7 @@ async def spawn(
     *,
     folder: Path,
     variables: Mapping[str, str],
+    changes: Changes,
     preload: Sequence[str] = (),
 ) -> AsyncIterator[Process]:
     """Call `module:function` in a fresh process. When the block ends, it and its descendants have ended."""
@@ -62,7 +85,7 @@ async def spawn(
                 entry=entry,
                 arguments=arguments,
                 folder=str(folder),
-                variables={**os.environ, "PWD": str(folder), **variables},
+                variables=task_environment({"PWD": str(folder), **variables}, changes),
                 preload=preload,
                 output=str(output),
             )

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from nbflow.engine import preload
 from nbflow.engine.launcher import Launcher
+from nbflow.engine.preload import PERFORMER
 from nbflow.model.flowfiles import FlowFile, read_source
 from nbflow.model.settings import Settings
-
-PERFORMER = "nbflow.engine.performer"
 
 
 def server_for(code: str, folder: Path) -> preload.Preload:

@@ -64,17 +64,22 @@ class Notebook:
     @cached_property
     def parameters(self) -> dict[str, Parameter] | None:
         """None when no cell is tagged."""
+        cells = self.parameter_cells.values()
+        return {name: parameter for declared in cells for name, parameter in declared.items()} if cells else None
+
+    @cached_property
+    def parameter_cells(self) -> dict[int, dict[str, Parameter]]:
+        """What each cell tagged "parameters" declares, by the cell's number."""
         tagged = {number: cell for number, cell in self.code_cells.items() if "parameters" in cell["metadata"]["tags"]}
-        declared: dict[str, Parameter] = {}
-        for number, cell in tagged.items():
-            if self.language != "python":
-                declared |= {name: Parameter(name) for name in _FOREIGN_ASSIGNMENT.findall(cell["source"])}
-                continue
-            try:
-                declared |= declared_in(parse_cell(cell["source"]))
-            except SyntaxError as error:
-                raise NbflowError(f"{self.path.name}, cell {number}, line {error.lineno or 1}: {error.msg}.") from None
-        return declared if tagged else None
+        return {number: self._declared(cell["source"], number) for number, cell in tagged.items()}
+
+    def _declared(self, source: str, number: int) -> dict[str, Parameter]:
+        if self.language != "python":
+            return {name: Parameter(name) for name in _FOREIGN_ASSIGNMENT.findall(source)}
+        try:
+            return declared_in(parse_cell(source))
+        except SyntaxError as error:
+            raise NbflowError(f"{self.path.name}, cell {number}, line {error.lineno or 1}: {error.msg}.") from None
 
     def calls(self, *functions: str) -> list[tuple[int, str, ast.Call]]:
         """(cell, function, call) for each call of one of these, bare or on nbflow or scrapbook."""
