@@ -19,6 +19,7 @@ _COMMANDS = {
     "runs": "reviewing",
     "show": "reviewing",
     "logs": "logs",
+    "replies": "replies",
     "report": "reporting",
     "check": "checking",
     "serve": "serving",

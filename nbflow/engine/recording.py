@@ -12,6 +12,7 @@ import msgspec
 from nbflow.model import files
 from nbflow.model.masking import Secrets
 from nbflow.model.scraps import PREFIX, from_scrap, to_scrap
+from nbflow.model.values import tag
 
 INTERVAL = 0.5
 
@@ -35,7 +36,7 @@ class Recording:
         finally:
             timer.cancel()
             self._write_log(final=True)
-            self._save(document())
+            self._save(document(), final=True)
 
     async def _keep(self, document: Callable[[], dict[str, Any]]) -> None:
         due = 0.0
@@ -44,7 +45,7 @@ class Recording:
             with suppress(OSError):  # the last save reports a full disk
                 self._write_log(final=False)
                 if (start := time.monotonic()) >= due:
-                    self._save(document())
+                    self._save(document(), final=False)
                     due = start + 20 * (time.monotonic() - start)  # a large notebook is saved less often
 
     def _write_log(self, final: bool) -> None:
@@ -54,17 +55,38 @@ class Recording:
                 log.write(text[:end])
             self._unlogged = [text[end:]]
 
-    def _save(self, document: dict[str, Any]) -> None:
-        content = msgspec.json.encode({**document, "cells": [self._cell(cell) for cell in document["cells"]]})
+    def _save(self, document: dict[str, Any], final: bool) -> None:
+        cells = [self._cell(cell, final) for cell in document["cells"]]
+        content = msgspec.json.encode({**document, "metadata": self._metadata(document["metadata"]), "cells": cells})
         if hash(content) != self._saved:
             files.replace(self._path, msgspec.json.format(content, indent=1))
             self._saved = hash(content)
 
-    def _cell(self, cell: dict[str, Any]) -> dict[str, Any]:
-        cell = {**cell, "source": self._secrets.text(cell["source"])}
-        return cell | {"outputs": [self._output(out) for out in cell["outputs"]]} if "outputs" in cell else cell
+    def _metadata(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        papermill = metadata["papermill"]
+        masked = {"papermill": {**papermill, "parameters": self._secrets.value(papermill["parameters"])}}
+        if "widgets" in metadata:
+            masked["widgets"] = {
+                kind: {**saved, "state": {id: self._widget(widget) for id, widget in saved["state"].items()}}
+                for kind, saved in metadata["widgets"].items()
+            }
+        return {**metadata, **masked}
 
-    def _output(self, output: dict[str, Any]) -> dict[str, Any]:
+    def _widget(self, widget: dict[str, Any]) -> dict[str, Any]:
+        masked = {**widget, "state": self._secrets.value(widget["state"])}
+        if "buffers" in widget:  # base64, so one that holds a secret is left out whole
+            masked["buffers"] = [
+                buffer for buffer in widget["buffers"] if tag(self._secrets.value({"$bytes": buffer["data"]}))
+            ]
+        return masked
+
+    def _cell(self, cell: dict[str, Any], final: bool) -> dict[str, Any]:
+        cell = {**cell, "source": self._secrets.text(cell["source"])}
+        if "outputs" in cell:
+            cell["outputs"] = [self._output(output, final) for output in cell["outputs"]]
+        return cell
+
+    def _output(self, output: dict[str, Any], final: bool) -> dict[str, Any]:
         data, metadata = output.get("data", {}), output.get("metadata", {})
         if any(kind.startswith(PREFIX) for kind in data) and (scrap := from_scrap(data, metadata)):
             name, value = scrap
@@ -75,8 +97,12 @@ class Recording:
                 output if kept == value else output | dict(zip(("data", "metadata"), to_scrap(name, kept), strict=True))
             )
         masked: dict[str, Any] = {
-            part: self._secrets.value(output[part]) for part in ("text", "evalue", "traceback") if part in output
+            part: self._secrets.value(output[part])
+            for part in ("text", "evalue", "traceback", "metadata")
+            if part in output
         }
+        if "text" in masked and not final:  # the rest of a secret may be yet to be printed
+            masked["text"] = masked["text"][: len(masked["text"]) - self._secrets.unfinished(masked["text"])]
         if data:
             masked["data"] = {
                 kind: content if kind in ("image/png", "image/jpeg") else self._secrets.value(content)

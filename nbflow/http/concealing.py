@@ -1,6 +1,7 @@
 """Keeping credentials out of what a run writes, out of error messages, and out of URLs for other hosts."""
 
 import re
+import threading
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -12,11 +13,15 @@ from nbflow.model.masking import Secrets, is_secret_name
 _HEADER = re.compile(r"(authorization|subscription-key)$", re.IGNORECASE)
 
 known: dict[str, str] = {}  # value -> name
+_secrets = Secrets()
+_lock = threading.Lock()  # a loop's workers share the secrets
 
 
 def conceal(name: str, value: str) -> None:
     if value and value not in known:
         scope.conceal(name, value)
+        with _lock:
+            _secrets.add(name, value)
         known[value] = name
 
 
@@ -29,7 +34,8 @@ def conceal_named(values: Mapping[str, Any]) -> None:
 
 def masked(text: str) -> str:
     """Jupyter saves a traceback in the notebook, where no driver masks it."""
-    return Secrets(known.copy()).text(text)
+    with _lock:
+        return _secrets.text(text)
 
 
 def without_secrets(url: str) -> str:

@@ -2,6 +2,8 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
+from tests.workspace import wait_until
+
 TOKEN = "s3cr3t/with spaces+&'\\=Zq9"
 
 LEAKY = """
@@ -68,3 +70,23 @@ def test_task_whose_output_held_a_secret_runs_again(work):
 def test_missing_secret_is_named(work):
     work.notebook("a.ipynb", "import nbflow; nbflow.secret('NOWHERE')")
     assert "The secret NOWHERE is not set" in work.run("a.ipynb", status=1)["error"]
+
+
+def test_running_and_killed_notebook_shows_no_part_of_a_secret(work):
+    work.env = {"VENDOR": TOKEN + "x" * 60}
+    widgets = """
+        import ipywidgets, nbflow, pandas
+        token = nbflow.secret("VENDOR")
+        display(ipywidgets.Text(token), ipywidgets.Image(value=token.encode()), pandas.DataFrame({"t": [token]}))
+        with ipywidgets.Output():
+            print(token)
+        """
+    work.notebook("a.ipynb", widgets, "import time; print('half:', token[:9], end='', flush=True); time.sleep(60)")
+    process = work.start("run", "a.ipynb")
+    (saved,) = wait_until(
+        lambda: [text for path in work.folder.glob("nbflow-runs/*/a.ipynb") if '"half: ' in (text := path.read_text())]
+    )
+    process.kill()
+    assert '"value": "[secret:VENDOR]"' in saved
+    assert "czNjcjN0" not in saved  # the start of the secret in base64
+    assert_no_leak(work, saved)
