@@ -85,7 +85,8 @@ class Transcript:
         raise ReplayDiverged
 
     def append(self, reply: RecordedReply) -> None:
-        reply = replace(reply, request=keyed_digest(self._kept.key, reply.request))
+        key = self._kept.key
+        reply = replace(reply, request=keyed_digest(key, reply.request), query=keyed_digest(key, reply.query))
         with self._lock:
             _tell(replies.AppendReply(self._item, reply, first=not self._in_use))
             self._in_use = True

@@ -55,6 +55,11 @@ class Outgoing:
         return _digest(self._encode(auth, cookies={}), substitutes | named_secrets)
 
     @property
+    def query_digest(self) -> str:
+        """Stands for the method, URL and body alone."""
+        return _digest(self._query, named_secrets)
+
+    @property
     def is_opaque(self) -> bool:
         """Whether the digest misses a part of the request, such as a body that is read from a file."""
         data = self.options.get("data")
@@ -91,11 +96,15 @@ class Outgoing:
     def _auth(self) -> Any:
         return credential_origin(self.options.get("auth")) or self.settings["auth"]
 
-    def _encode(self, auth: Any, cookies: Mapping[str, Any]) -> bytes:
+    @cached_property
+    def _query(self) -> bytes:
         url = _DEMO_ADDRESS.sub(DEMO, self.url) if self.settings["base_url"] == DEMO else self.url
-        options = {name: self.options.get(name) for name in ("data", "json", "files", "cookies")}
-        params = self.settings["params"] | self._params
-        return _encoder.encode(_plain([self.method, url, params, self._headers, options, auth, cookies]))
+        bodies = [self.options.get(name) for name in ("data", "json", "files")]
+        return _encoder.encode(_plain([self.method, url, self._params, *bodies]))
+
+    def _encode(self, auth: Any, cookies: Mapping[str, Any]) -> bytes:
+        caller = [self.settings["params"], self._headers, auth, cookies, self.options.get("cookies")]
+        return self._query + _encoder.encode(_plain(caller))
 
 
 def credential_origin(auth: Any) -> Any:

@@ -114,7 +114,7 @@ def _send_and_keep(request: Outgoing, send: Send, transcript: Transcript | None)
             return
         reply = _record_of(request, response, error)
         if transcript:
-            transcript.append(replace(reply, request=digest))
+            transcript.append(replace(reply, request=digest, query=request.query_digest))
         if portable_digest:
             _record(request, replace(reply, request=portable_digest))
 

@@ -13,6 +13,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 class RecordedReply(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="reply"):
     request: str  # a digest of the request and of where its credential came from
+    query: str = ""  # in a transcript, a digest of only what the call asked for, whoever asked
     method: str
     url: str  # without credentials
     fetched: float
@@ -108,7 +109,7 @@ RepliesMessage = (
 
 
 def compress(content: bytes) -> bytes:
-    return zstandard.compress(content, level=-1)
+    return zstandard.compress(content, level=1)
 
 
 def decompress(body: bytes) -> bytes:

@@ -58,13 +58,11 @@ class Replies(Sequence[Response]):
         recording.source.reset(self._token)
 
     def reply_to(self, request: Outgoing) -> RecordedReply:
-        digest = keyed_digest(self._key, request.digest)
-        matching = [reply for reply in self.recorded if reply.request == digest]
+        """Headers and credentials need not match: by hand, they seldom come from where the run's did."""
+        digest = keyed_digest(self._key, request.query_digest)
+        matching = [reply for reply in self.recorded if reply.query == digest]
         if not matching:
-            raise NbflowError(
-                f"{request} is not among the replies of {self.item.name}, or had other headers, another body or"
-                f" another credential. Nothing was sent. The replies of {self!r}"
-            )
+            raise NbflowError(f"{request} is not among the replies, and nothing was sent. They are those of {self!r}")
         self._asked[digest] += 1
         return matching[min(self._asked[digest], len(matching)) - 1]
 

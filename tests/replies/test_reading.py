@@ -37,7 +37,7 @@ def test_a_fix_is_tried_on_the_replies_with_no_request(orders, failed):
     assert replies[-1].json() == BROKEN
     assert pickle.loads(pickle.dumps(replies[-1])).json() == BROKEN
     assert nbflow.replies(FIRST)[0].json()["data"][0]["day"] == FIRST
-    api = nbflow.Api(orders.url)
+    api = nbflow.Api(orders.url, auth=nbflow.Bearer("a-token-of-my-own"))
 
     def days(day):
         rows = api.rows("/orders", {"day": day}, select="data", paginate=nbflow.Cursor("next"))
