@@ -9,6 +9,7 @@ from benchmarks.cases import (
     job,
     kills,
     loading,
+    resuming,
     review,
     schedules,
     subtasks,
@@ -20,11 +21,12 @@ _GROUPS = {
     "engine": [commands.commands, subtasks.subtasks, subtasks.memory],
     "loops": [fetching.efficiency, fetching.no_latency, items.items, items.ceiling],
     "loading": [loading.heavy_parquet, loading.heavy_postgres, loading.other_loads, loading.stream_memory],
+    "ledger": [resuming.partitions, resuming.ledger_cost, resuming.captured_frame],
     "flows": [flows.etl, flows.fan_out],
     "serving": [review.pages, schedules.punctuality, surface.surface],
     "history": [schedules.backfill],
     "cluster": [cluster.dask],
-    "proof": [kills.chaos],
+    "proof": [kills.chaos, resuming.generated],
 }
 
 
