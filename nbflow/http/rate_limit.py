@@ -10,6 +10,8 @@ from nbflow.model.budgets import Budgets
 from nbflow.model.project import SETTINGS_FILE, Project
 from nbflow.model.protocol import Pause, Reserve
 
+_ASKING = 0.02  # seconds that an answer may take
+
 _process_budgets = Budgets()  # outside any project
 _open_until: dict[str, float] = {}  # hosts that need no asking for now
 _paused_until: dict[str, float] = {}
@@ -18,9 +20,14 @@ _paused_until: dict[str, float] = {}
 def take_turn(host: str, rate: float | None) -> None:
     """Returns when the next request to the host may go."""
     now = time.monotonic()
-    if not rate and _paused_until.get(host, -math.inf) < now < _open_until.get(host, -math.inf):
-        return
+    if not rate and now > _paused_until.get(host, -math.inf):
+        open_until = _open_until.get(host, -math.inf)
+        if now < open_until:
+            return
+        if now < open_until + _ASKING:
+            _open_until[host] = now + _ASKING  # one worker asks, while the others go on
     while (wait := _reserve(host, rate)) > 0:
+        _open_until.pop(host, None)
         time.sleep(wait)
     _open_until[host] = time.monotonic() - wait
 

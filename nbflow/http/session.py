@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import requests
-from requests.adapters import HTTPAdapter
+from requests.adapters import DEFAULT_POOLSIZE, HTTPAdapter
 from requests.cookies import RequestsCookieJar, merge_cookies
 from requests.sessions import merge_hooks, merge_setting
 from requests.structures import CaseInsensitiveDict
@@ -45,6 +45,28 @@ class SignedRequest(requests.PreparedRequest):
         return copy
 
 
+class PoolCachingAdapter(HTTPAdapter):
+    """Remembers each host's connection pool, which requests would work out from the URL for every request."""
+
+    def init_poolmanager(self, *args: Any, **options: Any) -> None:
+        super().init_poolmanager(*args, **options)
+        self._pools: dict[tuple[Any, ...], Any] = {}
+
+    def get_connection_with_tls_context(self, request: Any, verify: Any, proxies: Any = None, cert: Any = None) -> Any:
+        if proxies or cert:
+            return super().get_connection_with_tls_context(request, verify, proxies, cert)
+        key = (*request.url.split("/", 3)[:3], verify)
+        if (pool := self._pools.get(key)) is None:
+            if len(self._pools) >= DEFAULT_POOLSIZE:
+                self._pools.clear()
+            pool = self._pools[key] = super().get_connection_with_tls_context(request, verify)
+        return pool
+
+    def close(self) -> None:
+        self._pools.clear()
+        super().close()
+
+
 class Session(requests.Session):
     """Sends its credentials only to the base URL's host."""
 
@@ -79,7 +101,7 @@ class Session(requests.Session):
         self._environments: dict[tuple[Any, ...], Any] = {}
         self._logins: dict[str, Any] = {}
         for scheme in ("http://", "https://"):
-            self.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+            self.mount(scheme, PoolCachingAdapter(pool_maxsize=_CONNECTIONS))
 
     def home(self) -> str:
         """Returns the URL that paths are relative to."""
@@ -168,6 +190,8 @@ class Session(requests.Session):
         params = merge_setting(request.params, params) if params else request.params
         if isinstance(params, Mapping):
             conceal_named(params)
+            if all(type(value) in (str, int) for value in params.values()):
+                params = urlencode(params)  # the same text as requests would make, in a fraction of the time
         conceal_named(headers)
         prepared = SignedRequest()
         prepared.signer = auth if isinstance(auth, Auth) else None

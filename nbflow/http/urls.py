@@ -7,6 +7,7 @@ from urllib.parse import unquote_plus, urlsplit
 from nbflow.model.errors import NbflowError
 
 _ABSOLUTE = re.compile(r"https?://", re.IGNORECASE)
+_AUTHORITY = re.compile(r"[^/?#]*//([^/?#]*)")
 
 
 def check(base_url: str) -> None:
@@ -39,4 +40,5 @@ def without_params(url: str, unwanted: Callable[[str, str], bool]) -> str:
 
 def host(url: str) -> str:
     """The name and port that a rate budget belongs to."""
-    return urlsplit(url).netloc.rpartition("@")[2].lower().removesuffix(":443").removesuffix(":80")
+    authority = _AUTHORITY.match(url)
+    return (authority[1] if authority else "").rpartition("@")[2].lower().removesuffix(":443").removesuffix(":80")
