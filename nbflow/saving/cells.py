@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -13,9 +14,13 @@ from uuid import UUID
 import msgspec
 
 from nbflow.model.errors import NbflowError
+from nbflow.model.exactjson import LongFloat
 
-SCALARS = frozenset({type(None), bool, int, float, str, bytes, Decimal, date, datetime, timedelta})
+SCALARS = frozenset({type(None), bool, int, float, LongFloat, str, bytes, Decimal, date, datetime, timedelta})
 DEEPEST = 32
+
+# The encoder knows every plain value but a LongFloat.
+ENCODER = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.text))
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -37,6 +42,30 @@ def plain(value: Any, depth: int = 0) -> Any:
     return _from_library(value, depth)
 
 
+def encodes_exactly(values: list[Any]) -> bool:
+    """Whether ENCODER spells these as `json_text` spells their plain forms. It visits no value in Python."""
+    for _ in range(DEEPEST):
+        groups = by_type(values)
+        if not SCALARS.issuperset(groups.keys() - {dict, list}) or not math.isfinite(sum(groups.get(float, ()))):
+            return False
+        dicts, lists = groups.get(dict, ()), groups.get(list, ())
+        if not {str}.issuperset(map(type, set().union(*dicts))):
+            return False
+        values = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
+        if not values:
+            return True
+    return False
+
+
+def by_type(values: list[Any]) -> dict[type, list[Any]]:
+    """The values of each type, without the nulls."""
+    kinds = set(map(type, values))
+    if len(kinds) == 1 and type(None) not in kinds:
+        return {kinds.pop(): values}
+    ordered = sorted(kinds - {type(None)}, key=str)
+    return {kind: [value for value in values if type(value) is kind] for kind in ordered}
+
+
 def record(value: Any) -> Mapping[Any, Any] | None:
     """The named fields of a dict, a Spark row, a named tuple or a dataclass."""
     if isinstance(value, Mapping):
@@ -54,6 +83,8 @@ def text(value: Any) -> str:
     match value:
         case str():
             return value
+        case LongFloat():
+            return value.text
         case bool() | dict() | list():
             return json_text(value)
         case Decimal():
@@ -69,7 +100,7 @@ def text(value: Any) -> str:
 
 def json_text(value: Any) -> str:
     """Decimals become strings, because JSON readers round numbers to floats. So do infinities, which JSON lacks."""
-    return msgspec.json.encode(_finite(value)).decode()
+    return ENCODER.encode(_finite(value)).decode()
 
 
 def _finite(value: Any) -> Any:
@@ -88,7 +119,10 @@ def _from_library(value: Any, depth: int) -> Any:
     if getattr(value, "nanosecond", 0):
         raise NbflowError(f"{value} is finer than the microseconds that are stored. Round it, as with .round('us').")
     if kind in ("datetime64", "timedelta64"):
-        return value.astype(f"{kind}[us]").item()
+        coarse = value.astype(f"{kind}[us]")
+        if coarse.item() is not None and coarse != value:
+            raise NbflowError(f"{value} is finer than the microseconds that are stored. Round it.")
+        return coarse.item()
     if isinstance(value, datetime):
         return datetime.combine(date(value.year, value.month, value.day), value.timetz())
     if isinstance(value, date):

@@ -1,69 +1,121 @@
-"""Arrow columns from Python values, and from columns of another type. Nothing is rounded or dropped on the way."""
+"""Arrow columns from Python values, and from columns of another type. Nothing is rounded or dropped on the way.
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from decimal import Decimal
+Values that JSON can spell go through msgspec's encoder and Arrow's readers. Those work without the interpreter lock,
+and unlike `pa.array` they don't import pandas, which takes longer than a year of small saves.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
 from pyarrow import types
 
+from nbflow.model import exactjson
 from nbflow.model.errors import NbflowError
-from nbflow.saving.arrays import build
-from nbflow.saving.cells import SCALARS, json_text, plain, text
-from nbflow.saving.inference import infer
-from nbflow.saving.widening import DIGITS, JSON
+from nbflow.saving.cells import ENCODER, encodes_exactly, json_text, plain, text
+from nbflow.saving.conversions import convert
+from nbflow.saving.inference import Typed
+from nbflow.saving.widening import DIGITS, JSON, leaves, with_leaves
+
+LARGEST_BLOCK = 2**31 - 1  # that Arrow's readers take
+
+_JSON_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
 
-def inferred(name: str, values: list[Any], nested_as_json: bool) -> pa.ChunkedArray:
-    with _naming(name):
-        values = _plain(values)
-        kinds = set(map(type, values))
-        if float in kinds:
-            values = _without_nan(values)
-        if dict in kinds or list in kinds:
-            if nested_as_json:
-                return declared(name, values, JSON)
-            values = [_without_empty_dicts(value) for value in values]
-    kind = infer(values, name)
-    with _naming(name):
-        return build(values, kind)
+def build(columns: Mapping[str, Typed]) -> dict[str, pa.ChunkedArray]:
+    built = {}
+    if spelled := {name: column for name, column in columns.items() if column.finite and is_json_type(column.kind)}:
+        schema = pa.schema({name: pa.list_(column.kind) for name, column in spelled.items()})
+        with suppress(UnicodeError):  # `_array` names the column
+            document = read_json(ENCODER.encode({name: column.values for name, column in spelled.items()}), schema)
+            built = {name: pa.chunked_array([document[name].chunk(0).values]) for name in spelled}
+    return {name: built[name] if name in built else _array(name, column) for name, column in columns.items()}
 
 
-def declared(name: str, values: list[Any], kind: pa.DataType) -> pa.ChunkedArray:
-    with _naming(name):
-        values = _without_nan(_plain(values))
-        if types.is_map(kind):
-            return pa.chunked_array([pa.array(values, kind)])
-        from_numbers = types.is_floating(kind) and not {str, Decimal} & set(map(type, values))
-        if types.is_nested(kind) or types.is_binary(kind) or types.is_duration(kind) or from_numbers:
-            found = inferred(name, values, nested_as_json=False)
-            _check_fields(found.type, kind)
-            return found.cast(kind)
-        if types.is_integer(kind):
-            values = [int(value) if type(value) is float and value.is_integer() else value for value in values]
-        # Arrow's parsers refuse what its casts would cut off, such as the time of a datetime that is to be a date.
-        spell = json_text if kind == JSON else text
-        texts = build([None if value is None else spell(value) for value in values], pa.string())
-        return texts if kind == pa.string() else texts.cast(kind)
+def strings(name: str, values: list[str | None]) -> pa.ChunkedArray:
+    return build({name: Typed(values, pa.string())})[name]
+
+
+def json_column(name: str, values: list[Any]) -> pa.ChunkedArray:
+    """Each value as JSON text."""
+    with naming(name):
+        if not encodes_exactly(values):
+            values = [msgspec.Raw(json_text(plain(value))) for value in values]
+        return json_lines(ENCODER.encode_lines(values))
+
+
+def json_lines(content: bytes) -> pa.ChunkedArray:
+    """A JSON column with a row for each line."""
+    if not content:
+        return pa.chunked_array([], JSON)
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(b"line\n" + content),  # with a header, so that a first line is never taken for a BOM
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(content) + 5, LARGEST_BLOCK)),
+        pyarrow.csv.ParseOptions(delimiter="\x01", quote_char=False),  # JSON has no bare control character
+        pyarrow.csv.ConvertOptions(column_types={"line": pa.string()}, null_values=["null"], strings_can_be_null=True),
+    )
+    return JSON.wrap_array(table.column(0))
+
+
+def text_column(name: str, values: list[Any]) -> pa.ChunkedArray:
+    """Each value as the text of a CSV cell."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {str}:
+        return strings(name, values)
+    if kinds <= {bool, int, float, dict, list} and encodes_exactly(values):
+        with naming(name):
+            return storage(json_lines(ENCODER.encode_lines(values)))
+    return strings(name, [_cell(plain(value)) for value in values])
+
+
+def _cell(value: Any) -> str | None:
+    if type(value) is float and abs(value) < float("inf"):
+        return json_text(value)  # as in a column that has only floats
+    return None if value is None else text(value)
+
+
+def storage(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The text of a JSON column."""
+    return pa.chunked_array([chunk.storage for chunk in column.chunks], pa.string())
+
+
+def read_json(content: bytes, schema: pa.Schema) -> pa.Table:
+    """Raises ArrowInvalid for any field or value that the schema doesn't have a place for."""
+    return pyarrow.json.read_json(
+        pa.BufferReader(content),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+    )
+
+
+@lru_cache(maxsize=1024)
+def is_json_type(kind: pa.DataType) -> bool:
+    if types.is_struct(kind) or types.is_list(kind):
+        return all(is_json_type(kind.field(index).type) for index in range(kind.num_fields))
+    return kind in _JSON_TYPES
 
 
 def cast(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """To a wider type, or to text or JSON."""
+    """To a wider or portable type, or to text or JSON."""
     if column.type == kind:
         return column
-    if kind in (pa.string(), JSON) and not types.is_large_string(column.type):
-        return declared(name, values_of(column), kind)
-    with _naming(name):
-        if types.is_integer(column.type) and types.is_decimal(kind):
-            column = column.cast(pa.decimal128(DIGITS, 0))  # or Arrow wants room for any integer, not just these
+    if _is_spelled_out(column.type, kind):
+        return _array(name, Typed([convert(plain(value), kind) for value in values_of(column)], kind))
+    with naming(name):
+        if any(map(types.is_decimal, leaves(kind))):
+            # Arrow doesn't notice when more places make a decimal overflow, but does when a wide one is narrowed.
+            column = column.cast(with_leaves(kind, _widest))
         return column.cast(kind)
 
 
 def values_of(column: pa.ChunkedArray) -> list[Any]:
-    values: list[Any] = column.to_pylist(maps_as_pydicts="strict" if types.is_nested(column.type) else None)
-    return [value and json.loads(value) for value in values] if column.type == JSON else values
+    values: list[Any] = column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None)
+    return [value and exactjson.loads(value) for value in values] if column.type == JSON else values
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -75,41 +127,39 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         cast(field.name, present[field.name], field.type) if field.name in present else pa.nulls(len(table), field.type)
         for field in schema
     ]
-    return pa.Table.from_arrays(columns, names=schema.names)
-
-
-def _check_fields(found: pa.DataType, kind: pa.DataType) -> None:
-    """Arrow's cast drops the fields that the new type lacks."""
-    if types.is_list(found) and types.is_list(kind):
-        _check_fields(found.value_type, kind.value_type)
-    if types.is_struct(found) and types.is_struct(kind):
-        for field in found:
-            if kind.get_field_index(field.name) < 0:
-                raise ValueError(f"{kind} has no field {field.name!r}")
-            _check_fields(field.type, kind.field(field.name).type)
-
-
-def _plain(values: list[Any]) -> list[Any]:
-    return values if SCALARS.issuperset(map(type, values)) else [plain(value) for value in values]
-
-
-def _without_nan(values: list[Any]) -> list[Any]:
-    """pandas marks a gap in any column with NaN."""
-    return [None if value != value else value for value in values]
-
-
-def _without_empty_dicts(value: Any) -> Any:
-    """Parquet has no struct without fields."""
-    if type(value) is dict:
-        return {name: _without_empty_dicts(inner) for name, inner in value.items()} or None
-    return [_without_empty_dicts(inner) for inner in value] if type(value) is list else value
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise NbflowError(
             f"Column {name!r} can't be stored without loss: {error}. Mend the values, or choose its type with schema=."
         ) from None
+
+
+def _array(name: str, column: Typed) -> pa.ChunkedArray:
+    with naming(name):
+        built = pa.array(column.values, with_leaves(column.kind, lambda leaf: pa.string() if leaf == JSON else leaf))
+        return (built if isinstance(built, pa.ChunkedArray) else pa.chunked_array([built])).cast(column.kind)
+
+
+def _widest(kind: pa.DataType) -> pa.DataType:
+    return pa.decimal256(2 * DIGITS, kind.scale) if types.is_decimal(kind) else kind
+
+
+def _is_spelled_out(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether some values become text or JSON, which Arrow would spell differently from `text`."""
+    if old == new or types.is_null(old):
+        return False
+    if types.is_dictionary(old):
+        return _is_spelled_out(old.value_type, new)
+    if types.is_struct(old) and types.is_struct(new):
+        return any(_is_spelled_out(field.type, new.field(field.name).type) for field in old)
+    if types.is_map(old) and types.is_map(new):
+        return _is_spelled_out(old.item_type, new.item_type)
+    if types.is_list(new):
+        return _is_spelled_out(old.value_type, new.value_type)
+    return bool(new == JSON or (new == pa.string() and old not in (pa.large_string(), pa.string_view())))

@@ -1,12 +1,15 @@
-"""The types that a caller names in `schema=`."""
+"""The types that a caller names in `schema=`, and the fields that they are for."""
 
+import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
+from typing import Any
 
 import pyarrow as pa
 
 from nbflow.model.errors import NbflowError
+from nbflow.saving.conversions import convert
 from nbflow.saving.widening import DIGITS, JSON, portable
 
 _NAMED: dict[object, pa.DataType] = {
@@ -25,6 +28,59 @@ _NAMED: dict[object, pa.DataType] = {
     for spelling in spellings  # type: ignore[attr-defined]
 }
 _DECIMAL = re.compile(r"(?:decimal|decimal128|numeric)\((\d+), *(\d+)\)")
+
+
+class Declarations:
+    """Applies the declared types to the rows of one save. A dotted name is a field inside a column."""
+
+    def __init__(self, kinds: Mapping[str, pa.DataType], *, json_as_text: bool) -> None:
+        """Without `json_as_text`, a field that is declared as JSON stays a value, for its column is JSON as a whole."""
+        self.kinds = kinds
+        self._json_as_text = json_as_text
+        self._parents = {name[: dot.start()] for name in kinds for dot in re.finditer(r"\.", name)}
+        self._seen: set[str] = set()
+
+    def reaches_into(self, name: str) -> bool:
+        return name in self._parents
+
+    def notice(self, names: Iterable[str]) -> None:
+        self._seen.update(names)
+
+    def apply(self, name: str, value: Any) -> Any:
+        """A plain value, with its declared parts converted. Raises ValueError if one would change."""
+        if name in self.kinds:
+            kind = self.kinds[name]
+            return value if kind == JSON and not self._json_as_text else convert(value, kind)
+        if name not in self._parents:
+            return value
+        if type(value) is list:
+            return [self.apply(name, element) for element in value]
+        if type(value) is dict:
+            self.notice(f"{name}.{key}" for key in value)
+            return {key: self.apply(f"{name}.{key}", inner) for key, inner in value.items()}
+        return value
+
+    def absent(self) -> dict[str, pa.DataType]:
+        """The declared columns that no row had."""
+        return {name: kind for name, kind in self.kinds.items() if name not in self._seen and "." not in name}
+
+    def check_spelling(self, argument: str, name: str) -> None:
+        """Rows may lack a name. It is refused only if they have one that is nearly the same, and not declared."""
+        parts = name.split(".")
+        for depth, part in enumerate(parts):
+            prefix = "".join(f"{parent}." for parent in parts[:depth])
+            if name in self._seen or prefix + part in self._seen:
+                continue
+            others = self._seen - self.kinds.keys() - self._parents
+            siblings = {other.removeprefix(prefix).lower(): other for other in others if other.startswith(prefix)}
+            for close in difflib.get_close_matches(part.lower(), siblings, cutoff=0.8):
+                if close == part.lower() or re.sub(r"[\d_]+$", "", close) != re.sub(r"[\d_]+$", "", part.lower()):
+                    meant = ".".join([siblings[close], *parts[depth + 1 :]])
+                    raise NbflowError(
+                        f"{argument} names {name!r}, which no row has, so nothing was saved. Did you mean {meant!r}? "
+                        f"If they are different fields, give {siblings[close]!r} a type in schema= too."
+                    )
+            return
 
 
 def declared_types(schema: Mapping[str, object] | pa.Schema | None) -> dict[str, pa.DataType]:

@@ -11,7 +11,7 @@ import msgspec
 
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.receipts import DataSet
-from nbflow.saving.partitions import Level, Levels, levels
+from nbflow.saving.partitions import Level, Levels, check_name, levels
 
 FileFormat = Literal["parquet", "csv", "jsonl"]
 
@@ -56,20 +56,53 @@ class Destination(msgspec.Struct, frozen=True):
     def parse(
         cls,
         to: str | os.PathLike[str],
-        partition: Mapping[str, object] | None,
-        table: str | None,
-        key: str | Sequence[str] | None,
-        format: FileFormat | None,
-        allow_empty: bool,
-        declared: tuple[str, ...],
+        *,
+        partition: Mapping[str, object] | Sequence[str] | None = None,
+        table: str | None = None,
+        key: str | Sequence[str] | None = None,
+        format: FileFormat | None = None,
+        allow_empty: bool = False,
+        declared: tuple[str, ...] = (),
+        newest: str | None = None,
+        delete: str | None = None,
+        replace: bool = False,
     ) -> Self:
         if not isinstance(to, str | os.PathLike) or not (location := os.fspath(to)).strip():
             raise NbflowError("save needs a path or a URL to save to, as in save(rows, 'data/orders').")
-        names = (key,) if isinstance(key, str) else tuple(key or ())
-        if key is not None and not names:
+        if partition is not None and not isinstance(partition, Mapping | list | tuple):
+            raise NbflowError(
+                'partition= takes names with their values, as in {"date": day}, or a list of the rows\' columns, as in '
+                f'["date"], not {partition!r}.'
+            )
+        destination = cls(
+            location=location,
+            format=_format(location, table, format),
+            partition=levels(partition) if isinstance(partition, Mapping) else (),
+            partition_columns=() if isinstance(partition, Mapping) else tuple(map(check_name, partition or ())),
+            table=table or "",
+            key=(key,) if isinstance(key, str) else tuple(dict.fromkeys(key or ())),
+            allow_empty=allow_empty,
+            declared=declared,
+            newest=newest or "",
+            delete=delete or "",
+            replace=replace,
+        )
+        if key is not None and not destination.key:
             raise NbflowError("key= names no column. Name one to upsert, or leave it out to replace the rows.")
-        chosen = _format(location, table, format)
-        return cls(location, chosen, levels(partition), table or "", names, allow_empty, declared)
+        if replace and key:
+            raise NbflowError("key= upserts rows and replace=True replaces them all. Pass one of the two.")
+        for argument, name in (("newest", newest), ("delete", delete)):
+            if name is not None:
+                destination._check_merge_column(argument, name)
+        return destination
+
+    def _check_merge_column(self, argument: str, name: object) -> None:
+        if not self.key:
+            raise NbflowError(f"{argument}= is for upserts, so it needs key= too, as in key='id'.")
+        if not isinstance(name, str) or not name:
+            raise NbflowError(f"{argument}= takes the name of one column, not {name!r}.")
+        if name in (*self.key, *self.partition_names):
+            raise NbflowError(f"{argument}= names {name!r}, which is part of the key or the partition. Name another.")
 
     @property
     def partition_names(self) -> tuple[str, ...]:

@@ -7,10 +7,15 @@ cost of a small save.
 # ruff: noqa: PTH102, PTH105, PTH108, PTH112, PTH116, PTH123
 
 import fcntl
+import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
+from typing import IO
+
+Content = bytes | Callable[[IO[bytes]], None]
+"""A file's bytes, or a function that writes them."""
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
@@ -61,8 +66,11 @@ class Disk:
             with suppress(FileNotFoundError, NotADirectoryError):
                 waiting += [[*parts, inner] for inner in os.listdir(folder) if inner in folders]  # noqa: PTH208
 
-    def replace(self, contents: Iterable[tuple[PurePosixPath, bytes]]) -> None:
-        """No file changes until all are written out. The caller holds a lock that covers them."""
+    def open(self, path: PurePosixPath) -> IO[bytes]:
+        return open(path, "rb")
+
+    def replace(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
+        """No file changes until all are written out, and then they do in order. The caller holds a lock on them."""
         drafts: dict[PurePosixPath, PurePosixPath] = {}
         try:
             for path, content in contents:
@@ -71,13 +79,12 @@ class Disk:
                 _write(draft, content, like=path)
             for draft, path in drafts.items():
                 os.replace(draft, path)
+                _sync(path.parent)
         except BaseException:
             for draft in drafts:
                 with suppress(OSError):
                     os.unlink(draft)
             raise
-        for path in drafts.values():
-            _sync(path.parent)
 
     def remove(self, path: PurePosixPath) -> None:
         with suppress(FileNotFoundError):
@@ -90,17 +97,21 @@ def draft_of(path: PurePosixPath) -> PurePosixPath:
     return path.with_name(f".{path.name}.tmp")
 
 
-def _write(path: PurePosixPath, content: bytes, like: PurePosixPath) -> None:
+def write_content(file: IO[bytes], content: Content) -> None:
+    if isinstance(content, bytes):
+        file.write(content)
+    else:
+        content(file)
+
+
+def _write(path: PurePosixPath, content: Content, like: PurePosixPath) -> None:
     descriptor = _open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, path.parent)
-    try:
+    with open(descriptor, "wb", buffering=io.DEFAULT_BUFFER_SIZE) as file:
         with suppress(FileNotFoundError):
             os.fchmod(descriptor, os.stat(like).st_mode & 0o777)
-        rest = memoryview(content)
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
+        write_content(file, content)
+        file.flush()
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _open(path: PurePosixPath, flags: int, folder: PurePosixPath) -> int:

@@ -1,14 +1,15 @@
 """Saving to one file, or to a data set: a folder with one file for each partition.
 
-Readers take a data set's columns from whichever file they meet first, so all its files have the same schema. The
-manifest vouches for that. A save that fits the manifest touches its own partition alone, under a shared lock. Any
-other takes the lock for itself, works the schema out from the files, and brings them all up to it.
+Readers take a data set's columns from the first of its files, so all of them have the same schema. The manifest
+vouches for that. A save to one partition that fits the manifest touches that partition alone, under a shared lock.
+Any other takes the lock for itself, works the schema out from the files, and brings them all up to it.
 """
 
-from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -16,19 +17,20 @@ import pyarrow as pa
 
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Restamp, Written
-from nbflow.saving.columns import conform
-from nbflow.saving.destination import SUFFIXES, Destination
-from nbflow.saving.disk import Disk
-from nbflow.saving.formats import FORMATS
-from nbflow.saving.rows import Rows
-from nbflow.saving.storage import open_storage
-from nbflow.saving.upsert import upsert
-from nbflow.saving.widening import Clash, check_distinct, widen_schema
+from nbflow.saving.columns import conform, values_of
+from nbflow.saving.destination import SUFFIXES
+from nbflow.saving.disk import Content
+from nbflow.saving.formats import FORMATS, Format
+from nbflow.saving.merge import check_key, merge
+from nbflow.saving.partitions import Levels
+from nbflow.saving.rows import Batch, Rows
+from nbflow.saving.storage import UNFINISHED, open_storage, unfinished
+from nbflow.saving.widening import Clash, check_distinct, only_adds_keys, widen_schema
 
-if TYPE_CHECKING:
-    from nbflow.saving.remote import Remote
+FREE_WIDENINGS = 8
+"""After this many, new keys inside a dict reach all older files only when the count of widenings has doubled."""
 
-_NOTHING = pa.Table.from_arrays([], names=[])
+_NO_COLUMNS = pa.schema([])
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -37,163 +39,289 @@ class Manifest(msgspec.Struct, frozen=True):
     format: str
     partition: tuple[str, ...]
     schema: bytes
+    widenings: int = 0
+
+    @property
+    def columns(self) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(self.schema))
 
 
-def write(data: pa.Table, rows: Rows, refusal: str) -> Written:
-    destination = rows.destination
-    storage, root = open_storage(destination.resolved())
-    saving = _Saving(data, destination, storage, root)
-    saving.rows, saving.refusal = rows, refusal
-    if destination.key and not len(data):
-        saving.into_empty = not storage.stamp(saving.path)
-        saving.sign()
-    elif destination.is_one_file:
-        saving.to_file()
-    else:
-        saving.to_data_set()
-    return Written((saving.receipt,), tuple(saving.restamps))
+class _Upserted(NamedTuple):
+    keys: int | None = None
+    into_empty: bool = False
 
 
-class _Saving:
-    rows: Rows
-    refusal: str
+def write(rows: Rows, refusal: str) -> Written:
+    """If `refusal` is given, an upsert raises it when one of its keys exists."""
+    return _Writer(rows, refusal).write()
 
-    def __init__(self, data: pa.Table, destination: Destination, storage: "Disk | Remote", root: PurePosixPath) -> None:
-        self.data, self.destination, self.storage, self.root = data, destination, storage, root
-        self.format = FORMATS[destination.format]
-        self.manifest = root / ".nbflow"
-        folders = (level.folder for level in destination.partition)
-        self.path = root if destination.is_one_file else root.joinpath(*folders, f"part-0.{destination.format}")
-        self.restamps: list[Restamp] = []
-        self.into_empty = False
 
-    def sign(self) -> None:
-        stamp = self.storage.stamp(self.path)
-        self.receipt = self.rows.receipt(self.destination.partition, stamp, self.into_empty, len(self.data))
+class _Writer:
+    def __init__(self, rows: Rows, refusal: str) -> None:
+        self._rows, self._refusal, self._destination = rows, refusal, rows.destination
+        self._storage, self._root = open_storage(self._destination.resolved())
+        self._format = FORMATS[self._destination.format]
+        self._file_name = f"part-0.{self._destination.format}"
+        self._paths = {partition: self._path(partition) for partition in rows.partitions}
+        self._upserted: dict[Levels, _Upserted] = {}
+        self._unfinished: dict[str, bool] = {}
 
-    def to_file(self) -> None:
-        with self.storage.lock(self.path.parent):
-            if self.storage.is_folder(self.path):
+    def write(self) -> Written:
+        destination = self._destination
+        if not self._rows.count and (destination.key or destination.partition_columns):
+            stamps = {partition: self._storage.stamp(path) for partition, path in self._paths.items()}
+            return Written(tuple(self._rows.receipt(name, stamp, not stamp) for name, stamp in stamps.items()))
+        if destination.is_one_file:
+            return self._to_file()
+        if destination.partition_names and len(self._paths) == 1:
+            with self._storage.lock(self._root, shared=True):
+                if written := self._to_fitting_partition():
+                    return written
+        with self._storage.lock(self._root):
+            return self._to_data_set()
+
+    def _path(self, partition: Levels) -> PurePosixPath:
+        if self._destination.is_one_file:
+            return self._root
+        return self._root.joinpath(*(level.folder for level in partition), self._file_name)
+
+    def _folder(self, path: PurePosixPath) -> str:
+        return str(path.parent.relative_to(self._root))
+
+    def _to_file(self) -> Written:
+        with self._storage.lock(self._root.parent):
+            if self._storage.is_folder(self._root):
                 raise NbflowError(
-                    f"{self.destination.target()} is a folder. Pass partition= to replace one part of it, "
+                    f"{self._destination.target()} is a folder. Pass partition= to replace one part of it, "
                     "or save to another name."
                 )
-            old = self._old_rows()
-            self.storage.replace([(self.path, self._content(old, self._widened(old.schema)))])
-            self.sign()
+            self._storage.replace(self._contents(self._common_schema(map(self._schema_of, self._surviving()))))
+            return self._finish()
 
-    def to_data_set(self) -> None:
-        if self.destination.partition:
-            with self.storage.lock(self.root, shared=True):
-                if self._save_if_fitting():
-                    return
-        with self.storage.lock(self.root):
-            if not self._save_if_fitting():  # another worker may have widened it while this one waited
-                self._widen_and_save()
+    def _to_fitting_partition(self) -> Written | None:
+        [path] = self._paths.values()
+        manifest = self._manifest()
+        if not manifest or not self._fits(schema := manifest.columns):
+            return None
+        if (cut_off := unfinished(self._storage, self._root)) and self._folder(path) in cut_off:
+            return None
+        with self._storage.lock(path.parent):
+            self._data_files(path.parent)
+            self._storage.replace(self._contents(schema))
+            return self._finish()
 
-    def _save_if_fitting(self) -> bool:
-        schema = self._fitting_schema()
-        if schema is None:
-            return False
-        with self.storage.lock(self.path.parent) if self.destination.partition else nullcontext():
-            self._data_files(self.path.parent)
-            content = self._content(self._old_rows(), schema)
-            if schema.names:
-                self.storage.replace([(self.path, content)])
-            self.sign()
-        return True
+    def _to_data_set(self) -> Written:
+        self._unfinished = unfinished(self._storage, self._root)
+        manifest = self._manifest()
+        if manifest and self._fits(manifest.columns):
+            for path in self._paths.values():
+                self._data_files(path.parent)
+            self._publish(self._contents(manifest.columns))
+            return self._finish()
 
-    def _fitting_schema(self) -> pa.Schema | None:
+        schema, outdated = self._widening(manifest)
+        check_distinct([*schema.names, *self._destination.partition_names])
+        before = {path: self._storage.stamp(path) for path in outdated}
+
+        def contents() -> Iterator[tuple[PurePosixPath, Content]]:
+            yield from self._contents(schema)
+            for path in outdated:
+                yield path, self._content(schema, self._read(path))
+            self._storage.remove(self._root / ".nbflow")  # only now, so that a refusal leaves it
+
+        self._publish(contents())
+        if self._destination.partition_names:
+            widenings = manifest.widenings + 1 if manifest else 0
+            layout = (self._destination.format, self._destination.partition_names)
+            content = msgspec.json.encode(Manifest(*layout, bytes(schema.serialize()), widenings))
+            self._storage.replace([(self._root / ".nbflow", content)])
+        return self._finish(tuple(self._restamp(path, stamp) for path, stamp in before.items()))
+
+    def _widening(self, manifest: Manifest | None) -> tuple[pa.Schema, list[PurePosixPath]]:
+        """The schema that holds all rows, and the other partitions' files that must be rewritten to have it."""
+        own = set(self._paths.values())
+        others = [path for path in self._data_files(self._root) if path not in own]
+        # Where dicts keep bringing new keys, rewriting every file each time takes quadratic time. pandas, DuckDB and
+        # Spark read a key that a file lacks as null, provided that the first file has it.
+        if manifest and manifest.widenings >= FREE_WIDENINGS and manifest.widenings.bit_count() > 1:
+            with suppress(Clash):
+                schema = self._widened(manifest.columns)
+                if len(schema) == len(manifest.columns) and only_adds_keys(
+                    pa.struct(manifest.columns), pa.struct(schema)
+                ):
+                    return schema, sorted(others, key=str)[:1]
+        schemas = {path: self._schema_of(path) for path in others}
+        schema = self._common_schema([*schemas.values(), *map(self._schema_of, self._surviving())])
+        return schema, [path for path, found in schemas.items() if found != schema]
+
+    def _publish(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
+        """While several partitions take their places, a file lists them, and if it stays none of them counts."""
+        own = dict.fromkeys(map(self._folder, self._paths.values()), not self._destination.key)
+
+        def marked() -> Iterator[tuple[PurePosixPath, Content]]:
+            yield from contents
+            if len(own) > 1:  # every draft is written, and none is in place yet
+                self._storage.replace([(self._root / UNFINISHED, msgspec.json.encode(self._unfinished | own))])
+
+        self._storage.replace(marked())
+        if remaining := {folder: replacing for folder, replacing in self._unfinished.items() if folder not in own}:
+            self._storage.replace([(self._root / UNFINISHED, msgspec.json.encode(remaining))])
+        elif len(own) > 1 or self._unfinished:
+            self._storage.remove(self._root / UNFINISHED)
+
+    def _finish(self, restamps: tuple[Restamp, ...] = ()) -> Written:
+        receipts = []
+        for partition, path in self._paths.items():
+            if not self._destination.key:
+                self._storage.remove(_tombstones_of(path))
+            keys, into_empty = self._upserted.get(partition, _Upserted())
+            receipts.append(self._rows.receipt(partition, self._storage.stamp(path), into_empty, keys))
+        return Written(tuple(receipts), restamps)
+
+    def _restamp(self, path: PurePosixPath, before: str) -> Restamp:
+        levels = (folder.partition("=") for folder in path.relative_to(self._root).parts[:-1])
+        partition = {name: unquote(text) for name, _, text in levels}
+        return Restamp(self._destination.data_set(), partition, before, self._storage.stamp(path))
+
+    def _manifest(self) -> Manifest | None:
         # The only file of a data set is replaced whole, columns and all.
-        if self.destination.partition and (content := self.storage.read(self.manifest)):
-            with suppress(msgspec.DecodeError, Clash):
+        if self._destination.partition_names and (content := self._storage.read(self._root / ".nbflow")):
+            with suppress(msgspec.DecodeError):
                 manifest = msgspec.json.decode(content, type=Manifest)
-                schema = pa.ipc.read_schema(pa.py_buffer(manifest.schema))
-                layout = (self.destination.format, self.destination.partition_names)
-                if (manifest.format, manifest.partition) == layout and self._widened(schema) == schema:
-                    return schema
+                if (manifest.format, manifest.partition) == (
+                    self._destination.format,
+                    self._destination.partition_names,
+                ):
+                    return manifest
         return None
 
-    def _widen_and_save(self) -> None:
-        schemas = {path: self._read(path).schema for path in self._data_files(self.root) if path != self.path}
-        old = self._old_rows()
-        schema = _NOTHING.schema
-        for found in [*schemas.values(), old.schema]:
-            schema = widen_schema(schema, self._as_declared(found))
-        schema = self._widened(schema)
-        check_distinct([*schema.names, *self.destination.partition_names])
-        content = self._content(old, schema)
-
-        def contents() -> Iterator[tuple[PurePosixPath, bytes]]:
-            for path, found in schemas.items():
-                if found != schema:
-                    yield path, self.format.encode(conform(self._read(path), schema))
-            if schema.names:  # readers refuse a file with no columns
-                yield self.path, content
-
-        self.storage.remove(self.manifest)
-        before = {path: self.storage.stamp(path) for path, found in schemas.items() if found != schema}
-        self.storage.replace(contents())
-        self.sign()
-        for path, stamp in before.items():
-            levels = (folder.partition("=") for folder in path.relative_to(self.root).parts[:-1])
-            partition = {name: unquote(text) for name, _, text in levels}
-            self.restamps.append(Restamp(self.receipt.data_set, partition, stamp, self.storage.stamp(path)))
-        if self.destination.partition:
-            manifest = Manifest(self.destination.format, self.destination.partition_names, bytes(schema.serialize()))
-            self.storage.replace([(self.manifest, msgspec.json.encode(manifest))])
+    def _fits(self, schema: pa.Schema) -> bool:
+        try:
+            return bool(self._widened(schema) == schema)
+        except Clash:
+            return False
 
     def _widened(self, schema: pa.Schema) -> pa.Schema:
-        return widen_schema(schema, self.data.schema, self.destination.declared)
+        return widen_schema(schema, self._rows.stored_schema, self._destination.declared)
 
-    def _as_declared(self, schema: pa.Schema) -> pa.Schema:
-        """After a kill, some files may already hold as text what others still hold as numbers."""
-        declared = pa.schema(field for field in self.data.schema if field.name in self.destination.declared)
-        return widen_schema(schema, declared, self.destination.declared)
-
-    def _old_rows(self) -> pa.Table:
-        """What lives on from the file that is being replaced: its rows in an upsert, its columns if it is emptied."""
-        if self.data.num_rows and not self.destination.key:
-            return _NOTHING
-        old = self._read(self.path)
-        if old.num_rows and not self.data.num_rows:
-            self.destination.check_emptying()
-        return old
-
-    def _content(self, old: pa.Table, schema: pa.Schema) -> bytes:
-        if self.destination.key:
-            merged = upsert(old, self.data, self.destination.row_key, schema)
-            if self.refusal and len(merged) < len(old) + len(self.data):
-                raise NbflowError(self.refusal)
-            self.into_empty = not len(old)
-            return self.format.encode(merged)
-        return self.format.encode(conform(self.data, schema))
-
-    def _read(self, path: PurePosixPath) -> pa.Table:
-        content = self.storage.read(path)
+    def _common_schema(self, schemas: Iterable[pa.Schema]) -> pa.Schema:
+        """Holds the rows of files with these schemas, and the new rows."""
+        common, new = _NO_COLUMNS, self._rows.stored_schema
+        # After a kill, some files may already hold as text what others still hold as numbers.
+        declared = pa.schema(
+            field
+            for field in new
+            if any(f"{name}.".startswith(f"{field.name}.") for name in self._destination.declared)
+        )
         try:
-            return self.format.decode(content) if content else _NOTHING
+            for schema in schemas:
+                if schema != common:
+                    common = widen_schema(common, widen_schema(schema, declared, self._destination.declared))
+            return self._widened(common)
+        except Clash as clash:
+            if self._rows.count and clash.path[0] in new.names and not self._destination.partition_columns:
+                first = next(self._rows.batches(self._destination.partition))
+                raise clash.pointing(values_of(first.table[clash.path[0]]), 1) from None
+            raise
+
+    def _surviving(self) -> list[PurePosixPath]:
+        """The save's own files, if something of them lives on: their rows in an upsert, their columns if emptied."""
+        return list(self._paths.values()) if self._destination.key or not self._rows.count else []
+
+    def _contents(self, schema: pa.Schema) -> Iterator[tuple[PurePosixPath, Content]]:
+        for partition, path in self._paths.items():
+            if self._destination.key:
+                yield from self._upsert(partition, path, schema)
+                continue
+            if not self._rows.count and self._has_rows(path):
+                self._destination.check_emptying()
+            is_guarded = self._destination.partition_columns and not self._destination.replace
+            if is_guarded and not self._unfinished.get(self._folder(path)) and self._has_rows(path):
+                self._destination.check_replacing(partition)
+            if schema.names:  # readers refuse a file with no columns
+                yield path, self._content(schema, (batch.table for batch in self._rows.batches(partition)))
+
+    def _upsert(
+        self, partition: Levels, path: PurePosixPath, schema: pa.Schema
+    ) -> Iterator[tuple[PurePosixPath, Content]]:
+        old = pa.concat_tables(self._read(path))
+        check_key(old, self._destination)
+        if not self._storage.stamp(path):  # whoever deleted the file wanted to start again
+            self._storage.remove(_tombstones_of(path))
+        tombstones = None
+        if self._destination.newest:
+            found = pa.concat_tables(self._read(_tombstones_of(path), FORMATS["parquet"]))
+            if set(found.column_names) == {*self._destination.row_key, self._destination.newest}:
+                tombstones = found
+        batches = [_conformed(batch, schema) for batch in self._rows.batches(partition)]
+        merged = merge(conform(old, schema), tombstones, batches, self._destination)
+        if self._refusal and merged.matched:
+            raise NbflowError(self._refusal)
+        self._upserted[partition] = _Upserted(merged.keys, not len(old))
+        if merged.tombstones is not None:  # first, since a key's row overrules its tombstone
+            yield _tombstones_of(path), partial(FORMATS["parquet"].write, merged.tombstones.schema, [merged.tombstones])
+        yield path, self._content(schema, [merged.table])
+
+    def _content(self, schema: pa.Schema, tables: Iterable[pa.Table]) -> Content:
+        def write(file: IO[bytes]) -> None:
+            self._format.write(schema, (conform(table, schema) for table in tables if len(table)), file)
+
+        return write
+
+    def _schema_of(self, path: PurePosixPath) -> pa.Schema:
+        with closing(self._read(path)) as tables:
+            return next(tables).schema
+
+    def _has_rows(self, path: PurePosixPath) -> bool:
+        with closing(self._read(path)) as tables:
+            return any(map(len, tables))
+
+    def _read(self, path: PurePosixPath, format: Format | None = None) -> Generator[pa.Table, None, None]:
+        """The file's tables, of which the first has no rows."""
+        try:
+            with self._storage.open(path) as file:
+                if file.read(1):
+                    file.seek(0)
+                    yield from (format or self._format).read(file)
+                    return
+        except FileNotFoundError:
+            pass
         except (ValueError, msgspec.DecodeError) as error:
-            raise NbflowError(f"{path} can't be read as {self.destination.format}: {error}. Mend or move it.") from None
+            raise NbflowError(
+                f"{path} can't be read as {self._destination.format}: {error}. Mend or move it."
+            ) from None
+        yield pa.Table.from_batches([], _NO_COLUMNS)
 
     def _data_files(self, folder: PurePosixPath) -> list[PurePosixPath]:
         """Those that readers see. One that doesn't belong would be wiped, or counted twice, so it stops the save."""
-        found = []
-        for path in sorted(self.storage.files(folder)):
-            *folders, name = parts = path.relative_to(self.root).parts
+        found, wanted = [], self._destination.partition_names
+        for path in sorted(self._storage.files(folder)):
+            *folders, name = parts = path.parts[len(self._root.parts) :]
             if path.suffix not in SUFFIXES or any(part.startswith((".", "_")) for part in parts):
                 continue
             names = tuple(folder.partition("=")[0] for folder in folders if "=" in folder)
-            if names != self.destination.partition_names:
-                wanted = ", ".join(self.destination.partition_names) or "nothing"
+            if names != wanted:
                 raise NbflowError(
-                    f"{self.root} is partitioned by {', '.join(names) or 'nothing'}, but this save is by {wanted}. "
-                    "Nothing was saved. Pass the same names, in that order, in partition=, or save to another folder."
+                    f"{self._root} is partitioned by {', '.join(names) or 'nothing'}, but this save is by "
+                    f"{', '.join(wanted) or 'nothing'}. Nothing was saved. Pass the same names, in that order, in "
+                    "partition=, or save to another folder."
                 )
-            if name != self.path.name or len(names) != len(folders):
+            if name != self._file_name or len(names) != len(folders):
                 raise NbflowError(
-                    f"{path} is not part of a {self.destination.format} data set that save wrote, so nothing was "
+                    f"{path} is not part of a {self._destination.format} data set that save wrote, so nothing was "
                     "saved. Move it away, or save to another folder."
                 )
             found.append(path)
         return found
+
+
+def _tombstones_of(path: PurePosixPath) -> PurePosixPath:
+    """A hidden Parquet file, under a name that no reader's pattern matches."""
+    return path.with_name(f".{path.name}.deleted")
+
+
+def _conformed(batch: Batch, schema: pa.Schema) -> Batch:
+    """A column that only the older rows have is absent from every new one."""
+    everywhere = pa.nulls(len(batch.table)).is_null()
+    lacking = dict.fromkeys(set(schema.names).difference(batch.table.column_names), everywhere)
+    return Batch(conform(batch.table, schema), batch.absent | lacking, batch.deleted)

@@ -1,92 +1,188 @@
-"""Whatever was passed as rows, as one Arrow table without the partition's columns."""
+"""Checks the rows of a save, and turns them into the Arrow columns that its destination stores.
 
-from collections.abc import Iterable, Mapping
-from itertools import chain
-from typing import Any, TypeAlias
+For Parquet those have the values' own types. For SQL a nested column is JSON. In CSV every column is text, and in JSON
+Lines every column is JSON.
+"""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import NbflowError, suggestion
 from nbflow.saving import columns
-from nbflow.saving.cells import record
-from nbflow.saving.destination import Destination
-from nbflow.saving.widening import JSON, check_distinct, check_width, portable
+from nbflow.saving.cells import SCALARS, plain
+from nbflow.saving.conversions import truth
+from nbflow.saving.declarations import Declarations
+from nbflow.saving.inference import Typed, infer
+from nbflow.saving.partitions import Level
+from nbflow.saving.rows import DELETED, GIVEN, PARTITION, Rows
+from nbflow.saving.sources import Chunk, Column, Source
+from nbflow.saving.widening import JSON, Clash, check_distinct, portable
 
-Column: TypeAlias = list[Any] | pa.ChunkedArray
-
-_CELL_TYPES = {"csv": pa.string(), "jsonl": JSON}
-
-
-def gather(
-    rows: tuple[int, dict[str, Column]], destination: Destination, declared: Mapping[str, pa.DataType]
-) -> pa.Table:
-    count, found = rows
-    for name in declared:
-        found.setdefault(name, [None] * count)
-    for level in destination.partition:
-        level.check(_values(found.pop(level.name, [])))
-    if count and not found:
-        raise NbflowError("The rows have no columns to save, apart from any that name the partition.")
-    check_distinct([*found, *destination.partition_names])
-    stored = [_stored(name, column, declared.get(name), destination.format) for name, column in found.items()]
-    return pa.Table.from_arrays(stored, names=list(found))
+_GAPLESS = frozenset({type(None), bool, int, str, dict, list})  # no value of these types stands for null
 
 
-def _stored(name: str, column: Column, kind: pa.DataType | None, format: str) -> pa.ChunkedArray:
-    if kind is not None and (isinstance(column, list) or column.type != kind):
-        column = columns.declared(name, _values(column), kind)
-    if format in _CELL_TYPES:
-        return columns.declared(name, _values(column), _CELL_TYPES[format])
-    if isinstance(column, list):
-        return columns.inferred(name, column, nested_as_json=format == "sql")
-    as_json = format == "sql" and pa.types.is_nested(column.type)
-    return columns.cast(name, column, JSON if as_json else portable(column.type))
+def collect(source: Any, rows: Rows, declared: Mapping[str, pa.DataType]) -> None:
+    """Reads the source to its end, so a generator that raises half way changes nothing."""
+    intake = _Intake(rows, declared)
+    chunks = Source(source, rows.destination, declared)
+    for chunk in chunks:
+        chunks.row_bytes = intake.add(chunk) // max(chunk.rows, 1) + 1
+    intake.finish()
+
+
+class _Intake:
+    def __init__(self, rows: Rows, declared: Mapping[str, pa.DataType]) -> None:
+        self._rows, self._destination = rows, rows.destination
+        self._format = rows.destination.format
+        self._declarations = Declarations(declared, json_as_text=self._format == "parquet")
+        self._places: dict[tuple[str, ...], int] = {}  # of the partitions that rows have named, by their text
+
+    def add(self, chunk: Chunk) -> int:
+        """Returns the bytes that the chunk takes."""
+        try:
+            table = self._table(chunk)
+            return self._rows.add(table)
+        except Clash as clash:
+            raise clash.pointing(_values(chunk.columns[clash.path[0]]), self._rows.count + 1) from None
+
+    def finish(self) -> None:
+        for name in self._declarations.kinds:
+            self._declarations.check_spelling("schema=", name)
+        if self._destination.delete:
+            self._declarations.check_spelling("delete=", self._destination.delete)
+        if absent := self._declarations.absent():
+            self.add(Chunk(0, {name: [] for name in absent}, {}))
+        names = self._rows.stored_schema.names
+        if self._rows.count and not names:
+            raise NbflowError("The rows have no columns to save, apart from any that name the partition.")
+        check_distinct([*names, *self._destination.partition_names])
+        self._rows.finish()
+
+    def _table(self, chunk: Chunk) -> pa.Table:
+        self._declarations.notice(chunk.columns)
+        found = {name: self._cleaned(name, column) for name, column in chunk.columns.items()}
+        marks = {}
+        if self._destination.key:
+            marks[GIVEN] = self._given(found, chunk)
+        if self._destination.partition_columns:
+            marks[PARTITION] = self._partitions(found, chunk.rows)
+        for level in self._destination.partition:
+            level.check(_values(found.pop(level.name, [])))
+        stored = {name: self._stored(name, column) for name, column in found.items()}
+        stored |= columns.build({name: column for name, column in stored.items() if isinstance(column, Typed)})
+        if not stored and not marks:  # a table with no columns would forget how many rows it has
+            return pa.table([pa.nulls(chunk.rows)], [""]).drop_columns("")
+        with columns.naming("a name"):
+            return pa.Table.from_arrays([*stored.values(), *marks.values()], names=[*stored, *marks])
+
+    def _cleaned(self, name: str, column: Column) -> Column:
+        """The column with nulls for its gaps, and its declared parts converted."""
+        kind = self._declarations.kinds.get(name)
+        if kind is None and not self._declarations.reaches_into(name):
+            return _without_gaps(column) if isinstance(column, list) else column
+        if not isinstance(column, list) and column.type == kind:
+            return column
+        values = _without_gaps(_values(column))
+        if kind == JSON:
+            return values
+        return self._each(name, values, partial(self._declared, name), str(kind or "as schema= declares it"))
+
+    def _declared(self, name: str, value: Any) -> Any:
+        return self._declarations.apply(name, plain(value))
+
+    def _each(self, name: str, values: list[Any], convert: Callable[[Any], Any], wanted: str) -> list[Any]:
+        converted: list[Any] = []
+        try:
+            converted.extend(None if value is None else convert(value) for value in values)
+        except ValueError:
+            raise NbflowError(
+                f"Column {name!r} must be {wanted}, which can't hold {reprlib.repr(values[len(converted)])} (row "
+                f"{self._rows.count + len(converted) + 1:,}) unchanged, so nothing was saved. Mend the values, or "
+                "choose another type in schema=."
+            ) from None
+        return converted
+
+    def _stored(self, name: str, column: Column) -> pa.ChunkedArray | Typed:
+        kind = self._declarations.kinds.get(name)
+        if not isinstance(column, list):
+            spelled = pa.types.is_nested(column.type) and self._format == "sql"
+            stored = portable(column.type)
+            if {"csv": stored == pa.string(), "jsonl": stored == JSON}.get(self._format, not spelled):
+                return columns.cast(name, column, stored)
+            column = _without_gaps(_values(column))
+        if kind == JSON or self._format == "jsonl":
+            as_json = columns.json_column(name, column)
+            return columns.storage(as_json) if self._format == "csv" else as_json
+        if self._format == "csv":
+            return columns.text_column(name, column)
+        if self._format == "sql" and not {dict, list}.isdisjoint(map(type, column)):
+            return columns.json_column(name, column)
+        if self._format == "sql" and kind is not None and pa.types.is_nested(kind):
+            return columns.json_column(name, column)
+        return infer(name, column, self._declarations.kinds)
+
+    def _given(self, found: dict[str, Column], chunk: Chunk) -> pa.StructArray:
+        """Checks the columns that an upsert goes by, and marks the fields that each row has."""
+        destination = self._destination
+        for name in destination.row_key:
+            self._require(found, name, chunk.rows, "the key")
+        if destination.newest:
+            self._require(found, destination.newest, chunk.rows, "newest=")
+        flags = dict(chunk.given)
+        if destination.delete in found:
+            values = _values(found[destination.delete])
+            flags[DELETED] = self._each(destination.delete, values, lambda value: truth(value or 0), "true or false")
+        sparse = columns.build({name: Typed([flag or None for flag in flags[name]], pa.bool_()) for name in flags})
+        everywhere = pa.nulls(chunk.rows).is_null()
+        masks = dict.fromkeys(found, everywhere) | {DELETED: pa.nulls(chunk.rows, pa.bool_())}
+        masks |= {name: mask.chunk(0) for name, mask in sparse.items()}
+        for name in destination.partition_names:
+            masks.pop(name, None)
+        return pa.StructArray.from_arrays(list(masks.values()), list(masks))
+
+    def _require(self, found: dict[str, Column], name: str, count: int, purpose: str) -> list[Any]:
+        """The values of a column in which every row must have a single one."""
+        if name not in found and count and not self._rows.count:
+            raise NbflowError(f"The data has no column {name!r} for {purpose}.{suggestion(name, found)}")
+        values = _without_gaps(_values(found[name])) if name in found else [None] * count
+        kinds = set(map(type, values))
+        if type(None) in kinds:
+            row = self._rows.count + values.index(None) + 1
+            raise NbflowError(f"Row {row:,} has no value for {purpose} {name!r}, so nothing was saved.")
+        if dict in kinds or list in kinds:
+            raise NbflowError(f"Column {name!r} holds lists or dicts, but {purpose} needs single values.")
+        return values
+
+    def _partitions(self, found: dict[str, Column], count: int) -> pa.ChunkedArray:
+        """Takes the partition's columns out, and gives each row's place among the save's partitions."""
+        names = self._destination.partition_columns
+        values = [self._require(found, name, count, "the partition") for name in names]
+        for name in names:
+            found.pop(name, None)
+        # With their types, since True equals 1.
+        spellings = list(zip(*values, *(map(type, column) for column in values), strict=True))
+        places = {}
+        for spelling in dict.fromkeys(spellings):
+            levels = tuple(map(Level.parse, names, spelling))
+            places[spelling] = self._places.setdefault(tuple(level.text for level in levels), len(self._places))
+            if len(self._places) > len(self._rows.partitions):
+                self._rows.add_partition(levels)
+        return columns.build({PARTITION: Typed(list(map(places.get, spellings)), pa.int64())})[PARTITION]
 
 
 def _values(column: Column) -> list[Any]:
     return column if isinstance(column, list) else columns.values_of(column)
 
 
-def read(rows: Any) -> tuple[int, dict[str, Column]]:
-    """Their count and columns. A generator is read to its end, so one that raises half way changes nothing."""
-    if any(kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas") for kind in type(rows).__mro__):
-        return len(rows), _from_pandas(rows)
-    if hasattr(type(rows), "toArrow"):
-        rows = rows.toArrow()
-    if hasattr(type(rows), "__arrow_c_stream__"):
-        table = rows if isinstance(rows, pa.Table) else pa.RecordBatchReader.from_stream(rows).read_all()
-        check_distinct(table.column_names)
-        return len(table), dict(zip(table.column_names, table.columns, strict=True))
-    if isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable):
-        raise NbflowError(
-            f"save takes a list or generator of dicts, or a pandas, Arrow or Spark table, not a {type(rows).__name__}."
-            + (" For one row, pass [row]." if isinstance(rows, Mapping) else "")
-        )
-    # Copied, because a generator may fill one dict again and again.
-    records = [row.copy() if type(row) is dict else _record(row) for row in rows]
-    names = dict.fromkeys(chain.from_iterable(records))
-    check_width(names, "")
-    for name in names:
-        if not isinstance(name, str):
-            raise NbflowError(f"A row has the key {name!r}. The names of columns must be text.")
-    return len(records), {name: [row.get(name) for row in records] for name in names}
-
-
-def _record(row: object) -> dict[Any, Any]:
-    if (fields := record(row)) is None:
-        raise NbflowError(f"Each row must be a dict of column names and values, but one is a {type(row).__name__}.")
-    return dict(fields)
-
-
-def _from_pandas(frame: Any) -> dict[str, Column]:
-    """An index is data only if it has a name."""
-    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
-        frame = frame.reset_index(named)
-    check_distinct([str(name) for name in frame.columns])
-    return {str(name): _from_series(series) for name, series in frame.items()}
-
-
-def _from_series(series: Any) -> Column:
-    if series.dtype.name.startswith(("float", "datetime")) and series.isna().all():
-        return [None] * len(series)  # pandas gives these types to a column that has no values
-    return series.tolist() if series.dtype == object else pa.table([pa.array(series)], [""]).column(0)
+def _without_gaps(values: list[Any]) -> list[Any]:
+    """pandas marks a gap in any column with NaN, NaT or NA."""
+    kinds = set(map(type, values))
+    if kinds <= _GAPLESS or (kinds == {float} and (total := sum(values)) == total):
+        return values
+    if not SCALARS.issuperset(kinds - {dict, list}):
+        values = list(map(plain, values))
+    return [None if value != value else value for value in values]

@@ -26,9 +26,7 @@ class Level(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, name: object, value: object) -> Self:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise NbflowError(f"{name!r} can't name a partition. Use letters, digits and '_', with no '_' in front.")
-        value = _settled(value)
+        name, value = check_name(name), _settled(value)
         if value is None or isinstance(value, dict | list | bytes) or value in ("", "__HIVE_DEFAULT_PARTITION__"):
             raise NbflowError(f"Partition {name!r} can't be {value!r}. Give it one date, number or piece of text.")
         level = cls(name, text(value), "date" if type(value) is date else "integer" if type(value) is int else "text")
@@ -59,10 +57,15 @@ def folder_name(name: str, text: str) -> str:
     return f"{name}={_SPECIAL.sub(lambda match: f'%{ord(match[0]):02X}', text)}"
 
 
-def levels(partition: Mapping[str, object] | None) -> tuple[Level, ...]:
-    if partition is not None and not isinstance(partition, Mapping):
-        raise NbflowError(f'partition= takes names with their values, as in {{"date": day}}, not {partition!r}.')
-    return tuple(Level.parse(name, value) for name, value in (partition or {}).items())
+def levels(partition: Mapping[str, object]) -> Levels:
+    """The partition that the caller named, with its values."""
+    return tuple(Level.parse(name, value) for name, value in partition.items())
+
+
+def check_name(name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise NbflowError(f"{name!r} can't name a partition. Use letters, digits and '_', with no '_' in front.")
+    return name
 
 
 def _settled(value: object) -> object:

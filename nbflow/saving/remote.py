@@ -1,17 +1,18 @@
 """What `Disk` does, for an fsspec URL."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import datetime
-from pathlib import PurePosixPath
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
 import fsspec
 import platformdirs
 
 from nbflow.model.errors import NbflowError
-from nbflow.saving.disk import Disk, draft_of
+from nbflow.saving.disk import Content, Disk, draft_of, write_content
 
 _ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
 _TIMES = ("mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created")
@@ -59,14 +60,27 @@ class Remote:
             if parts[-1:] == (name,) and folders.issuperset(parts[:-1]):
                 yield list(parts[:-1]), _stamp(info)
 
-    def replace(self, contents: Iterable[tuple[PurePosixPath, bytes]]) -> None:
-        for path, content in list(contents):  # all are made first, so that one that can't be changes nothing
-            if self._atomic:
-                self._system.pipe_file(str(path), content)
-            else:
-                self._system.makedirs(str(path.parent), exist_ok=True)
-                self._system.pipe_file(str(draft_of(path)), content)
-                self._system.mv(str(draft_of(path)), str(path))
+    def open(self, path: PurePosixPath) -> IO[bytes]:
+        file: IO[bytes] = self._system.open(str(path), "rb")
+        return file
+
+    def replace(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            drafts = {}  # all are made first, so that one that can't be changes nothing
+            for number, (path, content) in enumerate(contents):
+                drafts[path] = Path(folder, str(number))
+                with drafts[path].open("wb") as file:
+                    write_content(file, content)
+            for path, draft in drafts.items():
+                self._upload(draft, path)
+
+    def _upload(self, draft: Path, path: PurePosixPath) -> None:
+        if self._atomic:
+            self._system.put_file(str(draft), str(path))
+        else:
+            self._system.makedirs(str(path.parent), exist_ok=True)
+            self._system.put_file(str(draft), str(draft_of(path)))
+            self._system.mv(str(draft_of(path)), str(path))
 
     def remove(self, path: PurePosixPath) -> None:
         if self._system.exists(str(path)):

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import IO, NamedTuple, Self
 
 import msgspec
@@ -13,12 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from nbflow.client import effects
+from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Receipt
 from nbflow.saving.columns import conform
 from nbflow.saving.destination import Destination
 from nbflow.saving.fingerprints import Fingerprint
 from nbflow.saving.partitions import Levels
-from nbflow.saving.widening import widen_schema
+from nbflow.saving.widening import JSON, widen_schema
 
 GIVEN = "\0given"
 """In an upsert's tables, a struct with a field for each column: true where the row has it, and otherwise null."""
@@ -27,6 +29,7 @@ DELETED = "\0deleted"
 PARTITION = "\0partition"
 """In a table whose rows name their own partitions, each row's place in `Rows.partitions`."""
 
+MOST_PARTITIONS = 50_000
 MOST_IN_MEMORY = 16_000_000
 BATCH_BYTES = 8_000_000
 
@@ -72,15 +75,33 @@ class Rows:
 
     def __exit__(self, *_: object) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # on a full disk, closing fails as the write did
+                self._file.close()
 
-    def add(self, table: pa.Table) -> None:
+    def add_partition(self, partition: Levels) -> None:
+        if len(self.partitions) == MOST_PARTITIONS:
+            raise NbflowError(
+                f"One save writes at most {MOST_PARTITIONS:,} partitions, and these rows have more values of "
+                f"{', '.join(self.destination.partition_names)}. Partition by something coarser, such as the date."
+            )
+        self.partitions.append(partition)
+
+    def add(self, table: pa.Table) -> int:
+        """Returns the bytes that the table takes."""
         if self._unsorted_bytes > MOST_IN_MEMORY:
             self._sort(spill=True)
-        self._schema = widen_schema(self._schema, table.schema)
+        known, new = self._schema, table.schema
+        if self.destination.format == "sql":  # a column with a nested value in any batch is JSON in all
+            nested = [field.name for field in (*known, *new) if field.type == JSON]
+            new = pa.schema([field.with_type(JSON) if field.name in nested else field for field in new])
+            self._schema = widen_schema(known, new, nested)
+        else:
+            self._schema = widen_schema(known, new)
         self._unsorted.append(table)
-        self._unsorted_bytes += table.nbytes
+        size: int = table.nbytes
+        self._unsorted_bytes += size
         self.count += len(table)
+        return size
 
     def finish(self) -> None:
         """Call after the last `add`. Every value is known to fit its column once this returns."""
@@ -168,17 +189,24 @@ class Rows:
         if not tables:
             return
         table = pa.concat_tables(tables)
-        for place, piece in _split(table) if self.destination.partition_columns else [(0, table)]:
+        pieces = _split(table) if self.destination.partition_columns else [(0, table)]
+        for place, piece in pieces:
             self._pieces.setdefault(place, []).append(self._spill(piece) if spill else piece)
 
     def _spill(self, table: pa.Table) -> _Spilled:
-        if self._file is None:
-            with effects.ignored():
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115  (closed by __exit__)
-        offset = self._file.tell()
-        with pa.ipc.new_stream(self._file, table.schema) as stream:
-            stream.write_table(table)
-        self._file.flush()
+        try:
+            if self._file is None:
+                with effects.ignored():
+                    self._file = tempfile.TemporaryFile()  # noqa: SIM115  (closed by __exit__)
+            offset = self._file.tell()
+            with pa.ipc.new_stream(self._file, table.schema) as stream:
+                stream.write_table(table)
+            self._file.flush()
+        except OSError as error:
+            raise NbflowError(
+                f"Could not keep the rows for {self.destination.target()} in {tempfile.gettempdir()}: {error}. "
+                "Make room there, or set TMPDIR to another folder."
+            ) from None
         return _Spilled(offset, self._file.tell() - offset)
 
     def _tables(self, partition: Levels) -> Iterator[pa.Table]:
@@ -218,7 +246,8 @@ class Rows:
 
 def coalesced(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     """Joins tables of one schema until each has `size` bytes."""
-    waiting, waiting_bytes = [], 0
+    waiting: list[pa.Table] = []
+    waiting_bytes = 0
     for table in tables:
         if waiting_bytes >= size:
             yield pa.concat_tables(waiting)

@@ -1,9 +1,8 @@
 """`save`, in two halves: gather the rows where they are, then write them where the destination is."""
 
 import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
@@ -16,79 +15,80 @@ from nbflow.model.receipts import Written
 from nbflow.saving import files
 from nbflow.saving.declarations import declared_types
 from nbflow.saving.destination import DATABASE_FILE, Destination, FileFormat, passwords
-from nbflow.saving.intake import gather, read
-from nbflow.saving.rows import GIVEN, Rows
-from nbflow.saving.upsert import last_of_each_key
+from nbflow.saving.intake import collect
+from nbflow.saving.merge import merge
+from nbflow.saving.rows import Rows
 
 MOST_SENT = 1_000_000_000
 """Bytes that one save may send to the project from another machine."""
-
-_turn = threading.Lock()
 
 
 def save(
     rows: Any,
     to: str | os.PathLike[str],
-    partition: Mapping[str, object] | None = None,
+    partition: Mapping[str, object] | Sequence[str] | None = None,
     table: str | None = None,
     key: str | Sequence[str] | None = None,
     schema: Mapping[str, object] | pa.Schema | None = None,
     *,
+    newest: str | None = None,
+    delete: str | None = None,
+    replace: bool = False,
     format: FileFormat | None = None,
     allow_empty: bool = False,
 ) -> int:
     """Store rows durably, all or nothing, and return how many.
 
     Args:
-        rows: Dicts, from a list or a generator, or a pandas, Arrow or Spark table.
+        rows: Dicts, from a list or a generator, or a pandas, Polars, Arrow or Spark table.
         to: A folder, a file, an fsspec URL, or a database URL.
-        partition: The part to replace, such as `{"date": day}`. Without it, all rows are replaced.
+        partition: The part to replace, such as `{"date": day}`, or the columns by which each row names its own,
+            such as `["date"]`. Without it, all rows are replaced.
         table: The table, for a database URL.
-        key: The column or columns to upsert by. Other rows then stay.
-        schema: Types for some or all columns, such as `{"price": "decimal(12,2)"}`.
+        key: The column or columns to upsert by. Other rows then stay, and so do the fields that a row lacks.
+        schema: Types for some or all columns, such as `{"price": "decimal(12,2)", "items.id": "string"}`.
+        newest: In an upsert, a column such as `"updated_at"`. An older row never replaces a newer.
+        delete: In an upsert, a column that is true in the rows that remove their key.
+        replace: Let rows that name their own partitions replace what those hold, or let rows replace all of a table
+            that `save` didn't create.
         format: `"parquet"`, `"csv"` or `"jsonl"`. By default the suffix of `to`, else Parquet.
         allow_empty: Let no rows replace some.
     """
     declared = declared_types(schema)
-    destination = Destination.parse(to, partition, table, key, format, allow_empty, tuple(declared))
+    destination = Destination.parse(
+        to,
+        partition=partition,
+        table=table,
+        key=key,
+        format=format,
+        allow_empty=allow_empty,
+        declared=tuple(declared),
+        newest=newest,
+        delete=delete,
+        replace=replace,
+    )
     for password in passwords(destination.location):
         scope.conceal("password", password)
     homeward = _homeward(destination)
-    destination = homeward or destination
-    found = read(rows)
-    with Rows(destination) as kept:
-        data = gather(found, destination, declared)
-        if destination.key and len(data):
-            data = last_of_each_key(data, destination.row_key)
-            data = data.append_column(GIVEN, pa.repeat(dict.fromkeys(data.column_names, True), len(data)))
-        kept.add(data)
-        kept.finish()
-        with ledger.claim(
-            destination.data_set(),
-            [{level.name: level.text for level in destination.partition}],
-            upsert=bool(destination.key),
-            fingerprint=kept.summary(destination.partition).fingerprint,
-        ) as refusal:
-            with effects.ignored(), nullcontext() if homeward or not on_disk(destination) else _taking_turns():
+    with Rows(homeward or destination) as kept:
+        collect(rows, kept, declared)
+        with _claim(kept) as refusal:
+            with effects.ignored():
                 written = _send(kept, refusal) if homeward else write(kept, refusal)
-            item = scope.item.get()
-            if item and item.transcript and item.transcript.replayed_from:
-                fetched = item.transcript.replayed_from
-                receipts = tuple(msgspec.structs.replace(receipt, fetched=fetched) for receipt in written.receipts)
-                written = Written(receipts, written.restamps)
             ledger.saved(written, "" if on_disk(destination) else destination.location)
     return sum(receipt.rows for receipt in written.receipts)
 
 
-@contextmanager
-def _taking_turns() -> Iterator[None]:
-    """Small saves are processor work. Side by side they all end late; in turn, each worker is soon fetching again."""
-    turn = _turn.acquire(timeout=0.05)  # behind a large save or a slow disk, waiting gains nothing
-    try:
-        yield
-    finally:
-        if turn:
-            _turn.release()
+def _claim(rows: Rows) -> AbstractContextManager[str]:
+    destination = rows.destination
+    return ledger.claim(
+        destination.data_set(),
+        [{level.name: level.text for level in partition} for partition in rows.partitions],
+        upsert=bool(destination.key),
+        newest=bool(destination.newest),
+        replace=destination.replace and not destination.partition_columns,
+        fingerprint=rows.summary(rows.partitions[0]).fingerprint if len(rows.partitions) == 1 else "",
+    )
 
 
 def write(rows: Rows, refusal: str = "") -> Written:
@@ -102,14 +102,20 @@ def write(rows: Rows, refusal: str = "") -> Written:
                 partition = {level.name: level.text for level in destination.partition}
                 [stamp] = database.stamps(destination.data_set(), [partition], destination.location)
                 return Written((rows.receipt(destination.partition, stamp, not stamp),))
-            stored = database.write(_whole(rows), destination, refuse_existing=refusal)
-            return Written((rows.receipt(destination.partition, stored.stamp, stored.into_empty),))
-        return files.write(_whole(rows), rows, refusal)
+            stored = database.write(data := _whole(rows), destination, refuse_existing=refusal)
+            return Written((rows.receipt(destination.partition, stored.stamp, stored.into_empty, len(data)),))
+        return files.write(rows, refusal)
     except (OSError, pa.ArrowException) as error:
         raise NbflowError(f"Could not save to {destination.target()}: {error}") from None
 
 
 def _whole(rows: Rows) -> pa.Table:
+    destination = rows.destination
+    if destination.partition_columns or destination.newest or destination.delete:
+        raise NbflowError("A table doesn't take newest=, delete= or a list as partition= yet.")
+    if destination.key:
+        batches = list(rows.batches(destination.partition))
+        return merge(batches[0].table[:0], None, batches, destination).table
     tables = [batch.table for batch in rows.batches(rows.destination.partition)]
     return pa.concat_tables(tables) if tables else pa.Table.from_batches([], rows.stored_schema)
 

@@ -6,9 +6,11 @@ from pathlib import PurePosixPath
 from nbflow.client import effects
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import DataSet, Partition
-from nbflow.saving.destination import Destination
+from nbflow.saving.destination import Destination, passwords
 from nbflow.saving.partitions import folder_name
 from nbflow.saving.storage import open_storage, unfinished
+
+__all__ = ["passwords", "read"]
 
 
 def read(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[str]:

@@ -1,7 +1,11 @@
 """The column types that every reader understands, and the type that holds two of them without loss."""
 
-from collections.abc import Collection
+import re
+import reprlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
@@ -13,14 +17,40 @@ DIGITS = 38  # the most that Spark and DuckDB take in a decimal
 MOST_FIELDS = 5_000
 
 
+FieldPath = tuple[str, ...]
+"""A column's name, then the keys that lead to a field inside it. Lists add nothing to it."""
+
+
 class Clash(NbflowError):
     """No one type holds both kinds of value."""
 
-    def __init__(self, path: str, one: object, other: object) -> None:
+    def __init__(self, path: FieldPath, one: object, other: object, example: str = "") -> None:
+        self.path, self.one, self.other = path, one, other
+        name = ".".join(path)
+        fitting = "json" if re.search("struct|list|map", f"{one} {other}") else "string"
         super().__init__(
-            f"Column {path!r} would hold both {one} and {other} values, so nothing was saved. Convert them, or choose "
-            f'its type, as in schema={{"{path.partition(".")[0]}": "{"json" if "." in path else "string"}"}}.'
+            f"Column {name!r} would hold both {one} and {other} values{example}, so nothing was saved. Convert them, "
+            f'or choose its type, as in schema={{"{name}": "{fitting}"}}.'
         )
+
+    def pointing(self, values: list[Any], first_row: int) -> "Clash":
+        """The same error, showing a value of the rarest type. `values` are the column's, from that row on."""
+        found = [(row, leaf) for row, value in enumerate(values, first_row) for leaf in _leaves(value, self.path[1:])]
+        if not found:
+            return self
+        counts = Counter(type(leaf) for _, leaf in found)
+        row, leaf = min(found, key=lambda pair: (counts[type(pair[1])], type(pair[1]) is not str, pair[0]))
+        return Clash(self.path, self.one, self.other, f" (row {row:,} has {reprlib.repr(leaf)})")
+
+
+def _leaves(value: Any, keys: FieldPath) -> Iterator[Any]:
+    if isinstance(value, list):
+        for element in value:
+            yield from _leaves(element, keys)
+    elif keys and isinstance(value, dict):
+        yield from _leaves(value.get(keys[0]), keys[1:])
+    elif not keys and value is not None:
+        yield value
 
 
 @lru_cache(maxsize=1024)
@@ -44,19 +74,35 @@ def portable(kind: pa.DataType) -> pa.DataType:
         return pa.duration("us")
     if types.is_date(kind):
         return pa.date32()
+    if types.is_union(kind) or types.is_interval(kind):
+        raise NbflowError(f"A column of type {kind} can't be saved. Cast it to text or a number.")
+    return with_leaves(kind, portable) if types.is_nested(kind) else kind
+
+
+def with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The same nesting, with each type at the bottom changed."""
     if types.is_struct(kind):
-        return pa.struct({field.name: portable(field.type) for field in kind})
+        return pa.struct({field.name: with_leaves(field.type, change) for field in kind})
     if types.is_map(kind):
-        return pa.map_(portable(kind.key_type), portable(kind.item_type))
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        return pa.list_(portable(kind.value_type))
-    return kind
+        return pa.map_(with_leaves(kind.key_type, change), with_leaves(kind.item_type, change))
+    if types.is_nested(kind) and not types.is_union(kind):
+        return pa.list_(with_leaves(kind.value_type, change))
+    return change(kind)
 
 
-def widen(old: pa.DataType, new: pa.DataType, path: str) -> pa.DataType:
+def leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
+    if types.is_nested(kind):
+        for index in range(kind.num_fields):
+            yield from leaves(kind.field(index).type)
+    else:
+        yield kind
+
+
+def widen(old: pa.DataType, new: pa.DataType, path: FieldPath, declared: Collection[str] = ()) -> pa.DataType:
+    """The type that holds both. A field that is declared as text or JSON can take in any earlier type."""
     if old == new or types.is_null(new):
         return old
-    if types.is_null(old):
+    if types.is_null(old) or (new in (pa.string(), JSON) and ".".join(path) in declared):
         return new
     pair = (old, new)
     if all(map(types.is_integer, pair)):
@@ -68,24 +114,33 @@ def widen(old: pa.DataType, new: pa.DataType, path: str) -> pa.DataType:
     if all(types.is_timestamp(kind) and kind.tz for kind in pair):
         return pa.timestamp("us", "UTC")
     if all(map(types.is_list, pair)):
-        return pa.list_(widen(old.value_type, new.value_type, path))
+        return pa.list_(widen(old.value_type, new.value_type, path, declared))
     if all(map(types.is_map, pair)):
         return pa.map_(widen(old.key_type, new.key_type, path), widen(old.item_type, new.item_type, path))
     if all(map(types.is_struct, pair)):
-        return pa.struct(_merge(old, new, f"{path}.", ()))
+        return pa.struct(_merge(old, new, path, declared))
     raise Clash(path, old, new)
 
 
 def widen_schema(old: pa.Schema, new: pa.Schema, declared: Collection[str] = ()) -> pa.Schema:
-    """Old columns keep their places. A column that is declared as text or JSON can take in any earlier type."""
-    return old if old == new else pa.schema(_merge(old, new, "", declared))
+    """Old columns keep their places."""
+    return old if old == new else pa.schema(_merge(old, new, (), declared))
 
 
-def check_width(names: Collection[str], path: str) -> None:
+def only_adds_keys(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether the wider type differs from the old one in nothing but new fields of its structs."""
+    if types.is_struct(old) and types.is_struct(new):
+        return all(only_adds_keys(field.type, new.field(field.name).type) for field in old)
+    if types.is_list(old) and types.is_list(new):
+        return only_adds_keys(old.value_type, new.value_type)
+    return bool(old == new)
+
+
+def check_width(names: Collection[str], path: FieldPath) -> None:
     if len(names) > MOST_FIELDS:
         raise NbflowError(
-            f"There are more than {MOST_FIELDS:,} different keys in {repr(path) if path else 'the rows'}. If keys are "
-            'data, such as ids, keep them in one column and pass schema={"that column": "json"}.'
+            f"There are more than {MOST_FIELDS:,} different keys in {repr('.'.join(path)) if path else 'the rows'}. If "
+            'keys are data, such as ids, keep them in one column and pass schema={"that column": "json"}.'
         )
 
 
@@ -99,14 +154,12 @@ def check_distinct(names: Collection[str]) -> None:
 
 
 def _merge(
-    old: pa.Schema | pa.StructType, new: pa.Schema | pa.StructType, prefix: str, declared: Collection[str]
+    old: pa.Schema | pa.StructType, new: pa.Schema | pa.StructType, path: FieldPath, declared: Collection[str]
 ) -> dict[str, pa.DataType]:
     merged = {field.name: field.type for field in old}
     for field in new:
-        if field.name in declared and field.type in (pa.string(), JSON):
-            merged[field.name] = field.type
-        else:
-            merged[field.name] = widen(merged.get(field.name, pa.null()), field.type, prefix + field.name)
-    check_width(merged, prefix[:-1])
+        name, kind = field.name, field.type
+        merged[name] = widen(merged[name], kind, (*path, name), declared) if name in merged else kind
+    check_width(merged, path)
     check_distinct(merged)
     return merged

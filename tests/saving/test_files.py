@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import subprocess
 import sys
@@ -192,8 +193,9 @@ def test_csv_defuses_formulas_and_leaves_other_cells_alone(tmp_path):
 
 @given(st.lists(st.text() | st.text("'=+-@1 \r\n\",")))
 def test_csv_cells_survive_being_read_back(cells):
-    table = pa.table({"cell": columns.declared("cell", cells, pa.string())})
-    assert FORMATS["csv"].decode(FORMATS["csv"].encode(table))["cell"].to_pylist() == cells
+    table, file = pa.table({"cell": columns.strings("cell", cells)}), io.BytesIO()
+    FORMATS["csv"].write(table.schema, [table], file)
+    assert pa.concat_tables(FORMATS["csv"].read(io.BytesIO(file.getvalue())))["cell"].to_pylist() == cells
 
 
 def test_json_lines_keep_any_json_exactly(tmp_path):

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbflow import NbflowError, save
-from nbflow.saving.arrays import build
+from nbflow.saving import columns
 from nbflow.saving.columns import cast
 from nbflow.saving.inference import infer
 from nbflow.saving.widening import widen
@@ -200,17 +200,21 @@ SHAPES = st.recursive(st.sampled_from(LEAVES), _nested, max_leaves=4)
 COLUMNS = SHAPES.flatmap(lambda shape: st.lists(st.none() | shape, max_size=20))
 
 
+def build(values):
+    return columns.build({"v": infer("v", values, {})})["v"]
+
+
 @given(COLUMNS)
 def test_arrays_are_valid_and_hold_their_values(values):
-    built = build(values, infer(values, "v"))
+    built = build(values)
     built.validate(full=True)
     assert built.to_pylist() == values
 
 
 @given(COLUMNS, st.integers(0, 20))
 def test_widening_two_saves_gives_what_one_save_of_both_would(values, cut):
-    parts = [build(part, infer(part, "v")) for part in (values[:cut], values[cut:])]
-    kind = widen(parts[0].type, parts[1].type, "v")
+    parts = [build(part) for part in (values[:cut], values[cut:])]
+    kind = widen(parts[0].type, parts[1].type, ("v",))
     widened = pa.chunked_array([chunk for part in parts for chunk in cast("v", part, kind).chunks], kind)
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table({"v": widened}), sink)
