@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from nbflow.engine.lean import collect_less, skip_format_checkers
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import AlreadyNotified, NbflowError
 
 REFUSED = 2
 
@@ -39,6 +39,10 @@ class _Commands(click.Group):
     def get_command(self, context: click.Context, name: str) -> Any:
         return getattr(importlib.import_module(f"nbflow.cli.{_COMMANDS[name]}"), name) if name in _COMMANDS else None
 
+    def resolve_command(self, context: click.Context, args: list[str]) -> Any:
+        context.meta["arguments"] = args[1:]
+        return super().resolve_command(context, args)
+
     def invoke(self, context: click.Context) -> Any:
         skip_format_checkers()
         collect_less()
@@ -47,9 +51,25 @@ class _Commands(click.Group):
                 stream.reconfigure(errors="replace")
         try:
             return super().invoke(context)
+        except click.UsageError as error:
+            self._notify_refusal(context, error.format_message())
+            raise
         except NbflowError as error:
             click.echo(error, err=True)
+            if not isinstance(error, AlreadyNotified):
+                self._notify_refusal(context, str(error))
             context.exit(REFUSED)
+
+    def _notify_refusal(self, context: click.Context, cause: str) -> None:
+        """Under cron nobody reads the terminal, so a refused `nbflow run` tells the channels."""
+        if context.invoked_subcommand != "run":
+            return
+        from nbflow.outbox.refusals import notify_refusal
+
+        command = self.get_command(context, "run")
+        lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
+        given = command.make_context("run", context.meta["arguments"], **lenient).params
+        notify_refusal(given.get("file"), cause, urls=given.get("notify") or (), params=dict(given.get("pairs") or ()))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

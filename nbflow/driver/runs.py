@@ -147,4 +147,4 @@ def _check(project: Project, run: Run, secrets: Secrets) -> tuple[plans.Plan, Ru
     later = {name: parameter for plan in chain for name, parameter in plan.declared.items()}
     check_names(" or ".join(plan.name for plan in chain) or "--pass needs --then, and this run", later, run.renames)
     hidden = {name for plan in (root, *chain) for name in plan.binding.secret}
-    return root, withhold(run, hidden, secrets)
+    return root, withhold(run, hidden, secrets, project)

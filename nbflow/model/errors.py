@@ -23,6 +23,10 @@ class TaskFailed(NbflowError):
     """A subtask, loop or flow ended as failed."""
 
 
+class AlreadyNotified(NbflowError):
+    """A run was refused after it had begun, and its channels have been told of its failure."""
+
+
 class Outage(NbflowError):
     """A service is wholly down. A loop stops at it, since its other items would fail in the same way."""
 

@@ -16,6 +16,7 @@ from nbflow.model.tasks import Values
 from nbflow.model.tokens import expand
 from nbflow.model.values import Typed, Unstorable, decode, encode, tag
 
+_SECRET_TYPE = re.compile(r"\bSecret\b")
 _MADE_BY = re.compile(r"(?:\w+\.)?(date|datetime|Decimal|Path|str|int|float|list|dict|set)(?:\.(?:today|now|from\w+))?")
 
 
@@ -33,6 +34,11 @@ class Parameter(Struct, frozen=True):
     default: Any = UNSET  # encoded; unset when only running the notebook would tell
     secret: bool = False
     inferred: bool = True  # the type is only the default's, so None is welcome too
+
+    @property
+    def known_by_name(self) -> bool:
+        """Whether it is annotated `Secret`, so that a new value means the same work. A name alone is only a guess."""
+        return bool(_SECRET_TYPE.search(self.annotation))
 
 
 class Binding(Struct, frozen=True):
@@ -59,7 +65,7 @@ def declare(name: str, annotation: ast.expr | None, default: ast.expr | None) ->
     written = ast.unparse(annotation) if annotation else _type_of(default)
     if written and value is None:
         written += " | None"
-    secret = bool(re.search(r"\bSecret\b", written)) or (is_secret_name(name) and not re.search("int|bool", written))
+    secret = bool(_SECRET_TYPE.search(written)) or (is_secret_name(name) and not re.search("int|bool", written))
     return Parameter(name, written, value, secret, inferred=not annotation)
 
 

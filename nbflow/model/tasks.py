@@ -115,6 +115,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     params: Values = {}  # as given, masked
     origins: dict[str, str] = {}
     withheld: tuple[str, ...] = ()  # parameters that hold a secret, which a resume must get anew
+    digests: dict[str, str] = {}  # a keyed digest of each withheld parameter's value
     params_file: str | None = None
     chain: tuple[str, ...] = ()  # notebooks from --then
     renames: dict[str, str] = {}  # from --pass: parameter -> output

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
@@ -42,15 +44,22 @@ def connect(found: Sequence[Address], project: Project, secrets: Secrets, strict
 
 def post(store: Store, schedule_name: str, key: str, text: str, settings: Settings | None = None) -> None:
     """Commit a message that belongs to no run, once for each key. It goes out with the next `deliver`."""
-    project, box, secrets = store.project, Outbox(store.database), Secrets()
-    for name, value in project.variables().items():
+    found = addresses(settings or store.project.settings(), [schedule_name])
+    message = notification("schedule", "warning", schedule_name, schedule_name, text)
+    post_to(store, found, News(message, topic=digest(schedule_name, key)), Secrets())
+
+
+def post_to(store: Store, found: Sequence[Address], news: News, secrets: Secrets) -> None:
+    """Commit a message for these addresses, masked with `secrets` and those in the project's variables."""
+    box = Outbox(store.database)
+    for name, value in store.project.variables().items():
         if len(value) >= 8:
             secrets.find(name, value)
-    channels = connect(addresses(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
+    channels = connect(found, store.project, secrets, strict=False)
     for channel in channels:
         box.register(channel.id, channel.label)
-    message = notification("schedule", "warning", schedule_name, schedule_name, secrets.text(text))
-    box.add(News(message, topic=digest(schedule_name, key)), [channel.id for channel in channels])
+    message = replace(news.notification, body=secrets.text(news.notification.body))
+    box.add(News(message, topic=news.topic), [channel.id for channel in channels])
     store.database.flush()
 
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import AlreadyNotified, NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.project import SETTINGS_FILE, Project
@@ -44,6 +44,11 @@ async def notifying(
     try:
         yield reporter
         await reporter.finish()
+    except NbflowError as refusal:
+        if not reporter.root_ended:
+            raise
+        await reporter.finish()
+        raise AlreadyNotified(str(refusal)) from None
     finally:
         reporter.stop()
 
@@ -65,6 +70,7 @@ class Reporter(Observer):
         self._places: dict[str, str] = {}  # what to call each open loop that reports
         self._notes: Counter[int] = Counter()
         self._cancelled = False
+        self.root_ended = False
         self._sends = not run.by_hand or settings.notify.by_hand
         if not run.by_hand:  # by hand there is no entry to refuse at, so a fault shows in the cell that notifies
             _ = self._channels
@@ -153,6 +159,7 @@ class Reporter(Observer):
     def _root_changed(self, root: Task) -> None:
         if root.status.active or root.retrying or self._run.by_hand:
             return
+        self.root_ended = True
         self._cancelled = root.status == Status.CANCELLED
         if self._settings.notify.run != "never":
             self._box.add_after_reading(lambda: self._verdict(root), self._channels)

@@ -6,13 +6,17 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nbflow.driver.withheld import differs_only_in_secrets, value_digest
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
+from nbflow.model.flowfiles import read_source
+from nbflow.model.parameters import Origin
 from nbflow.model.tasks import Run, Values
 from nbflow.model.values import plain
 from nbflow.scheduler.span import Span
@@ -40,6 +44,7 @@ class Backfill:
         self._given = given
         self._redo = redo
         self._remark = remark
+        self._adopt_former_slots()
         self._planned = span.slots(self._slots, int(time.time()))
         self._queue = deque(slot for slot in self._planned if redo or not slot.status.ok)
         self._ran: set[int] = set()
@@ -67,6 +72,46 @@ class Backfill:
             self._remark(str(refusal))
         return [self._result(slot) for slot in self._planned]
 
+    def _adopt_former_slots(self) -> None:
+        """Slots that were stored with no trace of their secret values go to the first backfill that asks for them."""
+        span, entry = self._span, self._span.entry
+        if not entry.former_name:
+            return
+        given, unsure = self._given.keys() - self._known_by_name, 0
+        for slot in self._slots.between(entry.former_name, span.first, span.last):
+            run = self._store.runs.find(slot.run) if slot.run and self._store.tasks.get(slot.run) else None
+            names = {name for name, origin in run.origins.items() if origin == Origin.COMMAND} if run else given
+            if names - self._known_by_name == given and not self._slots.is_taken(slot):
+                self._slots.move(slot, entry.name)
+                unsure += slot.status.ok
+        if unsure and given and not self._redo:
+            self._remark(
+                f"An older nbflow finished {unsure:,} of these slots, and kept no trace of its secret values."
+                " They now count as done for the values given here. If they ran with others, add --redo."
+            )
+
+    @cached_property
+    def _known_by_name(self) -> set[str]:
+        """The parameters that are annotated `Secret`."""
+        schedule, folder = self._span.entry.schedule, self._store.project.folder
+        declared = [read_source((folder / file).resolve()).parameters or {} for file in (schedule.run, *schedule.then)]
+        return {name for each in declared for name, parameter in each.items() if parameter.known_by_name}
+
+    def _asks_the_same(self, stored: Run, new: Run) -> bool:
+        """A resume keeps its parameters, so a slot that is asked for with others starts anew."""
+        if (stored.source, stored.chain) != (new.source, new.chain):
+            return False
+        return all(self._is_same_value(stored, new, name) for name in stored.params.keys() | new.params.keys())
+
+    def _is_same_value(self, stored: Run, new: Run, name: str) -> bool:
+        if name not in stored.withheld:
+            return name in stored.params and name in new.params and stored.params[name] == new.params[name]
+        if name not in new.params or name in self._known_by_name:
+            return True
+        if name in self._given and name in stored.digests:
+            return stored.digests[name] == value_digest(self._store.project, new.params[name])
+        return differs_only_in_secrets(stored.params[name], new.params[name])  # the settings may rotate a secret
+
     async def _work(self) -> None:
         while self._queue and not self._stopping:
             planned = self._queue.popleft()
@@ -91,7 +136,7 @@ class Backfill:
                 self._say(slot)
                 return True
         run, stored = taker.new(entry, settings, slot, self._given), taker.stored(slot)
-        if stored and not self._redo and _asks_the_same(stored, run):
+        if stored and not self._redo and self._asks_the_same(stored, run):
             run = taker.resumed(stored, run, settings)
         if not (taken := taker.take(record, slot, run)):
             return False
@@ -125,12 +170,3 @@ class Backfill:
             notebook=str(notebook) if notebook else None,
             error=slot.note or (root.error.message if root and root.error else None),
         )
-
-
-def _asks_the_same(stored: Run, new: Run) -> bool:
-    """A resume keeps its parameters, so a slot whose schedule has been mended since starts anew."""
-
-    def request(run: Run) -> tuple[object, ...]:
-        return run.source, run.chain, {name: value for name, value in run.params.items() if name not in stored.withheld}
-
-    return request(stored) == request(new)

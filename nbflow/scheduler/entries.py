@@ -28,6 +28,7 @@ class Entry(Struct, frozen=True):
     params: Values = {}
     timeout: float | None = None
     named: bool = True  # it is in nbflow.toml
+    former_name: str | None = None  # what its slots were stored under while masked values were not told apart
 
     def listing(self) -> Listing:
         schedule = self.schedule

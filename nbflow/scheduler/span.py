@@ -6,11 +6,12 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.flowfiles import read_source
-from nbflow.model.keys import digest
-from nbflow.model.masking import is_secret_name
+from nbflow.model.keys import digest, keyed_digest
+from nbflow.model.masking import Secrets, is_secret_name
 from nbflow.model.project import SETTINGS_FILE, Project
 from nbflow.model.settings import Schedule, Settings
 from nbflow.model.tasks import Values
@@ -77,12 +78,20 @@ def read_span(name: str, first: str, last: str, given: Values) -> Span:
 
 
 def _by_day(project: Project, file: Path, given: Values) -> Entry:
-    """Other parameters mean other work, so they have slots of their own. A secret that changes does not."""
-    declared = read_source(file.resolve()).parameters or {}
-    public = sorted(name for name in given if not (declared[name].secret if name in declared else is_secret_name(name)))
-    source = project.relative(file)
-    name = f"{source}#{digest([[name, given[name]] for name in public])}"
-    return Entry(name, Schedule(source), Timetable("@daily", "UTC"), named=False)
+    """Other parameters mean other work, so they have slots of their own, unless they are annotated `Secret`."""
+    declared, source = read_source(file.resolve()).parameters or {}, project.relative(file)
+    secret = {name for name in given.keys() - declared.keys() if is_secret_name(name)}
+    secret |= {name for name, parameter in declared.items() if parameter.secret}
+    by_name = {name for name, parameter in declared.items() if parameter.known_by_name}
+    public = [[name, given[name]] for name in sorted(given.keys() - secret)]
+    entry = Entry(f"{source}#{digest(public)}", Schedule(source), Timetable("@daily", "UTC"), named=False)
+    held = Secrets()
+    for name, value in public:
+        held.find(name, value)
+    if secret == by_name and not held.known:
+        return entry
+    identity = [[name, given[name]] for name in sorted(given.keys() - by_name)]
+    return replace(entry, name=f"{source}#{keyed_digest(project.digest_key(), identity)}", former_name=entry.name)
 
 
 def _bound(timetable: Timetable, text: str, end: bool) -> int:

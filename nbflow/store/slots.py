@@ -103,6 +103,16 @@ class Slots:
         self.add([record] if record else [])
         self._database.flush()
 
+    def move(self, slot: Slot, schedule: str) -> None:
+        """Store a slot of a notebook by day, and its day in the calendar, under another name."""
+        old, day = slot.schedule, time.strftime("%Y-%m-%d", time.gmtime(slot.time))
+        self._database.later(
+            "UPDATE OR IGNORE slots SET schedule = ? WHERE schedule = ? AND time = ?", schedule, old, slot.time
+        )
+        for table in ("dated", "days"):
+            statement = f"UPDATE OR IGNORE {table} SET series = ? WHERE series = ? AND day = ?"
+            self._database.later(statement, f"schedule:{schedule}", f"schedule:{old}", day)
+
     def owing(self) -> list[str]:
         """The schedules that have owed slots, the longest owed first."""
         query = "SELECT schedule FROM slots INDEXED BY slots_owed WHERE owed GROUP BY schedule ORDER BY min(time)"

@@ -90,3 +90,37 @@ def test_running_and_killed_notebook_shows_no_part_of_a_secret(work):
     assert '"value": "[secret:VENDOR]"' in saved
     assert "czNjcjN0" not in saved  # the start of the secret in base64
     assert_no_leak(work, saved)
+
+
+def fail_once(work, params, *arguments):
+    """Runs a notebook that fails, and that writes its parameters to the file `seen` when it is resumed."""
+    names = ", ".join(line.split()[0] for line in params.splitlines())
+    work.notebook("a.ipynb", "open('fixed')", f"print({names}, file=open('seen', 'w'))", params=params)
+    work.run("a.ipynb", *arguments, status=1)
+    work.write("fixed", "")
+
+
+def test_parameter_that_equals_a_secret_resumes_with_its_own_value(work):
+    work.env = {"USER": "someone", "DSN": "another"}
+    given = ["-p", "user", "postgres", "-p", "password", "postgres", "-p", "dsn", "dbname=postgres"]
+    fail_once(work, "user = ''\npassword = ''\ndsn = ''", *given)
+    assert "-p dsn VALUE" in work.nbflow("resume", "-p", "password", "rotated", status=2).stderr
+    assert "-p user VALUE" in work.nbflow("resume", "-p", "password", "new!", "-p", "dsn", "x", status=2).stderr
+    work.resume("-p", "password", "postgres")
+    assert work.words("seen") == ["postgres", "postgres", "dbname=postgres"]
+
+
+def test_url_with_a_password_resumes_from_a_variable_only_if_the_rest_is_the_same(work):
+    fail_once(work, "url = ''", "-p", "url", "postgresql://etl:first-one@db/x")
+    work.env = {"URL": "postgresql://etl:first-one@elsewhere/x"}
+    assert "postgresql://etl:[secret:url]@db/x" in work.nbflow("resume", status=2).stderr
+    work.env = {"URL": "postgresql://etl:second-one@db/x"}
+    work.resume()
+    assert work.words("seen") == [work.env["URL"]]
+
+
+def test_secret_parameter_is_not_read_from_a_variable_that_the_system_sets(work):
+    work.env = {"PWD": str(work.folder)}
+    work.notebook("a.ipynb", "1 / 0", params="import nbflow\npwd: nbflow.Secret = ''")
+    work.run("a.ipynb", "-p", "pwd", "first-one", status=1)
+    assert "-p pwd VALUE" in work.nbflow("resume", status=2).stderr

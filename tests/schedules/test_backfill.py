@@ -1,9 +1,12 @@
 import json
 import signal
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from nbflow.model.keys import digest
 from tests.workspace import wait_until
 
 DAILY = '[schedules.job]\nrun = "job.ipynb"\ncron = "30 2 * * *"\ntimezone = "Europe/Berlin"\n'
@@ -92,7 +95,9 @@ def test_a_notebook_has_a_slot_a_day_for_each_set_of_parameters(work, backfill):
 
 
 def test_a_new_secret_resumes_the_same_slots_and_is_not_stored(work, backfill):
-    work.notebook("private.ipynb", "assert api_token == 'second-value'", params="api_token = ''")
+    work.notebook(
+        "private.ipynb", "assert api_token == 'second-value'", params="import nbflow\napi_token: nbflow.Secret = ''"
+    )
     (failed,) = backfill("private.ipynb", DAYS[0], DAYS[0], "-p", "api_token", "first-value", status=1)
     (mended,) = backfill("private.ipynb", DAYS[0], DAYS[0], "-p", "api_token", "second-value")
     assert failed["run"] == mended["run"]
@@ -173,3 +178,38 @@ def test_a_refused_redo_leaves_the_slot_finished(work, backfill, records):
 def test_a_bad_request_is_refused(work, name, first, last, message):
     work.write("nbflow.toml", DAILY + '[schedules.often]\nrun = "job.ipynb"\ncron = "* * * * *"')
     assert message in work.nbflow("backfill", name, "--from", first, "--to", last, status=2).stderr
+
+
+@pytest.fixture
+def coins(work):
+    work.notebook("coins.ipynb", "print(token, file=open('calls', 'a'))", "open('fixed')", params="token = 'DAI'")
+    return work.write("fixed", "")
+
+
+def test_values_that_are_masked_have_slots_of_their_own(work, backfill, coins):
+    for options in ([], ["-p", "token", "USDC"], ["-p", "token", "WETH"], ["-p", "token", "USDC"]):
+        backfill("coins.ipynb", DAYS[0], DAYS[0], *options)
+    assert work.words("calls") == ["DAI", "USDC", "WETH"]
+    assert not [path for path in work.folder.glob("nbflow-runs/*.db*") if b"USDC" in path.read_bytes()]
+
+
+def test_a_schedules_failed_slot_is_resumed_only_with_the_same_masked_value(work, backfill, coins):
+    work.write("nbflow.toml", DAILY.replace("job.ipynb", "coins.ipynb"))
+    coins.unlink()
+    first, same, other = (
+        backfill("job", DAYS[0], DAYS[0], "-p", "token", token, status=1)[0]["run"]
+        for token in ("USDC", "USDC", "WETH")
+    )
+    assert first == same != other
+
+
+def test_slots_stored_without_their_masked_value_are_kept_for_one_value(work, backfill, coins):
+    backfill("coins.ipynb", DAYS[0], DAYS[0], "-p", "token", "USDC")
+    former = f"coins.ipynb#{digest([])}"
+    with closing(sqlite3.connect(work / "nbflow-runs/nbflow.db")) as database, database:
+        database.execute("UPDATE slots SET schedule = ?", [former])
+    assert backfill("coins.ipynb", DAYS[0], DAYS[0])[0]["ran"]
+    again = work.nbflow("backfill", "coins.ipynb", "--from", DAYS[0], "--to", DAYS[0], "-p", "token", "USDC")
+    assert "1 done before" in again.stdout and "--redo" in again.stderr
+    backfill("coins.ipynb", DAYS[0], DAYS[0], "-p", "token", "WETH")
+    assert work.words("calls") == ["USDC", "DAI", "WETH"]
