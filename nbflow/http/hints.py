@@ -87,6 +87,11 @@ def plain_name(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
+def is_section(name: str) -> bool:
+    """Whether it names an object, such as `meta`, in which servers put their paging fields."""
+    return bool(_SECTIONS.fullmatch(plain_name(name)))
+
+
 def _value(role: Role, given: Any) -> Any:
     match role:
         case Role.MORE:
@@ -116,7 +121,7 @@ def _body_fields(
 ) -> Iterator[tuple[str, str, Any]]:
     """Yields the section, name and value of each field on the way to the records, and in sections such as `meta`."""
     for name, value in fields.items():
-        if isinstance(value, dict) and (name in path[:-1] or _SECTIONS.fullmatch(plain_name(name))):
+        if isinstance(value, dict) and (name in path[:-1] or is_section(name)):
             if depth < _DEEPEST_SECTION:
                 yield from _body_fields(value, path, name, depth + 1)
         elif name not in path:

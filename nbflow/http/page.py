@@ -43,6 +43,7 @@ class Page:
             found = None
         self._found = found
         self.lacks_list = found is None
+        self.is_one_object = isinstance(found, dict)
         self.envelope: dict[str, Any] = {}
         if isinstance(self._outline, dict) and found is not self._outline:
             self.envelope = self._outline
@@ -92,9 +93,14 @@ class Page:
 
     def check_select(self) -> None:
         """Raises if `select` finds something that can't be records."""
-        if self.lacks_list or self.records:
-            return
-        if self._found != [] or _projects_nothing(self._outline, self.select):
+        if self.lacks_list:
+            level = self._outline
+            for key in self.path:
+                if isinstance(level, dict):
+                    level = level.get(key)
+            if level and not isinstance(level, dict):  # such as a message in place of an object on the way
+                raise self.no_records_error()
+        elif not self.records and (self._found != [] or _projects_nothing(self._outline, self.select)):
             raise self.no_records_error()
 
     def no_records_error(self) -> ApiError:

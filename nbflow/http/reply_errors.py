@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nbflow.http.hints import as_flag, plain_name
+from nbflow.http.hints import as_flag, is_section, plain_name
 from nbflow.http.page import Page
 
 _WRAPPER_KEYS = ("data", "results", "result", "items", "records", "rows", "value", "list", "hits", "response")
@@ -21,7 +21,7 @@ _MESSAGES = (
     *("statusmessage", "detail", "reason", "note", "information"),
 )
 
-_NO_ERROR = re.compile(r"\W*(0*|ok|none|null|false|done|fine|good|no[ _]?errors?)\W*", re.IGNORECASE)
+_NO_ERROR = re.compile(r"\W*(0*|ok|none|null|false|done|fine|good|no[ _]?errors?|no .* found)\W*", re.IGNORECASE)
 # Text that reports success, or that there are no rows, which is no error either.
 _REASSURING = re.compile(
     r"(?<!un)(?<!not )succe(ss|ed)|\b(no|zero)[ _](more|data|result|record|rows|items|content|match)"
@@ -51,9 +51,14 @@ def incomplete(page: Page) -> str | None:
 def reported_error(page: Page, previous: Page | None, params: Mapping[str, Any]) -> str | None:
     """Returns the field that reports an error. `previous` is the last page with rows, and `params` were sent."""
     fields = _status_fields(page)
-    if page.size and not fields:
-        return None
-    earlier = _status_fields(previous) if previous else {}
+    earlier = _status_fields(previous, of_records=True) if previous else {}
+    if not page.size:
+        # A record that holds the list says nothing about the request, unless it names an error or has just changed.
+        for name, value in _status_fields(page, of_records=True).items():
+            if value != earlier.get(name) and (previous or plain_name(name) in (*_ERRORS, *_ERROR_CODES)):
+                fields[name] = value
+    elif previous and page.is_one_object and not previous.is_one_object:
+        fields |= page.records[0]  # it stands where a list stood
     texts = [value for name, value in fields.items() if plain_name(name) in _MESSAGES and isinstance(value, str)]
     message = next(filter(None, texts), "")
     for name, value in fields.items():
@@ -61,12 +66,14 @@ def reported_error(page: Page, previous: Page | None, params: Mapping[str, Any])
             continue  # the server repeats a filter, such as status=failed
         if _is_error(plain_name(name), value):
             return _describe(name, value)
-        # Beside rows, only a message or a change from the page before makes a status suspect.
-        suspect = not page.size or (plain_name(name) in _STATUSES and (name in earlier or _is_alarming(message)))
-        if suspect and _is_bad_status(plain_name(name), value, earlier.get(name), message):
+        if value == earlier.get(name) or (message and _is_harmless(message)):
+            continue
+        if plain_name(name) in _STATUSES and _is_bad_status(value, earlier.get(name), message, page.size > 0):
             return _describe(name, value)
-    if page.lacks_list and previous and (new := _new_text(page, previous)):
-        return new
+        if not page.size and _explains_no_rows(plain_name(name), value):
+            return _describe(name, value)
+    if page.lacks_list and previous:
+        return _new_text(page, previous)
     return None
 
 
@@ -91,24 +98,32 @@ def _holds_error(value: Any) -> bool:
     return value is True or (isinstance(value, list) and bool(value))
 
 
-def _is_bad_status(name: str, value: Any, earlier: Any, message: str) -> bool:
-    """Whether a field that could be ordinary data is better read as a failed status."""
-    if value == earlier or (message and _is_harmless(message)):
-        return False
+def _is_bad_status(value: Any, earlier: Any, message: str, has_rows: bool) -> bool:
+    """Whether a field like `code` or `status`, which may also be ordinary data, is better read as a failure."""
     code = _as_code(value)
-    if name in _SUCCESS_FLAGS:
-        return code == 0
-    if name in _ERRORS:
-        return bool(code)
-    if name in _STATUSES and code is not None:
-        if 200 <= code < 300:
-            return False
-        return earlier is not None or not (code == 0 or (code in _SUCCESS_CODES and not message))
-    if name in _STATUSES and value is False:
+    if code is None:
+        failed = value is False or (isinstance(value, str) and _is_alarming(value))
+        return failed and (not has_rows or earlier is not None or _is_alarming(message))
+    if 200 <= code < 300:
+        return False
+    if _as_code(earlier) in (0, 200):
         return True
-    if name in (*_STATUSES, *_MESSAGES) and isinstance(value, str):
-        return _is_alarming(value)
-    return False
+    if _is_alarming(message):
+        return code != 0
+    if has_rows or code == 0:
+        return not has_rows and _as_code(earlier) == 1
+    if message or _as_code(earlier) in _SUCCESS_CODES:
+        return True
+    return isinstance(value, int) and (code < 0 or code >= 400) and code not in _SUCCESS_CODES
+
+
+def _explains_no_rows(name: str, value: Any) -> bool:
+    """Whether a field that would be harmless beside rows gives an error as the reason for an empty page."""
+    if name in _SUCCESS_FLAGS:
+        return _as_code(value) == 0
+    if name in _ERRORS:
+        return bool(_as_code(value))
+    return name in _MESSAGES and isinstance(value, str) and _is_alarming(value)
 
 
 def _is_alarming(text: str) -> bool:
@@ -120,19 +135,25 @@ def _is_harmless(text: str) -> bool:
 
 
 def _new_text(page: Page, previous: Page) -> str | None:
-    """A reply with no list is an empty page only if it brings no text of a kind that real pages lack."""
-    known = {*previous.envelope, *(hint.name for hint in page.hints.values())}
+    """A reply with no list is an empty page only if it brings no message that real pages lack."""
     for name, value in page.envelope.items():
-        if name not in known and isinstance(value, str | dict | list) and _holds_error(value):
+        if value == previous.envelope.get(name) or not _holds_error(value):
+            continue
+        is_new = name not in previous.envelope
+        if isinstance(value, str):
+            if plain_name(name) in _MESSAGES or (is_new and (" " in value or _is_alarming(value))):
+                return _describe(name, value)
+        elif is_new and isinstance(value, dict | list) and not is_section(name):
             return _describe(name, value)
     return None
 
 
-def _status_fields(page: Page) -> dict[str, Any]:
-    """The fields that speak of the request, as opposed to those of a record that happens to hold the list."""
+def _status_fields(page: Page, of_records: bool = False) -> dict[str, Any]:
+    """The fields that speak of the request. `of_records` adds those of a record that happens to hold the list."""
     fields: dict[str, Any] = {}
     for level, key in _levels(page):
-        if not page.lacks_list and key not in _WRAPPER_KEYS and _IDENTITY_KEYS & level.keys():
+        is_record = not page.lacks_list and key not in _WRAPPER_KEYS and _IDENTITY_KEYS & level.keys()
+        if is_record and not of_records:
             continue
         for name, value in level.items():
             if isinstance(value, dict) and name != key and plain_name(name) in _STATUS_SECTIONS:

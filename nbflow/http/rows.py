@@ -108,7 +108,7 @@ class _PageReader:
         first = Query(start, query_mapping(call.params), call.json, call.data)
         pagination = Pagination(call.paginate or None, first, call.max_pages)
         while pagination.query and (page := self._fetch(pagination, start)):
-            self._select = page.select  # later pages may have no list to find it by
+            self._select = self._select or page.select  # later pages may have no list to find it by
             if call.paginate is False:
                 if page.lacks_list and page.hint(Role.TOTAL) != 0:
                     raise page.no_records_error()

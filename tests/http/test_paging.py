@@ -90,6 +90,8 @@ WHOLE = {
     "the last list is null": (Cursor("next"), cursors((ROWS, "b"), (None, None))),
     "the last list is absent": (Cursor("next"), [*cursors((ROWS, "b")), {}]),
     "a list in the middle is absent": (Cursor("next"), [*cursors((A, "b")), {"next": "c"}, *pages(B + C)]),
+    "the last page has only a sync token": (Cursor("next"), [*cursors((ROWS, "b")), {"nextSyncToken": "CPDA"}]),
+    "a field named result counts the page": (Pages(), [{"data": page, "result": len(page)} for page in (A, B, C, [])]),
     "the first list is absent": (Cursor("next"), [{"next": "c"}, *pages(ROWS)]),
     "a numbered page in the middle is null": (Pages(), pages(A, None, B + C, None)),
     "the cursor's header is the text null": (
@@ -163,7 +165,11 @@ BROKEN = {
     "backwards paging is refused": (BEFORE, [backwards(A, "a", True, False), (400, "")], "400"),
     "a 500 follows has_more false": (Cursor("next"), [*pages(A, next="b", has_more=False), (500, "")], "500"),
     "no page has the list": (Cursor("next"), [{"next": "b"}, {}], "no records"),
-    "a message takes the place of a page": (Cursor("next"), [*cursors((A, "b")), {"Hint": "Wait."}], "Hint"),
+    "a message takes the place of a page": (Cursor("next"), [*cursors((A, "b")), {"Hint": "Wait a bit."}], "Hint"),
+    "text takes the place of a page": (Cursor("next"), [*cursors((A, "b")), (200, '"busy"')], "no records"),
+    "an error takes the place of the list": (Pages(), pages(A, {"error": "busy"}), "reports an error"),
+    "the code changes": (Pages(), [*pages(A, code=0), *pages([], code=7)], "code is 7"),
+    "the message changes": (Pages(), [*pages(A, msg="ok"), *pages(None, msg="Später")], "msg"),
     "a cursor is taken for a URL": (NextUrl("next"), cursors((A, "b")), "use Cursor"),
     "a named total is missing": (Pages(total="n"), pages(A), "total='n'"),
 }

@@ -93,7 +93,7 @@ class Server:
         elif self.style == "link" and link:
             headers["Link"] = f'<{link}>; rel="next"'
         if self.flag:
-            document["has_more"] = end < len(self.rows)
+            document["has_more"] = min(end, served) < len(self.rows)
         if self.total == "header":
             headers["X-Total-Count"] = len(self.rows)
         elif self.total:

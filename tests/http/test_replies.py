@@ -172,6 +172,8 @@ def test_an_error_inside_a_200_is_retried_and_then_raised(serve, error):
         ({"status": "ZERO_RESULTS"}, "results"),
         ({"status": "failed"}, "jobs"),  # the filter that was sent
         ({"code": "US"}, "cities"),
+        ({"code": "75001", "status": 3}, "items"),
+        ({"message": "No failed payments found."}, "data"),
         ({"code": 44, "name": "Britain"}, "cities"),
         ({"id": 7, "success": False, "status": "error", "timed_out": True}, "tests"),
         ({"success": 3, "errors": 0}, "data"),
@@ -181,6 +183,12 @@ def test_an_error_inside_a_200_is_retried_and_then_raised(serve, error):
 def test_ordinary_data_is_not_taken_for_an_error(serve, fields, key, rows):
     server = serve({**fields, key: rows})
     assert list(server.api().rows(params={"status": "failed"}, select=key)) == rows
+
+
+def test_a_record_that_holds_the_list_reports_an_error_by_changing(serve):
+    server = serve({"id": 7, "success": True, "lines": ROWS}, {"id": 7, "success": False, "lines": []})
+    with pytest.raises(ApiError, match="success is false"):
+        list(server.api().rows(select="lines", paginate=Pages()))
 
 
 def test_records_may_hold_errors_as_data(serve):
