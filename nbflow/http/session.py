@@ -62,6 +62,9 @@ class PoolCachingAdapter(HTTPAdapter):
             pool = self._pools[key] = super().get_connection_with_tls_context(request, verify)
         return pool
 
+    def request_url(self, request: Any, proxies: Any) -> str:
+        return super().request_url(request, proxies) if proxies else request.path_url
+
     def close(self) -> None:
         self._pools.clear()
         super().close()
