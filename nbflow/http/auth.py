@@ -24,7 +24,7 @@ class Auth(AuthBase):
         """Another process builds it anew, and so masks it too."""
         return type(self), self._arguments
 
-    def connect_like(self, session: Any) -> None:
+    def use_connection_settings(self, session: Any) -> None:
         """Called before signing, for credentials that make requests of their own."""
 
     def renew(self, rejected: PreparedRequest) -> bool:

@@ -55,7 +55,7 @@ class OAuth2(Auth):
     def __setstate__(self, refresh_token: str) -> None:
         self._refresh_token = credential("refresh_token", refresh_token)
 
-    def connect_like(self, session: Session) -> None:
+    def use_connection_settings(self, session: Session) -> None:
         """A private certificate authority or a proxy holds for the token's server too."""
         for setting in ("verify", "cert", "proxies", "trust_env", "timeout", "retries"):
             setattr(self._server, setting, getattr(session, setting))

@@ -13,7 +13,7 @@ from nbflow.http.urls import without_params
 from nbflow.model.errors import NbflowError
 from nbflow.model.exactjson import LongFloat
 
-Place = Literal["params", "json", "data"]
+Location = Literal["params", "json", "data"]
 OnRepeat = Literal["error", "end", "keep"]
 
 _BACKWARDS = re.compile("before|prev|start_?cursor", re.IGNORECASE)
@@ -29,12 +29,12 @@ class Query:
     json: Any = None
     data: Any = None
 
-    def place(self, where: Place | None) -> Place:
-        bodies: tuple[Place, ...] = ("json", "data")
+    def location(self, where: Location | None) -> Location:
+        bodies: tuple[Location, ...] = ("json", "data")
         return where or next((body for body in bodies if isinstance(getattr(self, body), Mapping)), "params")
 
-    def get(self, name: str, where: Place | None) -> Any:
-        value = find(getattr(self, self.place(where)), name)
+    def get(self, name: str, where: Location | None) -> Any:
+        value = find(getattr(self, self.location(where)), name)
         return dict(parse_qsl(urlsplit(self.url).query)).get(name) if value is None else value
 
     def arguments(self) -> dict[str, Any]:
@@ -48,11 +48,11 @@ class Query:
     def values(self) -> list[str]:
         return [str(value) for value in self.arguments().values()]
 
-    def set(self, name: str, value: Any, where: Place | None) -> "Query":
-        place = self.place(where)
-        values = _nested(getattr(self, place), name.split(".") if place == "json" else [name], value)
+    def set(self, name: str, value: Any, where: Location | None) -> "Query":
+        location = self.location(where)
+        values = _nested(getattr(self, location), name.split(".") if location == "json" else [name], value)
         url = without_params(self.url, lambda key, _: key == name) if "?" in self.url else self.url
-        return replace(self, url=url, **{place: values})
+        return replace(self, url=url, **{location: values})
 
 
 def _nested(values: Mapping[str, Any] | None, path: list[str], value: Any) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Counting(Paginator):
     start: int
     size: int | None = None
     size_param: str
-    where: Place | None = None
+    where: Location | None = None
 
     def first(self, query: Query) -> Query:
         if self.size is not None:
@@ -178,7 +178,7 @@ class Cursor(Paginator):
     param: str = "cursor"
     _: KW_ONLY
     header: bool = False
-    where: Place | None = None
+    where: Location | None = None
 
     @property
     def backwards(self) -> bool:
@@ -191,7 +191,7 @@ class Cursor(Paginator):
         cursor = header_value(page.response.headers.get(self.field, "")) if self.header else page.find(self.field)
         if cursor is None or cursor is False or cursor == "":
             return None
-        if isinstance(cursor, dict | list) and query.place(self.where) != "json":
+        if isinstance(cursor, dict | list) and query.location(self.where) != "json":
             raise reply_error(page.response, f"has more than a cursor at {self.field!r}. Name the field inside it.")
         return query.set(self.param, cursor.text if isinstance(cursor, LongFloat) else cursor, self.where)
 

@@ -58,7 +58,7 @@ class RowsCall:
     max_pages: int
 
 
-class Rows(Iterator[Any]):
+class RowIterator(Iterator[Any]):
     """The iterator that `Api.rows` returns."""
 
     def __init__(self, pages: Iterator[Page]) -> None:
@@ -87,8 +87,8 @@ class Rows(Iterator[Any]):
         return (page.records for page in self._pages if page.records)
 
 
-def read_rows(session: Session, call: RowsCall, sender: PageSender) -> Rows:
-    return Rows(_PageReader(session, call, sender).pages())
+def read_rows(session: Session, call: RowsCall, sender: PageSender) -> RowIterator:
+    return RowIterator(_PageReader(session, call, sender).pages())
 
 
 class _PageReader:

@@ -185,7 +185,7 @@ class Session(requests.Session):
         auth, cookies = adopt(request.auth), RequestsCookieJar()
         if self.is_home(url):
             headers, params = self.headers, _missing_from(url, self.params)
-            auth = auth or adopt(self.auth) or self._login(url, request.headers)
+            auth = auth or adopt(self.auth) or self._stored_login(url, request.headers)
             merge_cookies(cookies, self.cookies)
         else:
             headers, params = _harmless(self.headers), {}
@@ -206,7 +206,7 @@ class Session(requests.Session):
             data=request.data,
             json=request.json,
             params=params,
-            auth=self._ready(auth),
+            auth=self._connected_auth(auth),
             cookies=merge_cookies(cookies, request.cookies) if request.cookies else cookies,
             hooks=merge_hooks(request.hooks, self.hooks),
         )
@@ -215,12 +215,12 @@ class Session(requests.Session):
             conceal_named(prepared.headers)
         return prepared
 
-    def _ready(self, auth: Any) -> Any:
+    def _connected_auth(self, auth: Any) -> Any:
         if isinstance(auth, Auth):
-            auth.connect_like(self)
+            auth.use_connection_settings(self)
         return auth or _unsigned
 
-    def _login(self, url: str, headers: Mapping[str, Any]) -> Any:
+    def _stored_login(self, url: str, headers: Mapping[str, Any]) -> Any:
         """From the URL or .netrc, unless a header already says who is calling."""
         if "Authorization" in self.headers or any(name.lower() == "authorization" for name in headers):
             return None
