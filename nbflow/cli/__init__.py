@@ -1,5 +1,6 @@
 """The `nbflow` command. A subcommand's module loads only what it needs, when it runs."""
 
+import errno
 import importlib
 import io
 import sys
@@ -59,17 +60,24 @@ class _Commands(click.Group):
             if not isinstance(error, AlreadyNotified):
                 self._notify_refusal(context, str(error))
             context.exit(REFUSED)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            cause = f"Can't write {error.filename or 'to the disk'}: {error.strerror}."
+            click.echo(cause, err=True)
+            self._notify_refusal(context, cause)
+            context.exit(1)
 
     def _notify_refusal(self, context: click.Context, cause: str) -> None:
         """Under cron nobody reads the terminal, so a refused `nbflow run` tells the channels."""
         if context.invoked_subcommand != "run":
             return
-        from nbflow.outbox.refusals import notify_refusal
+        from nbflow.outbox.refusals import notify_failure
 
         command = self.get_command(context, "run")
         lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
         given = command.make_context("run", context.meta["arguments"], **lenient).params
-        notify_refusal(given.get("file"), cause, urls=given.get("notify") or (), params=dict(given.get("pairs") or ()))
+        notify_failure(given.get("file"), cause, urls=given.get("notify") or (), params=dict(given.get("pairs") or ()))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

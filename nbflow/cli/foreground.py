@@ -1,12 +1,14 @@
 """A run in the foreground: signals, progress, the closing report and the exit status."""
 
 import asyncio
+import errno
 import os
 import shlex
 import signal
 import sys
 from collections import defaultdict
 from collections.abc import Coroutine, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +17,7 @@ import click
 from nbflow.cli.reviewing import print_json, print_run
 from nbflow.driver.runs import drive
 from nbflow.engine.launcher import Launcher
+from nbflow.model.errors import DiskError
 from nbflow.model.observer import Observer
 from nbflow.model.project import Project
 from nbflow.model.tasks import Kind, Run, Status, Task
@@ -30,10 +33,15 @@ class Lines(Observer):
     def __init__(self) -> None:
         self._shown: dict[str, Status] = {}
         self._failed: dict[str | None, list[Task]] = defaultdict(list)  # by parent
+        self._disk_full = False
 
     def changed(self, task: Task, parent: Task | None) -> None:
         if task.status == Status.PENDING or (task.kind == Kind.ITEM and task.status != Status.FAILED):
             return
+        if task.error and os.strerror(errno.ENOSPC) in task.error.message:
+            if self._disk_full and task.kind == Kind.ITEM:  # every item fails alike
+                return
+            self._disk_full = True
         if self._shown.get(task.id) != task.status:
             if not parent and not self._shown:
                 self.remark(f"Run {task.run}")
@@ -73,15 +81,28 @@ def until_signalled(work: Coroutine[Any, Any, T]) -> tuple[T, int | None]:
     return asyncio.run(main()), received[0] if received else None
 
 
+def _progress() -> AbstractContextManager[Observer]:
+    if not sys.stderr.isatty():
+        return nullcontext(Lines())
+    from nbflow.cli.live import LiveTree
+
+    return LiveTree()
+
+
 def follow(project: Project, launcher: Launcher, run: Run, as_json: bool, redo: Sequence[str] = ()) -> int:
     """Drive the run and report on it. Returns the exit status."""
-    if sys.stderr.isatty():
-        from nbflow.cli.live import LiveTree
+    try:
+        with _progress() as progress:
+            root, signalled = until_signalled(drive(project, launcher, run, [progress], redo))
+    except DiskError as error:
+        from nbflow.outbox.refusals import notify_failure
 
-        with LiveTree() as live:
-            root, signalled = until_signalled(drive(project, launcher, run, [live], redo))
-    else:
-        root, signalled = until_signalled(drive(project, launcher, run, [Lines()], redo))
+        cause = str(error)
+        if (project.runs / run.id).exists():
+            cause += f" The run was stopped. To finish it: nbflow resume {run.id}"
+        click.echo(cause, err=True)
+        notify_failure(project.folder / run.source, cause, urls=run.notify, params=run.params)
+        return 1
     with Store(project) as store:
         report(store, root, as_json)
     return 0 if root.status.ok else 128 + signalled if signalled else 1

@@ -62,7 +62,7 @@ class Connection(asyncio.Protocol):
         except asyncio.CancelledError:
             reply = Reply(number, error="The subtask was cancelled.")
         except Exception as error:
-            if not isinstance(error, NbflowError):
+            if not isinstance(error, NbflowError | OSError):
                 asyncio.get_running_loop().call_exception_handler({"message": "A request failed", "exception": error})
             reply = Reply(number, error=describe(error))
         if number and not self._transport.is_closing():

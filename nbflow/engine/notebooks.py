@@ -17,7 +17,8 @@ from nbflow.engine.kernels import KernelDied, Spec, start_kernel
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.recording import Recording
 from nbflow.model import files, values
-from nbflow.model.masking import Secrets
+from nbflow.model.errors import NbflowError
+from nbflow.model.masking import MASK, Secrets
 from nbflow.model.notebooks import Notebook
 from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE
 from nbflow.model.tasks import Failure, Values
@@ -94,8 +95,10 @@ def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, 
     numbers = []
     for number, cell in enumerate(source.document["cells"], 1):
         # In an output notebook that runs again, the new cells take the place of the old.
-        if job.params and _INJECTED in cell["metadata"]["tags"]:
-            continue
+        if _INJECTED in cell["metadata"]["tags"]:
+            _check_unmasked(source, cell, job.params)
+            if job.params:
+                continue
         cells.append(cell)
         numbers.append(number)
         if number not in source.parameter_cells:
@@ -114,6 +117,13 @@ def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, 
     document.metadata["papermill"] = {"input_path": job.source, "output_path": job.output, "version": papermill_version}
     document.metadata.papermill["parameters"] = {name: values.plain(value) for name, value in shown.items()}
     return document, sources, numbers
+
+
+def _check_unmasked(source: Notebook, injected: dict[str, Any], params: Values) -> None:
+    """A mask in an output notebook must not become a parameter's value."""
+    for line in injected["source"].splitlines():
+        if MASK.search(line) and (name := line.split()[0]) not in params:
+            raise NbflowError(f"{source.path.name} has only a mask for {name!r}. Give its value: -p {name} VALUE")
 
 
 def _assignments(source: Notebook, params: Values) -> str:

@@ -136,5 +136,5 @@ def _user_roots(module: str) -> list[Path]:
         spec = find_spec(module)
     except (ImportError, ValueError):
         return []
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return [Path(place).parent for place in places if place and not re.search("(site|dist)-packages", place)]

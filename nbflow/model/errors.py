@@ -27,6 +27,10 @@ class AlreadyNotified(NbflowError):
     """A run was refused after it had begun, and its channels have been told of its failure."""
 
 
+class DiskError(NbflowError):
+    """The store can't be written, usually because the disk is full. What was committed before is whole."""
+
+
 class Outage(NbflowError):
     """A service is wholly down. A loop stops at it, since its other items would fail in the same way."""
 

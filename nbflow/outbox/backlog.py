@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
@@ -44,23 +42,26 @@ def connect(found: Sequence[Address], project: Project, secrets: Secrets, strict
 
 def post(store: Store, schedule_name: str, key: str, text: str, settings: Settings | None = None) -> None:
     """Commit a message that belongs to no run, once for each key. It goes out with the next `deliver`."""
-    found = addresses(settings or store.project.settings(), [schedule_name])
-    message = notification("schedule", "warning", schedule_name, schedule_name, text)
-    post_to(store, found, News(message, topic=digest(schedule_name, key)), Secrets())
+    project, secrets = store.project, secrets_in_variables(store.project)
+    channels = connect(addresses(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
+    message = notification("schedule", "warning", schedule_name, schedule_name, secrets.text(text))
+    enqueue(store, News(message, topic=digest(schedule_name, key)), channels)
 
 
-def post_to(store: Store, found: Sequence[Address], news: News, secrets: Secrets) -> None:
-    """Commit a message for these addresses, masked with `secrets` and those in the project's variables."""
+def enqueue(store: Store, news: News, channels: Sequence["Channel"]) -> None:
     box = Outbox(store.database)
-    for name, value in store.project.variables().items():
-        if len(value) >= 8:
-            secrets.find(name, value)
-    channels = connect(found, store.project, secrets, strict=False)
     for channel in channels:
         box.register(channel.id, channel.label)
-    message = replace(news.notification, body=secrets.text(news.notification.body))
-    box.add(News(message, topic=news.topic), [channel.id for channel in channels])
+    box.add(news, [channel.id for channel in channels])
     store.database.flush()
+
+
+def secrets_in_variables(project: Project) -> Secrets:
+    secrets = Secrets()
+    for name, value in project.variables().items():
+        if len(value) >= 8:
+            secrets.find(name, value)
+    return secrets
 
 
 async def deliver(

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from nbflow.model.errors import AlreadyNotified, NbflowError
+from nbflow.model.errors import AlreadyNotified, DiskError, NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.project import SETTINGS_FILE, Project
@@ -45,7 +45,7 @@ async def notifying(
         yield reporter
         await reporter.finish()
     except NbflowError as refusal:
-        if not reporter.root_ended:
+        if not reporter.root_ended or isinstance(refusal, DiskError):
             raise
         await reporter.finish()
         raise AlreadyNotified(str(refusal)) from None

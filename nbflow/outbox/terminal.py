@@ -3,7 +3,9 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
+from nbflow.model.errors import DiskError
 from nbflow.store.notifications import Notifications
 
 SHOWN = 40
@@ -22,7 +24,7 @@ class Terminal:
         self._timer: asyncio.TimerHandle | None = None
 
     def show_soon(self) -> None:
-        self._timer = self._timer or asyncio.get_running_loop().call_later(0.1, self._show)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(0.1, self._show_if_possible)
 
     def close(self) -> None:
         if self._timer:
@@ -30,6 +32,10 @@ class Terminal:
             self._show()
         if hidden := sum(max(0, count - SHOWN) for count in self._counts.values()):
             self._remark(f"… and {hidden:,} more notifications, which are kept with the run.")
+
+    def _show_if_possible(self) -> None:
+        with suppress(DiskError):  # the run stops, and says so
+            self._show()
 
     def _show(self) -> None:
         self._timer = None

@@ -1,14 +1,15 @@
 """The SQLite file: opening, migrating, and committing writes in groups."""
 
 import fcntl
+import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import DiskError, NbflowError
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*"))
 """A folder of scripts for each version. A released folder never changes."""
@@ -18,6 +19,8 @@ class Database:
     def __init__(self, path: Path | None) -> None:
         """With no path it is empty and in memory."""
         self._waiting: list[tuple[str, Sequence[Any]]] = []
+        self._path = path
+        self.failure: DiskError | None = None  # why the queued writes could not be committed, until they are
         try:
             self._connection = sqlite3.connect(path or ":memory:", timeout=60, isolation_level=None)
             if self._version() != len(MIGRATIONS):
@@ -25,7 +28,7 @@ class Database:
             # A power cut may lose the last commits, whose tasks then run again. It can't corrupt the file.
             self._connection.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.DatabaseError as error:
-            raise NbflowError(f"Can't open {path}: {error}.") from None
+            raise self._disk_error(error) or NbflowError(f"Can't open {path}: {error}.") from None
 
     def later(self, statement: str, *arguments: Any) -> None:
         """Queue a write. Queued writes commit together, in order, at the next flush or query."""
@@ -43,8 +46,8 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Holds the write lock, and starts with the queued writes."""
-        self._connection.execute("BEGIN IMMEDIATE")
-        with self._connection:
+        with self._explaining_disk_errors(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
             for statement, writes in groupby(self._waiting, key=lambda write: write[0]):
                 self._connection.executemany(statement, (arguments for _, arguments in writes))
             written, self._waiting = self._waiting, []
@@ -56,8 +59,25 @@ class Database:
                 raise
 
     def close(self) -> None:
-        self.flush()
-        self._connection.close()
+        with closing(self._connection):
+            self.flush()
+
+    @contextmanager
+    def _explaining_disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            self.failure = self._disk_error(error)
+            raise self.failure or error from None
+        self.failure = None
+
+    def _disk_error(self, error: sqlite3.Error) -> DiskError | None:
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if not self._path or primary_code not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return None
+        if primary_code == sqlite3.SQLITE_FULL or shutil.disk_usage(self._path.parent).free < 1 << 20:
+            return DiskError(f"Can't write {self._path}: the disk is full. Free some space.")
+        return DiskError(f"Can't write {self._path}: {error}. Is the disk full, or a quota or file size limit reached?")
 
     def _version(self) -> int:
         return int(self._connection.execute("PRAGMA user_version").fetchone()[0])

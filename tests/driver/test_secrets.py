@@ -124,3 +124,10 @@ def test_secret_parameter_is_not_read_from_a_variable_that_the_system_sets(work)
     work.notebook("a.ipynb", "1 / 0", params="import nbflow\npwd: nbflow.Secret = ''")
     work.run("a.ipynb", "-p", "pwd", "first-one", status=1)
     assert "-p pwd VALUE" in work.nbflow("resume", status=2).stderr
+
+
+def test_output_notebook_does_not_run_again_on_its_masks(work):
+    work.notebook("a.ipynb", "assert token.startswith('first')", params="token = ''")
+    output = work.run("a.ipynb", "-p", "token", "first-one")["notebook"]
+    assert "-p token VALUE" in work.run(output, status=1)["error"]
+    work.run(output, "-p", "token", "first-two")
