@@ -15,7 +15,8 @@ REFUSED = 2
 
 _COMMANDS = {
     "run": "running",
-    "resume": "running",
+    "resume": "resume",
+    "redo": "resume",
     "cancel": "running",
     "runs": "reviewing",
     "show": "reviewing",

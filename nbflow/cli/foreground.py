@@ -7,7 +7,7 @@ import shlex
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,8 +20,10 @@ from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import DiskError
 from nbflow.model.observer import Observer
 from nbflow.model.project import Project
+from nbflow.model.reuse import Resume
 from nbflow.model.tasks import Kind, Run, Status, Task
 from nbflow.store import Store
+from nbflow.store.replies import Transcripts
 from nbflow.views import text
 
 T = TypeVar("T")
@@ -89,11 +91,11 @@ def _progress() -> AbstractContextManager[Observer]:
     return LiveTree()
 
 
-def follow(project: Project, launcher: Launcher, run: Run, as_json: bool, redo: Sequence[str] = ()) -> int:
+def follow(project: Project, launcher: Launcher, run: Run, as_json: bool, resume: Resume | None = None) -> int:
     """Drive the run and report on it. Returns the exit status."""
     try:
         with _progress() as progress:
-            root, signalled = until_signalled(drive(project, launcher, run, [progress], redo))
+            root, signalled = until_signalled(drive(project, launcher, run, [progress], resume))
     except DiskError as error:
         from nbflow.outbox.refusals import notify_failure
 
@@ -115,6 +117,9 @@ def report(store: Store, root: Task, as_json: bool) -> None:
         print_run(store, root)
     for failure in text.failures(store, root.run):
         click.echo(f"\n{failure}", err=True)
-    if store.tasks.not_ok(root.run, limit=1):
+    if unfinished := store.tasks.not_ok(root.run, limit=100):
+        kept = Transcripts(store.project, root.run).paths()
+        if item := next((task for task in unfinished if task.id in kept), None):
+            click.echo(f"\nTo read its replies: nbflow replies {shlex.quote(item.day or item.id)}", err=True)
         move = "" if Project.find() == store.project else f"cd {shlex.quote(str(store.project.folder))} && "
         click.echo(f"\nTo finish it: {move}nbflow resume {root.run}", err=True)

@@ -96,5 +96,6 @@ def print_run(store: "Store", root: "Task", details: bool = False) -> None:
     lines = [click.style(line, fg=COLOURS[status]) for status, line in text.outline(store, root, details)]
     paths = [f"  {path}" for path in text.notebooks(store, root)]
     lines += ["", "Output notebooks:", *paths] * bool(paths)
-    lines += ["", f"Saved {text.rows(root.rows or 0)}."] * (root.rows is not None)
+    if saved := text.saved(store, root):
+        lines += ["", *saved]
     click.echo("\n".join(["", f"Run {root.run} {root.status}", *lines]))

@@ -1,4 +1,4 @@
-"""`run`, `resume` and `cancel`."""
+"""`run` and `cancel`."""
 
 import sys
 import time
@@ -10,8 +10,7 @@ import click
 from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
-    from nbflow.model.tasks import Run, Values
-    from nbflow.store import Store
+    from nbflow.model.tasks import Values
 
 FILE = click.Path(path_type=Path)
 params_option = click.option(
@@ -91,69 +90,6 @@ def run(
             notify=notify,
         )
         sys.exit(follow(project, launcher, started, as_json))
-
-
-@click.command()
-@click.argument("target", metavar="[RUN|FILE]", required=False)
-@click.option("--redo", multiple=True, metavar="NAME", help="Run this task or date again, though it finished.")
-@click.option("--replay", is_flag=True, help="Give failed items the replies that they had, instead of fetching anew.")
-@params_option
-@notify_option
-@json_option
-def resume(
-    target: str | None,
-    redo: tuple[str, ...],
-    replay: bool,
-    pairs: tuple[tuple[str, str], ...],
-    notify: tuple[str, ...],
-    as_json: bool,
-) -> None:
-    """Finish a run that failed, was cancelled or was killed.
-
-    Only secret parameters, which are not stored, can be given with -p.
-    """
-    from nbflow.cli.headstart import head_start
-    from nbflow.model.project import Project
-    from nbflow.store import Store
-
-    file = Path(target) if target and Path(target).is_file() else None
-    project = Project.find(file)
-    with Store(project) as store:
-        stored = store.runs.find(target) if target and not file else _latest_to_resume(store, file, bool(redo))
-        if stored.by_hand:
-            raise NbflowError(f"Run {stored.id} was run by hand. Run its cells again, or: nbflow run {stored.source}")
-        if not redo and not store.tasks.not_ok(stored.id, limit=1):
-            import asyncio
-
-            from nbflow.cli.foreground import report
-            from nbflow.outbox import deliver
-
-            asyncio.run(deliver(project, notify, hurry=True))
-            click.echo(f"Run {stored.id} has finished. `--redo NAME` runs a task or a date of it again.", err=True)
-            return report(store, store.runs.root(stored), as_json)
-    sources = [project.folder / source for source in (stored.source, *stored.chain)]
-    with head_start(sources, project.folder / stored.cwd if stored.cwd else None, stored.cluster, project) as (
-        _,
-        launcher,
-    ):
-        from msgspec.structs import replace
-
-        from nbflow.cli.foreground import follow
-        from nbflow.driver.withheld import restore
-
-        restored = replace(restore(project, stored, typed_params(pairs), notify), replay_failed=replay)
-        sys.exit(follow(project, launcher, restored, as_json, redo))
-
-
-def _latest_to_resume(store: "Store", file: Path | None, redo: bool) -> "Run":
-    from nbflow.store.runs import UNFINISHED
-
-    mine = ("NOT by_hand AND source = ?", store.project.relative(file)) if file else ("NOT by_hand",)
-    # A run that is still going is refused, but only if nothing else is left to finish.
-    for state in ["1"] if redo else [f"status NOT IN ('pending', 'running') AND {UNFINISHED}", UNFINISHED]:
-        if found := store.runs.select(f"{mine[0]} AND {state}", *mine[1:], limit=1):
-            return found[0]
-    raise NbflowError(f"There is no unfinished run{f' of {file}' if file else ''} to resume.")
 
 
 @click.command()

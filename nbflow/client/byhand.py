@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from nbflow.model.environment import set_baseline
+
 
 def shell() -> Any:
     """The IPython shell, if this code runs in one."""
@@ -22,6 +24,7 @@ def notebook_path() -> Path:
 def start_driver() -> socket.socket:
     import subprocess
 
+    set_baseline()
     ours, theirs = socket.socketpair()
     with theirs:
         subprocess.Popen(

@@ -1,30 +1,43 @@
 """Runs a loop's items, and has each recorded as it ends."""
 
+import inspect
 import math
 import threading
 import time
+import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.client import printing, scope
+from nbflow.client import effects, libraries, printing, scope
 from nbflow.client.captures import Captures
-from nbflow.client.link import link
+from nbflow.client.effects import Effects
+from nbflow.client.link import Home, link
 from nbflow.client.outputs import Stop
 from nbflow.client.results import Results
-from nbflow.client.transcripts import Transcript
+from nbflow.client.resuming import Resumption, Stored
+from nbflow.client.transcripts import ReplayDiverged, Transcript
 from nbflow.model.backoff import backoff
-from nbflow.model.errors import NbflowError, describe, user_traceback
+from nbflow.model.errors import NbflowError, Outage, ResumeRefused, describe, user_traceback
 from nbflow.model.keys import Keys
-from nbflow.model.protocol import Begun, Plan, Record
-from nbflow.model.tasks import Failure, Kind, Status, Task
-from nbflow.model.values import Unstorable, brief, decode, encode
+from nbflow.model.masking import Secrets
+from nbflow.model.protocol import BeginLoop, Begun, Checked, EndLoop, Plan, Record, Restart, Saved
+from nbflow.model.reuse import Action, Decision, Facts, forecast
+from nbflow.model.tasks import ANY_FILE, Evidence, Failure, Kind, Status, Task
+from nbflow.model.values import Unstorable, brief, encode, encode_exactly
 
 _QUICK = 0.001
 """While items take less than this, their start is not worth a record."""
+
+_CHECK_SHARE = 0.05
+"""Where comparing the captured variables is slow, it gets this share of the loop's time."""
+
+_DIVERGED = (
+    "It ran again on its recorded replies, but then asked for others, and it may have changed something by then."
+    " The next resume fetches it anew."
+)
 
 
 class Todo(NamedTuple):
@@ -32,34 +45,52 @@ class Todo(NamedTuple):
     id: str
     value: Any
     encoded: Any
+    stored: Stored | None = None
+    decision: Decision | None = None  # for an item that has finished before
 
 
 class Items:
     def __init__(
-        self, begun: Any, name: str, body: Callable[[Any], Any], captures: Captures, retries: int, retry_delay: float
+        self, begin: BeginLoop, body: Callable[[Any], Any], captures: Captures, retries: int, retry_delay: float
     ) -> None:
-        self._begun = msgspec.convert(begun, Begun)
+        self._link = link()
+        self._begun = msgspec.convert(self._link.ask(begin), Begun)
         self._body = body
         self._captures = captures
         self._retries = retries
         self._retry_delay = retry_delay
-        self._link = link()
         self._outer = scope.item.get()
-        self._keys = Keys(self._begun.id)
+        outer_reuse = self._outer.reuse if self._outer else None
+        self._reuse = outer_reuse if begin.options.reuse is None else begin.options.reuse
+        self._resumption = Resumption(self._begun, begin.name, captures, begin.options.reuse, outer_reuse)
+        self._keys = Keys(self._begun.seed)
+        self._evidence = Evidence(
+            inputs=self._begun.inputs,
+            unknown=captures.unknown,
+            reads=(ANY_FILE,) if captures.names & libraries.UNSEEN_READS else (),
+        )
+        self._in_order = not begin.options.parallel
         self._quick = False
         self._lock = threading.Lock()
-        self._unchecked: list[Task] = []
+        self._unchecked: list[str] = []  # items that have ended since the captured variables were last compared
+        self._check_cost = 0.0
         self._next_check = 0.0
         self._reused = 0
+        self._checksum = 0
+        self._ran = False
+        self._seen = Facts()  # what running the body has shown
+        self._first_failed = math.inf
         self.id = self._begun.id
-        self.results = Results(name)
-        self.parallel = bool(self._outer and self._outer.parallel)
+        self.results = Results(begin.name)
+        self.parallel = begin.options.parallel or bool(self._outer and self._outer.parallel)
         self.stopping = threading.Event()
         self.first_error: BaseException | None = None  # in item order
-        self._first_failed = math.inf
+        self.fatal_error: NbflowError | None = None  # one that the other items would meet too
+        self.left = 0  # unstarted items that `nbflow redo` leaves
+        effects.start_observing()
 
-    def add(self, value: Any) -> Todo | None:
-        """None if an earlier attempt's result stands."""
+    def add(self, value: Any, after_work: bool) -> Todo | None:
+        """None if the item is settled already. `after_work` says that an item before it may run."""
         try:
             encoded = encode(value)
         except Unstorable as error:
@@ -67,30 +98,52 @@ class Items:
                 f"Item {len(self.results)} can't be stored: {error}. Loop over names or ids instead."
             ) from None
         id, position = self._keys.next(encoded)[0], self.results.expect(value)
-        if id not in self._begun.results:
+        if isinstance(encoded, list | dict) or (isinstance(encoded, str) and "@" in encoded):
+            _conceal_secrets(encoded)
+        if stored := self._resumption.take(id, position):
+            todo = Todo(position, id, value, encoded, stored, self._resumption.decide(stored.facts))
+            waits = self._in_order and (after_work or id in self._begun.ordered)
+            if waits or not _skips(todo):
+                return todo
+            self._skip(todo, stored)
+            return None
+        if not self._resumption.leaves(id):
             return Todo(position, id, value, encoded)
-        reason = self._begun.skipped.get(id)
-        status = Status.SUCCEEDED if reason is None else Status.SKIPPED
-        self.results.settle(position, status, decode(self._begun.results.pop(id)), reason or "")
-        self._reused += 1
+        if id in self._begun.failures:
+            self.results.settle(position, Status.FAILED, None, self._begun.failures.pop(id))
+        else:
+            self.left += 1
         return None
 
-    def plan(self, todos: list[Todo]) -> None:
-        """Call when no more items will be added, with those that have not started."""
-        dropped = (self._begun.results.keys() | self._begun.attempts.keys()) - {todo.id for todo in todos}
-        self._link.tell(Plan(self.id, len(self.results), self._reused, tuple(dropped)))
-        if self._reused:
-            scope.worked()
+    def admit(self, todos: list[Todo]) -> None:
+        """Raises ResumeRefused if some of these may not run again without the user's word."""
+        self._resumption.admit({todo.id: todo.decision for todo in todos if todo.decision and not _skips(todo)})
 
-    def forget(self) -> None:
-        """Let no more recorded results stand."""
-        self._begun.attempts.update(dict.fromkeys(self._begun.results, 1))
-        self._begun.results.clear()
+    def plan(self, todos: list[Todo]) -> list[str]:
+        """Call when all items are added, with those that have not started. Returns the names of the owed ones."""
+        dropped = (self._begun.results.keys() | self._begun.failures.keys()) - {todo.id for todo in todos}
+        again = tuple(todo.id for todo in todos if todo.stored and not _skips(todo))
+        reused = self._reused + sum(map(_skips, todos))
+        plan = Plan(self.id, len(self.results), reused, again, tuple(dropped), self._resumption.reason())
+        return list(self._link.ask(plan))
 
     def run(self, todo: Todo) -> Status:
-        earlier = self._begun.attempts.pop(todo.id, 0)
+        decision = todo.decision
+        if todo.stored and _skips(todo):
+            self.check()
+            decision = self._resumption.decide_in_turn(todo.id, todo.stored.facts)
+            if decision.action == Action.SKIP:
+                self._skip(todo, todo.stored)
+                return Status.SUCCEEDED
+        recorded = todo.stored is not None or todo.id in self._begun.failures
+        earlier = self._begun.attempts.get(todo.id, int(recorded))
+        self._begun.failures.pop(todo.id, None)
         for failures in range(self._retries + 1):
-            task, result, error = self._attempt(todo, earlier + failures + 1)
+            replay = not failures and decision is not None and decision.action == Action.REPLAY
+            task, result, error = self._attempt(todo, earlier + failures + 1, replay)
+            if isinstance(error, Outage | ResumeRefused):
+                self.fatal_error = self.fatal_error or error
+                self.stopping.set()
             if not error or failures == self._retries or self.stopping.is_set():
                 break
             self._link.tell(Record(self.id, replace(task, retrying=True)))
@@ -99,51 +152,197 @@ class Items:
             if error and todo.position < self._first_failed:
                 self._first_failed, self.first_error = todo.position, error
             self.results.settle(todo.position, task.status, result, task.error.message if task.error else task.note)
-            self._unchecked.append(task)
-        if self._captures.weight < 4096 or time.monotonic() > self._next_check:
-            self.flush()
+            if not error:
+                self._checksum += _checksum(todo.id, task.outputs.get("result"))
+            self._ran = True
+            self._record(task)
         return task.status
 
-    def flush(self) -> None:
-        """An item is recorded as reusable only once it is known to have changed nothing that it captured.
+    def with_other_inputs(self, todo: Todo, what: str) -> Todo:
+        if not todo.stored:
+            return todo
+        return todo._replace(decision=self._resumption.decide(replace(todo.stored.facts, other_inputs=what)))
 
-        Where that is a lot to compare, quick items share a check.
-        """
-        with self._lock:
-            self._captures.check()
-            for task in self._unchecked:
-                self._link.tell(Record(self.id, replace(task, reusable=False) if self._captures.changed else task))
+    def kept_its_result(self, todo: Todo) -> bool:
+        try:
+            return todo.stored is not None and encode_exactly(self.results[todo.position]) == todo.stored.encoded
+        except Unstorable:
+            return False
+
+    def check(self) -> None:
+        """Compare the captured variables, if any item has ended since that was last done."""
+        if self._unchecked:
+            self._compare_captures()
+            self._link.tell(Checked(self.id, tuple(self._unchecked), self._captures.changes))
             self._unchecked.clear()
-            self._next_check = time.monotonic() + self._captures.weight * 1e-7
 
-    def _attempt(self, todo: Todo, attempt: int) -> tuple[Task, Any, BaseException | None]:
+    def end(self, status: Status, error: Failure | None) -> None:
+        with self._lock:
+            self.check()
+        captures, seen = self._captures, self._seen
+        seen = replace(seen, changes=captures.changes or seen.changes, unknown=captures.unknown or seen.unknown)
+        note = "" if self._link.briefing.run.by_hand or (error and error.asks) else forecast(seen, self._reuse)
+        self._link.ask(
+            EndLoop(
+                self.id,
+                status,
+                error,
+                note=note if self.results else "There were no items.",
+                reason=self._resumption.reason(),
+                reused=self._reused,
+                checksum=self._checksum,
+                unseen_work=self._ran and bool(seen.unknown),
+            )
+        )
+
+    def _skip(self, todo: Todo, stored: Stored) -> None:
+        reason = self._begun.skipped.get(todo.id)
+        status = Status.SUCCEEDED if reason is None else Status.SKIPPED
+        self.results.settle(todo.position, status, stored.result, reason or "")
+        self._checksum += _checksum(todo.id, stored.encoded)
+        self._reused += 1
+
+    def _record(self, task: Task) -> None:
+        """Until the captured variables have been compared, the record says that the item has changed one."""
+        captures = self._captures
+        affordable = 0.002 if task.evidence.effect or not self._quick else 0.0001  # seconds
+        if task.evidence.changes:
+            captures.changes = captures.changes or task.evidence.changes
+        if captures.watched and self._check_cost > affordable and time.monotonic() < self._next_check:
+            self._unchecked.append(task.id)
+        elif self._unchecked:
+            self.check()
+        elif captures.watched:
+            self._compare_captures()
+        if changes := captures.changes or (captures.watched if self._unchecked else ""):
+            task = replace(task, evidence=replace(task.evidence, changes=changes))
+        self._link.tell(Record(self.id, task))
+
+    def _compare_captures(self) -> None:
+        start = time.thread_time()
+        with effects.ignored():
+            self._captures.check()
+        self._check_cost = time.thread_time() - start
+        self._next_check = time.monotonic() + self._check_cost / _CHECK_SHARE
+
+    def _attempt(self, todo: Todo, attempt: int, replay: bool) -> tuple[Task, Any, BaseException | None]:
         started = time.time()
         task = Task(
             todo.id, self._link.briefing.run.id, self.id, Kind.ITEM, brief(todo.encoded), Status.RUNNING, todo.position,
             {"item": todo.encoded}, attempt=attempt, started=started, code=self._captures.code,
         )  # fmt: skip
         item = scope.Item(todo.id, task.name, todo.value, todo.position, attempt, self._outer, self.parallel, [])
-        item.announce = lambda: self._link.tell(Record(self.id, task))
+        item.announce, item.reuse = lambda: self._link.tell(Record(self.id, task)), self._reuse
         token = scope.item.set(item)
         status, result, note, error, failure = Status.SUCCEEDED, None, "", None, None
         try:
-            if not self._quick:
+            if not self._quick or attempt > 1:
                 scope.task_id()
-            item.transcript = Transcript(todo.id, attempt > 1, self._link.briefing.run.replay_failed)
-            with item.transcript:
-                result = self._body(todo.value)
+            result = self._call(item, replay)
         except Stop as stop:
-            status, result, note, item.worked = stop.status, stop.result, stop.note, True
+            status, result, note = stop.status, stop.result, stop.note
         except (Exception, SystemExit) as raised:
-            status, error, failure = Status.FAILED, raised, Failure(describe(raised), user_traceback(raised))
+            status, error, failure = (
+                Status.FAILED,
+                raised,
+                Failure(describe(raised), user_traceback(raised), asks=isinstance(raised, ResumeRefused)),
+            )
         finally:
             scope.item.reset(token)
             printed = printing.release(item)
-        outputs, reusable = {}, False
-        with suppress(Unstorable):  # such a result is still returned, but only running again can bring it back
-            outputs = {} if error else {"result": encode(result)}
-            reusable = not error and item.restorable and (item.worked or result is not None)
+        try:
+            outputs = {} if error else {"result": encode_exactly(result)}
+        except Unstorable:  # it is still returned, but only running again can bring it back
+            outputs, item.incomplete = {}, "the result can't be stored exactly"
+        evidence = self._evidence_of(item, todo)
         ended = time.time()
         self._quick = ended - started < _QUICK
-        changes = {"outputs": outputs, "reusable": reusable, "ended": ended, "note": note, "printed": printed}
-        return replace(task, status=status, error=failure, **changes), result, error
+        task = replace(
+            task,
+            status=status,
+            error=failure,
+            outputs=outputs,
+            evidence=evidence,
+            ended=ended,
+            note=note,
+            printed=printed,
+        )
+        return task, result, error
+
+    def _call(self, item: scope.Item, replay: bool, first: bool = True) -> Any:
+        transcript = item.transcript = Transcript(item.id, replay, first and self._link.briefing.run.replay_failed)
+        observed = item.effects = Effects(transcript)
+        token = effects.current.set(observed)
+        try:
+            with transcript:
+                result = self._body(item.value)
+        except ReplayDiverged:
+            with self._lock:
+                self._compare_captures()
+            if self._captures.changes or self._captures.unknown or observed.repeats_harm:
+                raise NbflowError(_DIVERGED) from None
+            self._link.tell(Restart(scope.task_id()))
+            return self._call(item, replay=False, first=False)
+        finally:
+            effects.current.reset(token)
+            self._report_files(observed)
+        if result is not None and inspect.iscoroutine(result):
+            result.close()
+            raise NbflowError("The body returned a coroutine, which nothing runs. Call it with asyncio.run(...).")
+        return result
+
+    def _report_files(self, observed: Effects) -> None:
+        if observed.wrote:
+            home = Home.find()
+            with effects.ignored():
+                receipts = list(observed.receipts())
+            for mode, receipt in receipts:
+                if home and (path := home.path(receipt.data_set.location)):
+                    receipt = replace(receipt, data_set=replace(receipt.data_set, location=path))
+                self._link.tell(Saved(scope.task_id(), mode, (receipt,)))
+        if self._outer and self._outer.effects:
+            observed.pass_on(self._outer.effects)
+
+    def _evidence_of(self, item: scope.Item, todo: Todo) -> Evidence:
+        evidence, observed = self._evidence, item.effects
+        if observed and (observed.outside or observed.unknown or observed.reads):
+            evidence = replace(
+                evidence,
+                effect=observed.outside,
+                unknown=evidence.unknown or observed.unknown,
+                reads=evidence.reads or tuple(observed.reads),
+            )
+        if item.incomplete:
+            evidence = replace(evidence, incomplete=item.incomplete)
+        if isinstance(todo.encoded, list | dict) and _has_changed(todo):
+            evidence = replace(evidence, changes="item")
+        if evidence is not self._evidence:
+            seen = self._seen
+            self._seen = Facts(
+                changes=seen.changes or evidence.changes,
+                unknown=seen.unknown or evidence.unknown,
+                effect=seen.effect or evidence.effect,
+            )
+        return evidence
+
+
+def _skips(todo: Todo) -> bool:
+    return todo.decision is not None and todo.decision.action == Action.SKIP
+
+
+def _has_changed(todo: Todo) -> bool:
+    try:
+        return bool(encode(todo.value) != todo.encoded)
+    except Unstorable:
+        return True
+
+
+def _checksum(id: str, result: Any) -> int:
+    return zlib.crc32(msgspec.json.encode((id, result)))
+
+
+def _conceal_secrets(encoded: Any) -> None:
+    found = Secrets()
+    found.find("item", encoded)
+    for value, name in found.known.items():
+        scope.conceal(name, value)

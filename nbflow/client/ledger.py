@@ -1,10 +1,30 @@
 """A task's side of the ledger: asks before a save, and reports after it."""
 
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+import msgspec
 
 from nbflow.client import scope
-from nbflow.model.receipts import DataSet, Partition, Written
+from nbflow.client.byhand import shell
+from nbflow.client.bytecode import users_frames
+from nbflow.client.link import connected, driven, link
+from nbflow.model.keys import digest
+from nbflow.model.project import Project
+from nbflow.model.protocol import Claim, Release, Saved
+from nbflow.model.receipts import DataSet, Mode, Partition, Written
+
+_claimed: ContextVar[Claim | None] = ContextVar("nbflow_claimed", default=None)
+_fetched = False
+
+
+def note_fetch() -> None:
+    """An `Api` has sent a request from this process."""
+    global _fetched
+    _fetched = True
 
 
 @contextmanager
@@ -26,11 +46,43 @@ def claim(
         replace: The caller passed `replace=True`, and named the partition's values itself.
         fingerprint: Of the rows, if it is known before they are written.
     """
-    for partition in () if upsert else partitions:
-        scope.claim("/".join([str(data_set), *sorted(f"{name}={value}" for name, value in partition.items())]))
-    yield ""
+    item, in_kernel = scope.item.get(), hasattr(shell(), "kernel")
+    if not (driven() or connected() or in_kernel or Project.find().runs.is_dir()):
+        yield ""  # a script outside any project has no ledger
+        return
+    observed = item.effects if item else None
+    request = Claim(
+        scope.task_id(),
+        data_set,
+        tuple(partitions),
+        Mode.NEWEST if newest else Mode.UPSERT if upsert else Mode.REPLACE,
+        site=_site(),
+        fingerprint=fingerprint,
+        # A script has no cells, so its saves may be hours apart.
+        replace=replace or not (driven() or item or in_kernel),
+        fetched=observed.fetched or observed.transcript.fetched_live if observed else _fetched,
+        replayed=bool(observed and observed.transcript.replayed_from),
+    )
+    refusal = link().ask(request)
+    token = _claimed.set(request)
+    try:
+        yield str(refusal)
+    except BaseException:
+        link().tell(Release(request.task, data_set, request.partitions))
+        raise
+    finally:
+        _claimed.reset(token)
 
 
 def saved(written: Written, url: str = "") -> None:
     """Call once rows are safely stored. `url` is a database's or bucket's, as given. Its password is not stored."""
-    scope.saved(sum(receipt.rows for receipt in written.receipts))
+    if claimed := _claimed.get():
+        item = scope.item.get()
+        fetched = item.transcript.replayed_from if item and item.transcript else None
+        receipts = tuple(msgspec.structs.replace(receipt, fetched=fetched) for receipt in written.receipts)
+        link().tell(Saved(claimed.task, claimed.mode, receipts, written.restamps, url, claimed.site))
+
+
+def _site() -> str:
+    frames = users_frames(sys._getframe())
+    return digest([(os.path.basename(frame.f_code.co_filename), frame.f_lineno) for frame in frames])  # noqa: PTH119

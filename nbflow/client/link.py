@@ -46,10 +46,10 @@ class Home(msgspec.Struct, frozen=True):
 
 
 class SaveHome(msgspec.Struct, frozen=True, tag=True):
-    """From a copy: write rows in the project itself. Answered with their count once they are safe."""
+    """From a copy: write rows in the project itself. Answered with the receipts once they are safe."""
 
-    destination: bytes  # a Destination, as JSON
-    rows: bytes  # an Arrow stream
+    destination: bytes  # the Destination and the ledger's refusal, as JSON
+    rows: bytes  # from Rows.serialize
     one_file: bool
 
 
@@ -108,6 +108,10 @@ _connecting = threading.Lock()
 def driven() -> bool:
     """Whether a driver started this process, as opposed to Jupyter, papermill or a plain script."""
     return ADDRESS_VARIABLE in os.environ
+
+
+def connected() -> bool:
+    return _link is not None
 
 
 def link() -> Link:

@@ -9,18 +9,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
-from nbflow.client import printing, scope
-from nbflow.client.captures import Captures, setting
+from nbflow.client import effects, printing, scope
+from nbflow.client.bytecode import for_variables
+from nbflow.client.captures import Captures
 from nbflow.client.items import Items, Todo
 from nbflow.client.link import driven, link
 from nbflow.client.panel import Panel
 from nbflow.client.results import Results
 from nbflow.client.rows import MOST_ITEMS, listed
 from nbflow.client.steps import count
-from nbflow.model.errors import NbflowError, TaskFailed, describe
-from nbflow.model.keys import digest
-from nbflow.model.protocol import Abandon, Begin, End
-from nbflow.model.tasks import Failure, Kind, NotifyMode, Status
+from nbflow.model.errors import NbflowError, ResumeRefused, TaskFailed, describe
+from nbflow.model.protocol import Abandon, BeginLoop
+from nbflow.model.reuse import still_owed
+from nbflow.model.tasks import Failure, LoopOptions, NotifyMode, Status
 from nbflow.model.times import Duration, seconds
 from nbflow.model.values import encode_all
 
@@ -38,19 +39,25 @@ def loop(
     *,
     retry_delay: Duration = 1,
     message: str | None = None,
+    reuse: bool | None = None,
 ) -> Results:
     """Call `body(item)` for each item, and return the results in item order. A resume skips the finished items.
 
     on_error: "continue" tries every item and then fails, "stop" fails at the first, "ignore" succeeds and lists them.
     notify: report "each" item, the "failures", or one "summary", worded by the template `message`.
     key: names a loop that nothing but its order tells from another.
+    reuse: True has a resume skip finished items, and False run them again. By default nbflow judges the body, or asks.
     """
     _check_choice("on_error", on_error, get_args(OnError))
     workers, values = count(workers, "workers", least=1), listed(items)
-    with _looping(body, retries, retry_delay, notify, message, key, on_error) as (running, show):
-        todos = [todo for value in values if (todo := running.add(value))]
-        running.plan(todos)
-        running.parallel |= workers > 1
+    options = LoopOptions(reuse, ignores_failures=on_error == "ignore", parallel=workers > 1)
+    with _looping(body, body, retries, retry_delay, notify, message, key, options) as (running, show):
+        todos: list[Todo] = []
+        for value in values:
+            if todo := running.add(value, after_work=bool(todos)):
+                todos.append(todo)
+        running.admit(todos)
+        owed = running.plan(todos)
         todos.reverse()
         show()
 
@@ -64,6 +71,8 @@ def loop(
             work()
         else:
             _in_threads(work, min(workers, len(todos)), running)
+        if owed and not running.stopping.is_set():
+            raise ResumeRefused(still_owed(owed))
     return running.results
 
 
@@ -77,6 +86,7 @@ def repeat(
     *,
     retry_delay: Duration = 1,
     message: str | None = None,
+    reuse: bool | None = None,
 ) -> Results:
     """The do-while loop: call `body` until `until(result)` is true, and return every round's result.
 
@@ -88,18 +98,28 @@ def repeat(
     asks = not inspect.isfunction(until) or bool(inspect.signature(until).parameters)
 
     def call(number: int) -> Any:
-        if takes and takes[0].name == "previous":
-            return body(running.results[number - 1]) if number else body(*[None] * (takes[0].default is takes[0].empty))
-        return body(number) if takes else body()
+        if not takes:
+            return body()
+        if takes[0].name != "previous":
+            return body(number)
+        if number:
+            return body(running.results[number - 1])
+        return body(None) if takes[0].default is takes[0].empty else body()
 
-    with _looping(body, retries, retry_delay, notify, message, key, "stop", call) as (running, show):
+    with _looping(body, call, retries, retry_delay, notify, message, key, LoopOptions(reuse)) as (running, show):
+        diverged = False  # a round has had another result, so the stored ones after it followed from something else
         for number in range(limit):
-            if todo := running.add(number):
-                running.forget()  # later rounds followed from a result that is being replaced
+            if todo := running.add(number, after_work=True):
+                if diverged:
+                    todo = running.with_other_inputs(todo, "the round before")
+                running.admit([todo])
                 if running.run(todo) == Status.FAILED:
                     break
+                diverged |= not running.kept_its_result(todo)
+            elif running.left or running.results.failures:
+                break
             show()
-            if until(*[running.results[-1]] * asks):
+            if until(running.results[-1]) if asks else until():
                 running.plan([])
                 break
         else:
@@ -110,35 +130,39 @@ def repeat(
 @contextmanager
 def _looping(
     body: Callable[..., Any],
+    call: Callable[[Any], Any],
     retries: int,
     retry_delay: Duration,
     notify: NotifyMode | None,
     message: str | None,
     key: Any,
-    on_error: OnError,
-    call: Callable[[Any], Any] | None = None,
+    options: LoopOptions,
 ) -> Iterator[tuple[Items, Callable[[], None]]]:
     """The loop's own task, from its start to its verdict. Yields its items, and a way to redraw its progress."""
     _check_choice("notify", notify, (None, *get_args(NotifyMode)))
     if not callable(body) or inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
         raise NbflowError("A loop's first argument is its body: a plain function, without `async` or `yield`.")
-    retries, delay, name, captures = count(retries, "retries"), seconds(retry_delay), _name(body), Captures(body)
-    around = setting(sys._getframe(3)) if key is None else {}
-    named = None if key is None else digest(encode_all({"key": key}, "argument"))
-    begin = Begin(
+    if not isinstance(options.reuse, bool | None):
+        raise NbflowError(f"reuse must be True, False or None, not {options.reuse!r}.")
+    retries, delay, name = count(retries, "retries"), seconds(retry_delay), _name(body)
+    with effects.ignored():
+        captures = Captures(body)
+        around = Captures(for_variables(sys._getframe()) if key is None else encode_all({"key": key}, "argument"))
+    begin = BeginLoop(
         scope.task_id(),
-        Kind.LOOP,
         name,
-        captures.params,
-        named,
-        around,
-        captures.opaque,
         captures.code,
-        "",
-        notify,
-        message,
+        options,
+        captured=captures.values,
+        key=around.values,
+        keyed=key is not None,
+        texts=tuple(captures.texts),
+        positional="index" in captures.names and "context" in captures.names,
+        may_send=not captures.names.isdisjoint(("post", "put", "patch", "delete", "request", "write")),
+        notify=notify,
+        message=message,
     )
-    running = Items(link().ask(begin), name, call or body, captures, retries, delay)
+    running = Items(begin, call, captures, retries, delay)
     results, panel, outermost = running.results, Panel(), not scope.item.get()
     due = time.monotonic() if outermost and not driven() else float("inf")
 
@@ -152,19 +176,21 @@ def _looping(
     try:
         with printing.routed():
             yield running, show
-        if (failed := results.failures) and on_error != "ignore":
+        if running.fatal_error:
+            raise running.fatal_error
+        if running.left:
+            raise TaskFailed(f"{running.left:,} of {len(results):,} items of {name} have not run yet.")
+        if (failed := results.failures) and not options.ignores_failures:
             many = f"{len(failed)} of {len(results)} items of {name} failed. The first was"
             what = many if len(failed) > 1 else f"{name} failed for"
             raise TaskFailed(f"{what} {failed[0].item}: {failed[0].reason}") from running.first_error
     except BaseException as error:
-        status, failure = (
-            (Status.FAILED, Failure(describe(error))) if isinstance(error, Exception) else (Status.CANCELLED, None)
-        )
+        status = Status.FAILED if isinstance(error, Exception) else Status.CANCELLED
+        if isinstance(error, Exception):
+            failure = Failure(describe(error), asks=isinstance(error, ResumeRefused))
         raise
     finally:
-        running.flush()
-        note = f"Its body changes `{captures.changed}`, so a resume runs its items again." if captures.changed else ""
-        link().ask(End(running.id, status, error=failure, note=note if results else "There were no items."))
+        running.end(status, failure)
         if outermost:
             panel.finish(*results.progress())
 

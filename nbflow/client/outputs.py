@@ -33,7 +33,7 @@ def output(**values: Any) -> None:
     """Record outputs of this task. In a notebook they are scraps, which scrapbook reads too."""
     encoded = encode_all(values, "output")
     glued.update(encoded)
-    scope.unrestorable()
+    scope.mark_incomplete("the body calls `output`")
     if hasattr(shell(), "kernel"):
         for name, value in encoded.items():
             shell().display_pub.publish(*to_scrap(name, value))

@@ -75,9 +75,11 @@ context = Context()
 def secret(name: str) -> str:
     """A value from the environment or the project's .env file. The run masks it in all that it writes."""
     if driven():
-        return str(link().ask(Reveal(link().briefing.task, name, os.environ.get(name))))
-    value = Project.find().secret(name)
-    scope.conceal(name, value)
+        value = str(link().ask(Reveal(link().briefing.task, name, os.environ.get(name), by_name=True)))
+    else:
+        value = Project.find().secret(name)
+        scope.conceal(name, value)
+    scope.named_secrets.setdefault(value, name)
     return value
 
 

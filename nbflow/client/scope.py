@@ -7,10 +7,11 @@ from datetime import datetime
 from typing import Any, TextIO
 
 from nbflow.client.byhand import shell
+from nbflow.client.effects import Effects
 from nbflow.client.link import driven, link
 from nbflow.client.transcripts import Transcript
 from nbflow.model.project import Project
-from nbflow.model.protocol import Claim, NewCell, Reveal, Saved
+from nbflow.model.protocol import NewCell, Reveal
 from nbflow.model.settings import Settings
 
 
@@ -27,13 +28,15 @@ class Item:
     parallel: bool  # other items run beside it
     printed: list[tuple[TextIO, str]]
     announce: Callable[[], None] | None = None  # quick items are recorded only at their end, unless they ask something
-    worked: bool = False  # it saved or invoked
-    restorable: bool = True  # skipping it on resume would lose nothing
     transcript: Transcript | None = None
+    effects: Effects | None = None
+    incomplete: str = ""  # why its record could not stand in for it
+    reuse: bool | None = None  # its loop's, which the loops inside it go by unless they have their own
 
 
 item: ContextVar[Item | None] = ContextVar("nbflow_item", default=None)
 _cell: int | None = None
+named_secrets: dict[str, str] = {}  # what each call of `secret` gave: the value, and its name
 _concealed: set[str] = set()
 _untold: list[tuple[str, str]] = []  # by hand, secrets wait here until something starts a driver
 
@@ -60,31 +63,11 @@ def _notice_cell() -> None:
         link().tell(NewCell(link().briefing.task))
 
 
-def claim(target: str) -> None:
-    """Call before replacing `target`. Raises if another item of this run has saved to it."""
-    if item.get():
-        link().ask(Claim(task_id(), target))
-
-
-def saved(rows: int) -> None:
-    """Call once rows are safely stored."""
-    worked()
-    if item.get() or driven():
-        link().tell(Saved(task_id(), rows))
-
-
-def worked() -> None:
-    """The running item, and each around it, has done something that lasts."""
-    current = item.get()
-    while current:
-        current.worked, current = True, current.outer
-
-
-def unrestorable() -> None:
+def mark_incomplete(reason: str) -> None:
     """The running item, and each around it, has done something that only running it again would bring back."""
     current = item.get()
     while current:
-        current.restorable, current = False, current.outer
+        current.incomplete, current = reason, current.outer
 
 
 def conceal(name: str, value: str) -> None:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
+from nbflow.model.environment import changed_variables
 from nbflow.model.errors import NbflowError, closest
 from nbflow.model.protocol import Call
 from nbflow.model.tasks import Kind, Values
@@ -98,7 +99,18 @@ class Step:
         raise NotImplementedError
 
     def _call(self, kind: Kind, target: str, **more: Any) -> Call:
-        return Call(kind, target, {}, self.name, self.retries, self.retry_delay, self.timeout, self.env, **more)
+        return Call(
+            kind,
+            target,
+            {},
+            self.name,
+            self.retries,
+            self.retry_delay,
+            self.timeout,
+            self.env,
+            changed_variables(),
+            **more,
+        )
 
     def __rshift__(self, _: object) -> Any:
         raise NbflowError(f"`>>` and `<<` order calls of tasks. Call {self.name} first, by adding ().")

@@ -1,6 +1,7 @@
 """Starting other notebooks."""
 
 import os
+import sys
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -10,14 +11,18 @@ from typing import Any
 
 import msgspec
 
-from nbflow.client import outputs, scope
+from nbflow.client import effects, outputs, scope
 from nbflow.client.byhand import notebook_path, shell
+from nbflow.client.bytecode import for_variables
+from nbflow.client.captures import Captures
 from nbflow.client.link import driven, link
 from nbflow.client.panel import Panel
 from nbflow.client.steps import Step
+from nbflow.model.environment import changed_variables
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
+from nbflow.model.masking import MASK
 from nbflow.model.protocol import Abandon, Call, Describe, Follow, LastParams, Start
-from nbflow.model.tasks import Kind, Task, Then, Values
+from nbflow.model.tasks import ANY_FILE, Kind, Task, Then, Values
 from nbflow.model.times import Duration
 from nbflow.model.tokens import expand
 from nbflow.model.values import Unstorable, brief, decode, encode, encode_all
@@ -84,8 +89,8 @@ def then(path: NotebookPath, /, *names: str, **values: Any) -> None:
         with suppress(Unstorable):
             if (value := encode(scope.variables()[name])) != briefing.params.get(name, ...):
                 changed[name] = value
-    scope.unrestorable()
-    link().ask(Follow(scope.task_id(), Then(os.fspath(path), names, given, changed)))
+    scope.mark_incomplete("the body calls `then`")
+    link().ask(Follow(scope.task_id(), Then(os.fspath(path), names, given, changed, changed_variables())))
 
 
 def preview(path: NotebookPath | None = None) -> None:
@@ -93,14 +98,21 @@ def preview(path: NotebookPath | None = None) -> None:
     if driven():
         return
     passed = link().ask(LastParams(scope.task_id(), _locate(os.fspath(path or notebook_path()))))
-    usable = {name: decode(value) for name, value in passed.items() if "[secret:" not in str(value)}
+    usable = {name: decode(value) for name, value in passed.items() if not MASK.search(str(value))}
     scope.variables().update(usable)
-    print("From the last parent:", *[f"{name} = {brief(passed[name])}" for name in usable] or ["nothing"], sep="\n  ")
+    lines = [
+        f"{name} = {brief(value)}" if name in usable else f"{name} is masked, so it keeps its default"
+        for name, value in passed.items()
+    ]
+    print("From the last parent:", *lines or ["nothing"], sep="\n  ")
 
 
 def run(call: Call) -> Task:
     """Have the driver run a task, and wait for it to succeed."""
     asker = scope.task_id()
+    effects.note_read(ANY_FILE)
+    around = Captures(for_variables(sys._getframe())).values
+    call = msgspec.structs.replace(call, for_variables=around)
     answer = link().submit(Start(asker, call))
     try:
         if not driven() and not scope.item.get():
@@ -111,7 +123,6 @@ def run(call: Call) -> Task:
         raise
     if task.error:
         raise TaskFailed(task.error.passed_up(task.name))
-    scope.worked()
     return task
 
 

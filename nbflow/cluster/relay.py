@@ -18,9 +18,9 @@ from nbflow.cluster.copies import Copy
 from nbflow.cluster.folders import moved
 from nbflow.cluster.messages import Answer, Ask, Data, Pull, Push
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import Begin, Follow, Record, Reply, Request, Start
+from nbflow.model.protocol import BeginFlow, BeginLoop, Follow, Record, Reply, Request, Start
 
-_NOTABLE = re.compile(rb'\[\d+,\{"type":"(?:Start|Follow|Begin|Record|SaveHome)"')
+_NOTABLE = re.compile(rb'\[\d+,\{"type":"(?:Start|Follow|BeginFlow|BeginLoop|Record|SaveHome)"')
 _decode = msgspec.json.Decoder(tuple[int, Request | SaveHome]).decode
 
 
@@ -78,7 +78,7 @@ class Relay:
                                 subtasks.add(number)
                                 self._on_wait()
                         # Paths in what names a task must be the same on every worker, or it would not be reused.
-                        if isinstance(request, Start | Follow | Begin):
+                        if isinstance(request, Start | Follow | BeginFlow | BeginLoop):
                             line = moved(line, self._home.copy, self._home.project)
                         passed.append(line + b"\n")
                     if push:

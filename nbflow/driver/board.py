@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from nbflow.driver.tree import Node
+from nbflow.driver.node import Node
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.parameters import Origin
 from nbflow.model.tasks import Run, Task, Values

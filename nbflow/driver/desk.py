@@ -1,17 +1,22 @@
 """What the driver does for each request."""
 
 import asyncio
-import time
-from typing import Any
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from nbflow.driver.board import Board
-from nbflow.driver.inline import Inline
+from nbflow.driver.claims import Claims
+from nbflow.driver.digests import add_name
+from nbflow.driver.flows import Flows
+from nbflow.driver.loops import Loops
+from nbflow.driver.node import Node
+from nbflow.driver.receipts import Receipts
 from nbflow.driver.replies import ReplyRecorder
 from nbflow.driver.runner import Runner
-from nbflow.driver.tree import Node, Tree
+from nbflow.driver.tree import Tree
 from nbflow.model import protocol
 from nbflow.model.budgets import Budgets
 from nbflow.model.errors import NbflowError
@@ -21,16 +26,23 @@ from nbflow.model.settings import Settings
 from nbflow.model.tasks import Kind, Run, Task, Values
 from nbflow.store import Store
 
+T = TypeVar("T")
+
 
 class Desk:
-    def __init__(self, run: Run, store: Store, settings: Settings, tree: Tree, runner: Runner) -> None:
+    def __init__(
+        self, run: Run, store: Store, settings: Settings, tree: Tree, runner: Runner, receipts: Receipts, claims: Claims
+    ) -> None:
         self._run = run
         self._store = store
         self._settings = settings
         self._tree = tree
         self._runner = runner
-        self._inline = Inline(tree, run.id)
-        self._budgets = Budgets()
+        self._receipts = receipts
+        self._claims = claims
+        self._loops = Loops(tree, receipts, claims)
+        self._flows = Flows(tree)
+        self._budgets = Budgets(store.project.runs)
         self._board = Board(run, store)
         self._packages: WeakKeyDictionary[Node, dict[str, protocol.Call]] = WeakKeyDictionary()
         self._cell_start = 0
@@ -40,22 +52,31 @@ class Desk:
         node = self._tree.node(request.task or self._run.id)
         match request:
             case protocol.Record():
-                self._inline.record(node, request.item)
+                self._loops.record(node, request.item)
             case protocol.Replies():
                 return self.replies.answer(node, request.message)
             case protocol.Reserve():
-                return self._budgets.reserve(request.host, request.rate, time.monotonic())
+                return self._budgets.reserve(request.host, request.rate)
             case protocol.Pause():
-                self._budgets.pause(request.host, request.seconds, time.monotonic())
+                self._budgets.pause(request.host, request.seconds)
             case protocol.Claim():
-                self._inline.claim(node, request.target)
+                return self._claims.claim(node, request)
+            case protocol.Release():
+                self._claims.release(node, request)
             case protocol.Saved():
-                node.add_rows(request.rows)
+                self._receipts.add(node, request)
             case protocol.Hello():
                 run, task = replace(self._run, params={}), node.task
                 settings = replace(self._settings, params={}, schedules={})
                 return protocol.Briefing(
-                    run, task.id, task.name, task.attempt, _in_scope(node), node.declared, settings
+                    run,
+                    task.id,
+                    task.name,
+                    task.attempt,
+                    _in_scope(node),
+                    node.declared,
+                    settings,
+                    self._tree.digests.names | node.secret_names(),
                 )
             case protocol.Start():
                 return self._start(node, request.call)
@@ -66,21 +87,34 @@ class Desk:
                 check_names(notebook.path.name, notebook.parameters, (*then.names, *then.values))
                 for name, value in (then.values | then.variables).items():
                     self._tree.secrets.find(name, value, (notebook.parameters or {})[name].secret)
+                for name, value in then.environment.items():
+                    self._tree.secrets.find(name, value)
                 node.process.thens.append(then)
-            case protocol.Begin():
-                return self._inline.begin(node, request)
+            case protocol.BeginLoop():
+                return _as_request(node, self._loops.begin(node, request))
             case protocol.Plan():
-                self._inline.plan(node, request)
-            case protocol.End():
-                ended = self._inline.end(node, request)
-                if ended.kind == Kind.FLOW and node.parent:
+                return self._loops.plan(node, request)
+            case protocol.Keep():
+                return self._loops.keep(node, request.item)
+            case protocol.Restart():
+                self._tree.restart(node)
+            case protocol.Checked():
+                for id in request.items:
+                    self._tree.tasks.set_changes(id, request.changes)
+            case protocol.EndLoop():
+                self._loops.end(node, request)
+            case protocol.BeginFlow():
+                return self._flows.begin(node, request)
+            case protocol.EndFlow():
+                ended = self._flows.end(node, request)
+                if node.parent:
                     self._board.post(node.parent, ended)
             case protocol.Omit():
                 _check_open(node, request.name)
-                self._board.post(node, omitted := self._inline.omit(node, request))
+                self._board.post(node, omitted := self._flows.omit(node, request))
                 return omitted.id
             case protocol.Reject():
-                self._inline.reject(node, request)
+                self._flows.reject(node, request)
             case protocol.Pull():
                 return self._board.pull(node, request.name)
             case protocol.LastInputs():
@@ -91,12 +125,12 @@ class Desk:
                 node.glued |= request.outputs
                 self._tree.update(node, outputs=node.glued)
             case protocol.Reveal():
-                return self._reveal(request.name, request.value)
+                return self._reveal(request)
             case protocol.Notify():
                 self._tree.notify(node, request.text, request.send)
             case protocol.NewCell():
                 self._cell_start = node.position
-                self._inline.claims.clear()
+                self._claims.clear()
             case protocol.Describe():
                 from nbflow.views.cell import describe_children
 
@@ -107,10 +141,7 @@ class Desk:
 
     def _start(self, node: Node, call: protocol.Call) -> asyncio.Task[Task]:
         _check_open(node, call.name or call.target)
-        request = asyncio.create_task(self._child(node, self._whole(node.process, call)))
-        node.requests.add(request)
-        request.add_done_callback(node.requests.discard)
-        return request
+        return _as_request(node, self._child(node, self._whole(node.process, call)))
 
     def _whole(self, process: Node, call: protocol.Call) -> protocol.Call:
         """A function that a flow calls many times is sent once."""
@@ -124,11 +155,13 @@ class Desk:
         if not call.spot:
             return task
         self._board.post(node, task)
-        return replace(task, params={}, reusable=self._tree.masked(task).reusable)
+        return replace(task, params={}, evidence=self._tree.masked(task).evidence)
 
-    def _reveal(self, name: str, value: str | None) -> str:
-        value = value or self._store.project.secret(name)
-        self._tree.secrets.add(name, value)
+    def _reveal(self, request: protocol.Reveal) -> str:
+        value = request.value or self._store.project.secret(request.name)
+        self._tree.secrets.add(request.name, value)
+        if request.by_name:
+            add_name(self._tree.digests.names, request.name, value)
         return value
 
     def _last_params(self, node: Node, path: str) -> Values:
@@ -138,6 +171,14 @@ class Desk:
             raise NbflowError(f"No parent has run {notebook.name} in this project yet, so there is nothing to preview.")
         passed = {name: value for name, value in task.params.items() if task.origins[name] != Origin.DEFAULT}
         return self._tree.tasks.whole(task, passed)
+
+
+def _as_request(node: Node, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Work that the node waits for, and that ends with it."""
+    request = asyncio.create_task(work)
+    node.requests.add(request)
+    request.add_done_callback(node.requests.discard)
+    return request
 
 
 def _check_open(node: Node, name: str) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from nbflow.driver import plans
+from nbflow.driver.node import Node
 from nbflow.driver.plans import Plan
-from nbflow.driver.tree import Node, Tree
+from nbflow.driver.tree import Tree
 from nbflow.engine.jobs import Interrupted, Job, Outcome, Place
 from nbflow.model.project import Project
 from nbflow.model.settings import Settings
@@ -44,7 +45,7 @@ class Executor:
             plans.check_early_exit(plan.notebook, outcome.stopped_at, node.thens, node.task.outputs | node.params)
         for then in node.thens:  # before this attempt's outputs count as final
             plans.passed_by(then, node.task.name, node.task.outputs, node.params)
-        self._tree.update(node, then=tuple(node.thens))
+        node.task = replace(node.task, then=tuple(node.thens))
         return outcome
 
     async def _execute(self, node: Node, job: Job) -> Outcome:

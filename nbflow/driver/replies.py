@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.driver.tree import Node, Tree
+from nbflow.driver.node import Node
+from nbflow.driver.tree import Tree
 from nbflow.model import replies
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest

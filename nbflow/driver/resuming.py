@@ -1,12 +1,17 @@
 """Makes a stored run ready to go on."""
 
-from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from nbflow.driver.reuse import from_evidence
 from nbflow.driver.tree import Tree
-from nbflow.model.errors import NbflowError, closest
+from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.notebooks import read_notebook
+from nbflow.model.receipts import Mode
+from nbflow.model.reuse import Action, Resume, decide
 from nbflow.model.tasks import Kind, Run, Status, Task
 from nbflow.model.times import day_in
 from nbflow.store import Store
@@ -14,23 +19,77 @@ from nbflow.store.notifications import Notifications
 from nbflow.store.runs import UNFINISHED
 
 
-def reopen(store: Store, tree: Tree, run: Run, redo: Sequence[str]) -> None:
+def reopen(store: Store, tree: Tree, run: Run, resume: Resume) -> None:
     """The caller owns the run."""
     tasks = store.tasks
-    again = [task.id for name in redo for task in _named(store, run, name)]
+    again = [task for name in resume.redo for task in named(store, run, name)]
+    given_up = [item for name in resume.drop for item in _owed_items(store, run, name)]
     store.runs.abandon(run.id)
-    for id in again:
-        tasks.distrust(id)
-        Notifications(store.database).redo(id)
+    if resume.alone:
+        _check_alone(store, again)
+    tree.resume, tree.resumed, tree.had_finished = resume, True, store.runs.root(run).status.ok
+    for task in again:
+        tasks.mark_for_redo(task.id)
+        Notifications(store.database).redo(task.id)
     # One way up for each parent is enough.
-    unfinished = {(task.parent, task.follows): task.id for task in tasks.not_ok(run.id)}
-    for id in (*again, *unfinished.values()):
-        tasks.reopen_above(id)
-    finished = {
-        (task.source, task.code) for task in tasks.outline(run.id) if task.reusable and task.kind == Kind.NOTEBOOK
-    }
+    unfinished = {} if resume.alone else {(task.parent, task.follows): task for task in tasks.not_ok(run.id)}
+    for task in (*again, *unfinished.values()):
+        tasks.reopen_above(task.id)
+    for item in given_up:
+        tasks.drop(item.id)
+    notebooks = [task for task in tasks.outline(run.id) if task.kind == Kind.NOTEBOOK]
+    finished = {(task.source, task.code) for task in notebooks if task.status.ok and not task.evidence.reopened}
     for source in sorted({source for source, code in finished if _changed(store.project.folder / source, code)}):
         tree.remark_old_code("Finished runs", Path(source).name)
+
+
+def _owed_items(store: Store, run: Run, name: str) -> list[Task]:
+    failed = store.tasks.failed_items(run.id)
+    found = [item for item in failed if _is_named(item, name)]
+    if not found:
+        raise NbflowError(
+            f"Run {run.id} has no failed item {name!r}.{suggestion(name, (item.name for item in failed))}"
+        )
+    return found
+
+
+def _check_alone(store: Store, again: list[Task]) -> None:
+    """Refuse a redo that is known to take other items with it, before any cell has run."""
+    lineages = [store.tasks.lineage(task.id) for task in again]
+    on_the_way = {task.id for lineage in lineages for task in lineage}
+    redone = {task.id for task in again}
+    for lineage in {lineage[1].id: lineage for lineage in lineages if len(lineage) > 1}.values():
+        if not redone.isdisjoint(task.id for task in lineage[1:]):
+            continue
+        for index, loop in enumerate(lineage):
+            notebook = next((task for task in lineage[index:] if task.source), None)
+            edited = notebook is None or _changed(store.project.folder / notebook.source, notebook.code)
+            if index and loop.kind == Kind.LOOP and not edited:
+                _check_other_items(store, loop, "/".join(task.id for task in reversed(lineage[index:])), on_the_way)
+
+
+def _check_other_items(store: Store, loop: Task, path: str, on_the_way: set[str]) -> None:
+    overtaken: dict[str, str] = {}
+    upserted: set[str] = set()
+    for receipt in () if loop.options.parallel else store.ledger.below(path):
+        item = receipt.path[len(path) + 1 :].partition("/")[0]
+        if receipt.mode == Mode.UPSERT and item in on_the_way:
+            upserted.add(receipt.target)
+        elif receipt.mode == Mode.UPSERT and receipt.target in upserted:
+            overtaken[item] = str(receipt.entry.receipt.data_set)
+    decisions = [
+        decide(replace(from_evidence(item.evidence), overtaken=overtaken.get(item.id, "")), loop.options.reuse)
+        for item in store.tasks.items(loop.id)
+        if item.status.ok and item.id not in on_the_way
+    ]
+    others = [decision for decision in decisions if decision.action != Action.SKIP]
+    if others and others[0].action == Action.ASK:
+        raise NbflowError(f"Nothing was run: {loop.name} has {len(others):,} other finished items. {others[0].reason}")
+    if others:
+        raise NbflowError(
+            f"Nothing was run: {len(others):,} other items of {loop.name} would have to run too, because"
+            f" {others[0].reason}. `nbflow resume --redo` runs them all."
+        )
 
 
 def _changed(path: Path, code: str) -> bool:
@@ -39,17 +98,34 @@ def _changed(path: Path, code: str) -> bool:
     return True
 
 
-def _named(store: Store, run: Run, name: str) -> list[Task]:
-    day, names, found = day_in(name), set(), []
+def named(store: Store, run: Run, name: str) -> list[Task]:
+    """The run's tasks and items with that id, name, notebook or date."""
+    names, found = set(), []
     for task in store.tasks.subtree(run.id):
         names.add(task.name)
-        if name in (task.id, task.name, task.source, task.source and Path(task.source).stem) or (
-            day and day == task.day
-        ):
+        if _is_named(task, name):
             found.append(task)
     if not found:
         raise NbflowError(f"Run {run.id} has no task or item {name!r}.{closest(name, list(names)[:5000])}")
     return found
+
+
+def latest_with(store: Store, name: str) -> Run:
+    """The latest run that has a task or item with that id, name, notebook or date."""
+    for run in store.runs.select("NOT by_hand"):
+        if any(_is_named(task, name) for task in store.tasks.subtree(run.id)):
+            return run
+    names = [task.name for run in store.runs.select("NOT by_hand", limit=1) for task in store.tasks.subtree(run.id)]
+    raise NbflowError(f"No run has a task or item {name!r}.{closest(name, names[:5000])}")
+
+
+def _is_named(task: Task, name: str) -> bool:
+    if name in (task.id, task.name) or (task.day and task.day == _day_in(name)):
+        return True
+    return bool(task.source) and name in (task.source, Path(task.source).stem)
+
+
+_day_in = lru_cache(maxsize=16)(day_in)
 
 
 def point_out_unfinished(store: Store, tree: Tree, run: Run) -> None:

@@ -1,25 +1,91 @@
-"""When a stored task may answer for one that is asked for again."""
+"""Gathers the facts about a stored task, for the policy in `model/reuse.py`."""
+
+from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from nbflow.driver.tree import Node, Tree
-from nbflow.model.protocol import Spot
-from nbflow.model.tasks import Kind, Task
+from nbflow.driver.claims import Claims
+from nbflow.driver.node import Node
+from nbflow.driver.receipts import CheckedReceipt, Receipts
+from nbflow.driver.tree import Tree
+from nbflow.model.receipts import Mode
+from nbflow.model.reuse import Action, Decision, Facts, decide
+from nbflow.model.tasks import ANY_FILE, Evidence, Kind, Task
 
 
-class Reuse:
-    def __init__(self, tree: Tree) -> None:
+def from_evidence(evidence: Evidence) -> Facts:
+    return Facts(
+        redo=evidence.reopened == "redo",
+        unfinished_below=evidence.reopened == "below",
+        incomplete=evidence.incomplete,
+        changes=evidence.changes,
+        unknown=evidence.unknown,
+        effect=evidence.effect,
+    )
+
+
+def with_receipts(facts: Facts, receipts: Iterable[CheckedReceipt], parent: Node | None, path: str) -> Facts:
+    """Add what the ledger says of the task at `path`."""
+    for receipt in receipts:
+        stored = receipt.stored
+        if receipt.lost:
+            facts = replace(facts, lost=receipt.data_set)
+        elif receipt.unchecked:
+            facts = replace(facts, unchecked=receipt.data_set)
+        elif stored.mode in (Mode.APPEND, Mode.UPDATE) and stored.path == path:
+            facts = replace(facts, effect=facts.effect or f"added to {receipt.data_set}")
+        if receipt.newer_run:
+            facts = replace(facts, newer_run=True)
+        if parent and is_overtaken(receipt, parent):
+            facts = replace(facts, overtaken=receipt.data_set)
+    return facts
+
+
+def is_overtaken(receipt: CheckedReceipt, parent: Node) -> bool:
+    """Whether a step that comes before the task has written its target after it."""
+    stored = receipt.stored
+    return (stored.mode.depends_on_order or stored.replaced) and parent.last_write(stored.target) > stored.time
+
+
+def read_something_newer(reads: tuple[str, ...], started: float) -> bool:
+    paths = (Path(path) for path in reads)
+    return ANY_FILE in reads or any(not path.exists() or path.stat().st_mtime >= started - 0.02 for path in paths)
+
+
+class SubtaskReuse:
+    """For the tasks that have a process of their own."""
+
+    def __init__(self, tree: Tree, receipts: Receipts, claims: Claims) -> None:
         self._tree = tree
         self._tasks = tree.tasks
+        self._receipts = receipts
+        self._claims = claims
         self._remarked: set[tuple[str, str]] = set()
 
-    def earlier(self, id: str, spot: Spot | None) -> Task | None:
-        """The stored record. If a task before it in its flow has run since, nothing of it stands."""
-        stored = self._tasks.get(id)
-        if stored and spot and stored.started and stored.started < spot.after:
-            self._tasks.distrust(id)
-            return self._tasks.get(id)
-        return stored
+    async def judge(self, stored: Task, node: Node, own_code: bool = False) -> tuple[Decision, list[CheckedReceipt]]:
+        """Decide for the whole task, or with `own_code` for all but the subtasks that follow it."""
+        receipts = await self._receipts.check(node.path)
+        facts = replace(
+            from_evidence(stored.evidence),
+            other_inputs="a secret or a variable" if stored.evidence.inputs != node.task.evidence.inputs else "",
+            stale=is_stale(stored, node),
+        )
+        if own_code:
+            followers = tuple(f"{node.path}/{child.id}" for child in self._tasks.children(stored.id) if child.follows)
+            receipts = [receipt for receipt in receipts if not receipt.stored.path.startswith(followers)]
+            facts = replace(facts, unfinished_below=False)
+        return decide(with_receipts(facts, receipts, node.parent, node.path), reuse=True), receipts
+
+    async def answer(self, stored: Task, node: Node, parent: Node) -> Task | Decision:
+        """The finished task's record if it answers for this call, else why not."""
+        decision, receipts = await self.judge(stored, node)
+        if decision.action != Action.SKIP:
+            return decision
+        self._claims.adopt(parent, (receipt.stored for receipt in receipts))
+        parent.has_stored_results = True
+        self._remark_on_code(stored, node.task)
+        return self.keep(stored, node.task, parent)
 
     def keep(self, stored: Task, blank: Task, parent: Node) -> Task:
         if (stored.name, stored.upstream) != (blank.name, blank.upstream):  # its siblings were reordered
@@ -27,12 +93,16 @@ class Reuse:
             self._tasks.put(self._tree.masked(stored))
         self._tasks.keep(stored.id, blank.position)
         parent.add_rows(stored.rows)
-        # Changed notebooks are pointed out when the run reopens. A function's code is known only once it is called.
-        if (
-            stored.kind != Kind.NOTEBOOK
-            and stored.code != blank.code
-            and (stored.code, blank.code) not in self._remarked
-        ):
-            self._remarked.add((stored.code, blank.code))
-            self._tree.remark_old_code("Finished runs", blank.name.partition("[")[0])
+        parent.revised = max(parent.revised, stored.evidence.revised)
         return replace(stored, outputs=self._tasks.whole(stored, stored.outputs))
+
+    def _remark_on_code(self, stored: Task, blank: Task) -> None:
+        """Changed notebooks are pointed out when the run reopens. A function's code is known only once it is called."""
+        versions = (stored.code, blank.code)
+        if stored.kind != Kind.NOTEBOOK and stored.code != blank.code and versions not in self._remarked:
+            self._remarked.add(versions)
+            self._tree.remark_old_code("Finished runs", blank.name.partition("[")[0])
+
+
+def is_stale(stored: Task, node: Node) -> bool:
+    return (stored.started or 0) < node.revised_before()

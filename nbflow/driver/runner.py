@@ -10,19 +10,26 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from nbflow.driver import plans
+from nbflow.driver.claims import Claims
+from nbflow.driver.digests import add_name
 from nbflow.driver.executor import Executor
+from nbflow.driver.node import Node
 from nbflow.driver.plans import Plan
-from nbflow.driver.reuse import Reuse
+from nbflow.driver.receipts import Receipts
+from nbflow.driver.reuse import SubtaskReuse, is_stale
 from nbflow.driver.slots import Slots
-from nbflow.driver.tree import Node, Tree
+from nbflow.driver.tree import Tree
 from nbflow.engine.jobs import Outcome
 from nbflow.model.backoff import backoff
 from nbflow.model.errors import NbflowError, PlaceLost
 from nbflow.model.flowfiles import read_source
+from nbflow.model.keys import digest
+from nbflow.model.parameters import Origin
 from nbflow.model.project import Project
 from nbflow.model.protocol import Call
+from nbflow.model.reuse import Action, still_owed
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Failure, Kind, Run, Status, Task
+from nbflow.model.tasks import Evidence, Failure, Kind, Run, Status, Task
 from nbflow.model.times import spell
 
 DEEPEST = 64
@@ -34,13 +41,24 @@ _AFTER_ALL = 1 << 30  # the position of the first subtask that follows a noteboo
 
 
 class Runner:
-    def __init__(self, run: Run, project: Project, settings: Settings, tree: Tree, executor: Executor) -> None:
+    def __init__(
+        self,
+        run: Run,
+        project: Project,
+        settings: Settings,
+        tree: Tree,
+        executor: Executor,
+        receipts: Receipts,
+        claims: Claims,
+    ) -> None:
         self._run = run
         self._project = project
         self._tree = tree
         self._executor = executor
         self._slots = Slots(settings.workers)
-        self._reuse = Reuse(tree)
+        self._receipts = receipts
+        self._claims = claims
+        self._reuse = SubtaskReuse(tree, receipts, claims)
         self._refusal: str | None = None
 
     def plan(self, call: Call, parent: Node, named: bool = False) -> Plan:
@@ -48,7 +66,10 @@ class Runner:
 
     async def root(self, plan: Plan, blank: Task) -> Task:
         """Raises NbflowError if a flow's graph has a mistake, so that none of its tasks ran."""
-        task = await self._attempts(None, plan, blank, self._run.chain)
+        for name in self._run.params.keys() & {*self._run.withheld, *plan.binding.secret}:
+            value = plan.binding.values.get(name, self._run.params[name])
+            add_name(self._tree.digests.names, name, value, whole=name in plan.binding.secret)
+        task = await self._attempts(None, plan, blank, self._run.chain, self._secret_names(plan, by_caller=False))
         if self._refusal:
             raise NbflowError(self._tree.secrets.text(self._refusal))
         return task
@@ -81,16 +102,37 @@ class Runner:
         passed = {name: value for name, value in blank.params.items() if blank.origins[name] != "default"}
         call, mask, position = plan.call, self._tree.secrets.value, parent.next_position()
         identity = [blank.kind, call.spot.key if call.spot else blank.name, blank.source, passed, follows]
+        digests, names = self._tree.digests, parent.secret_names()
+        for name, value in call.variables.items():
+            self._tree.secrets.find(name, value)
         if not plan.path:
-            identity += mask([call.target, call.captured])
+            identity += [mask(call.target), digests.of(call.captured, names) if call.captured else {}]
         id, first = parent.keys.next(*identity)
+        # Calls that are equal but for a secret could swap places from one attempt to the next.
+        has_twin = id != first or (parent.task.attempt > 1 and self._tree.tasks.get(digest(1, first)) is not None)
+        own_names = self._secret_names(plan, by_caller=not has_twin)
+        hidden = {name: plan.binding.values[name] for name in passed if passed[name] != plan.binding.values[name]}
+        inputs = [
+            digests.of(hidden, names | own_names) if hidden else "",
+            digests.of(call.target, names) if mask(call.target) != call.target else "",
+            digests.of(call.variables, names) if call.variables else "",
+            digests.of(call.for_variables, names) if call.for_variables and (own_names or not passed) else "",
+            parent.process.task.evidence.inputs,
+        ]
         position = call.spot.position if call.spot else position
-        blank = replace(blank, id=id, parent=parent.task.id, position=position, follows=follows)
-        # Equal but for a secret, twins could swap places from one attempt to the next.
-        if doubtful := id != first and blank.params != plan.binding.values:
-            self._tree.doubt(first)
-            self._tree.doubt(id)
-        return await self._attempts(parent, plan, blank, chain, doubtful)
+        evidence = Evidence(inputs=digest(inputs) if any(inputs) else "")
+        blank = replace(blank, id=id, parent=parent.task.id, position=position, follows=follows, evidence=evidence)
+        return await self._attempts(parent, plan, blank, chain, own_names)
+
+    def _secret_names(self, plan: Plan, by_caller: bool) -> dict[str, str]:
+        """The task's secret parameters that are known by name. One that a caller passes must be annotated."""
+        names: dict[str, str] = {}
+        for name in plan.binding.secret:
+            annotated = name in plan.call.secret or (name in plan.declared and plan.declared[name].known_by_name)
+            value = plan.binding.values[name]
+            if plan.binding.origins[name] != Origin.CALLER or (by_caller and annotated):
+                add_name(names, name, value)
+        return {value: name for value, name in names.items() if value not in self._tree.digests.names}
 
     def blank(self, plan: Plan) -> Task:
         """The record of a root task that has not started."""
@@ -110,16 +152,31 @@ class Runner:
         )
 
     async def _attempts(
-        self, parent: Node | None, plan: Plan, blank: Task, chain: tuple[str, ...], doubtful: bool = False
+        self, parent: Node | None, plan: Plan, blank: Task, chain: tuple[str, ...], names: dict[str, str]
     ) -> Task:
-        call, stored = plan.call, self._reuse.earlier(blank.id, plan.call.spot)
-        if stored and stored.reusable and parent:
-            return self._reuse.keep(stored, blank, parent)
+        call, stored = plan.call, self._tree.tasks.get(blank.id)
+
+        def new_node(task: Task) -> Node:
+            node = Node(task, parent, plan.folder, plan.binding.values, tuple(plan.declared), names=names)
+            node.in_order, node.after = call.kind != Kind.FLOW, call.spot.after if call.spot else 0
+            node.redo = stored is not None and stored.evidence.reopened == "redo"
+            return node
+
+        if stored and parent and stored.status.ok:
+            answer = await self._reuse.answer(stored, new_node(blank), parent)
+            if isinstance(answer, Task):
+                return answer
+            blank = replace(blank, reason=f"It ran again, because {answer.reason}.")
+        elif stored and parent and self._is_left_by_redo(stored, new_node(blank)):
+            return self._reuse.keep(
+                replace(stored, error=stored.error or Failure("It has not run yet.")), blank, parent
+            )
         failures = losses = 0
         deadline = time.monotonic() + (math.inf if call.every is None or call.timeout is None else call.timeout)
         while True:
-            node = Node(self._next_attempt(blank, stored), parent, plan.folder)
-            node.params, node.declared, node.doubtful = plan.binding.values, tuple(plan.declared), doubtful
+            node = new_node(self._next_attempt(blank, stored))
+            if stored and stored.then is not None and stored.code == blank.code:
+                await self._keep_own_code(stored, node)
             last = failures == call.retries
             try:
                 task = await self._attempt(node, plan, chain, last, deadline)
@@ -147,14 +204,28 @@ class Runner:
                 self._tree.write(replace(task, status=Status.CANCELLED, note=""), parent)
             raise
 
+    def _is_left_by_redo(self, stored: Task, node: Node) -> bool:
+        """`nbflow redo` runs another failed task only if that follows from what it redoes."""
+        first_try = node.parent is not None and (stored.ended or 0) < self._tree.began
+        return self._tree.resume.alone and first_try and not stored.evidence.reopened and not is_stale(stored, node)
+
+    async def _keep_own_code(self, stored: Task, node: Node) -> None:
+        """Its own code has succeeded. If that still stands, the same outputs are passed on to what follows it."""
+        decision, receipts = await self._reuse.judge(stored, node, own_code=True)
+        if decision.action == Action.SKIP:
+            outputs = self._tree.tasks.whole(stored, stored.outputs)
+            node.task = replace(
+                node.task, outputs=outputs, then=stored.then, notebook=stored.notebook, warnings=stored.warnings
+            )
+            node.revised, node.has_stored_results = stored.evidence.own_revised, True
+            self._claims.adopt(node, (receipt.stored for receipt in receipts))
+
     def _next_attempt(self, blank: Task, stored: Task | None) -> Task:
         attempt = stored.attempt + bool(stored.started) if stored else 1
-        if stored and stored.then is not None and stored.code == blank.code:
-            # Its own code succeeded and only what follows it did not, so the same outputs are passed on again.
-            outputs = self._tree.tasks.whole(stored, stored.outputs)
-            return replace(blank, attempt=attempt, outputs=outputs, then=stored.then, notebook=stored.notebook)
         if stored:
-            self._tree.tasks.unsettle_children(blank.id)
+            earlier = stored.evidence
+            history = {"result": earlier.result, "revised": earlier.revised, "own_revised": earlier.own_revised}
+            blank = replace(blank, evidence=replace(blank.evidence, **history))
         stem = re.sub(r"[^\w-]+", "_", re.sub(r"\.\w+$", "", blank.name))[:60]
         name = stem + f"-{blank.id[:10]}" * bool(blank.parent) + f".attempt{attempt}" * (attempt > 1)
         return replace(blank, attempt=attempt, notebook=f"{name}.ipynb")
@@ -162,7 +233,8 @@ class Runner:
     async def _attempt(self, node: Node, plan: Plan, chain: tuple[str, ...], last: bool, until: float) -> Task:
         """`until` is when a sensor gives up."""
         tree, call = self._tree, plan.call
-        tree.open(node)
+        runs_own_code = node.task.then is None
+        tree.open(node, runs_own_code)
         try:
             async with asyncio.timeout(None) as deadline:
                 await self._slots.take(len(node.lineage()))
@@ -171,7 +243,7 @@ class Runner:
                         allowed = call.timeout if call.every is None else max(until - time.monotonic(), _SHORTEST_POLL)
                         deadline.reschedule(asyncio.get_running_loop().time() + allowed)
                     tree.update(node, status=Status.RUNNING, started=time.time())
-                    outcome = await self._executor.run(node, plan) if node.task.then is None else Outcome()
+                    outcome = await self._executor.run(node, plan) if runs_own_code else Outcome()
                 finally:
                     self._slots.give()
                 if outcome.waiting and time.monotonic() >= until:
@@ -180,9 +252,19 @@ class Runner:
                     return tree.close(node, Status.PENDING, note=f"Not yet. It looks every {spell(call.every or 0)}.")
                 if outcome.refused and not node.parent and not node.position and outcome.error:
                     self._refusal, last = outcome.error.message, True
-                if not (error := outcome.error) and node.leave and node.leave.status == Status.SKIPPED:
-                    return tree.close(node, Status.SKIPPED, note=node.leave.note, reusable=True)
-                error = error or await self._follow(node, chain)
+                error = outcome.error
+                skipped = not error and node.leave is not None and node.leave.status == Status.SKIPPED
+                if runs_own_code:
+                    # With no receipts to compare, a task that the user had redone counts as changed.
+                    tree.revise(node, [bool(error), skipped, node.task.outputs], node.redo and not node.saved)
+                if not error and not skipped:
+                    tree.update(node)
+                    error = await self._follow(node, chain)
+                error = error or self._owed(node)
+                if not node.parent and node.again:  # so that the run's total counts only what is still there
+                    await self._receipts.check(node.path, earlier=True)
+                if skipped and node.leave and not error:
+                    return tree.close(node, Status.SKIPPED, note=node.leave.note)
         except TimeoutError:
             error, last = _timed_out(node, call), last or call.every is not None
         except PlaceLost:
@@ -197,14 +279,19 @@ class Runner:
                 node.parent.process.awaited = node.awaited or f"{node.task.name} was {where or 'under way'}"
             tree.close(node, Status.CANCELLED, note=where and f"It was stopped {where}.")
             raise
-        if node.doubtful:  # its outputs must not answer for a twin
-            node.task = replace(node.task, then=None)
         if error:
             return tree.close(node, Status.FAILED, error, retrying=not last)
-        return tree.close(node, Status.SUCCEEDED, reusable=True)
+        return tree.close(node, Status.SUCCEEDED)
+
+    def _owed(self, node: Node) -> Failure | None:
+        self._tree.drop_unused_children(node)
+        if not node.owed:
+            return None
+        node.task = replace(node.task, then=None)
+        return Failure(still_owed(list(dict.fromkeys(node.owed))), asks=True)
 
     async def _follow(self, node: Node, chain: tuple[str, ...]) -> Failure | None:
-        node.position = _AFTER_ALL
+        node.position, node.in_order = _AFTER_ALL, True
         for plan, rest in self._followers(node, chain):
             child = await self._child(node, plan, follows=True, chain=rest)
             if child.error:
@@ -216,7 +303,7 @@ class Runner:
         task = node.task
         for then in task.then or ():
             params = plans.passed_by(then, task.name, task.outputs, node.params)
-            yield self.plan(Call(Kind.NOTEBOOK, then.path, params), node), ()
+            yield self.plan(Call(Kind.NOTEBOOK, then.path, params, variables=then.environment), node), ()
         if chain:
             path = self._project.folder / chain[0]
             params = plans.passed_on(task.name, task.outputs, read_source(path), self._run.renames)

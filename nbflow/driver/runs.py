@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from nbflow.driver import plans, resuming
+from nbflow.driver.claims import Claims
 from nbflow.driver.desk import Desk
 from nbflow.driver.executor import Executor
 from nbflow.driver.places import place_of
+from nbflow.driver.receipts import Receipts
 from nbflow.driver.runner import Runner
 from nbflow.driver.server import Server
 from nbflow.driver.tree import Tree
@@ -26,6 +28,7 @@ from nbflow.model.observer import Observer
 from nbflow.model.parameters import Origin, check_names
 from nbflow.model.project import Project
 from nbflow.model.protocol import Call
+from nbflow.model.reuse import Resume
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Kind, Run, Status, Task, Values
 from nbflow.model.values import encode_all
@@ -75,8 +78,10 @@ async def session(
         stack.enter_context(locks.own(store.runs.folder(run.id)))
         tree, server, address = Tree(store, secrets, observers), Server(), launcher.scratch()
         executor = Executor(run, project, settings, tree, place, str(address), server.heard)
-        runner = Runner(run, project, settings, tree, executor)
-        desk = Desk(run, store, settings, tree, runner)
+        receipts = Receipts(run, store, tree)
+        claims = Claims(run, store, tree, receipts)
+        runner = Runner(run, project, settings, tree, executor, receipts, claims)
+        desk = Desk(run, store, settings, tree, runner, receipts, claims)
         server.answer = desk.answer
         stack.callback(desk.replies.close)
         listener = await asyncio.get_running_loop().create_unix_server(server.connection, str(address), backlog=1024)
@@ -92,7 +97,7 @@ async def drive(
     launcher: Launcher,
     run: Run,
     observers: Sequence[Observer] = (),
-    redo: Sequence[str] = (),
+    resume: Resume | None = None,
     settings: Settings | None = None,
 ) -> Task:
     """Run a new run, or resume a stored one whose secrets `withheld.restore` has put back.
@@ -105,7 +110,7 @@ async def drive(
     async with session(project, launcher, run, settings, secrets, observers) as (store, tree, runner, _):
         blank = runner.blank(plan)
         if store.tasks.get(run.id):
-            resuming.reopen(store, tree, run, redo)
+            resuming.reopen(store, tree, run, resume or Resume())
         else:
             store.runs.add(stored)
             tree.write(blank, None)

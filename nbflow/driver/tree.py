@@ -3,81 +3,32 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.engine.jobs import Interrupted
+from nbflow.driver.digests import Digests
+from nbflow.driver.node import Node
 from nbflow.model.errors import NbflowError
-from nbflow.model.keys import Keys
 from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
-from nbflow.model.protocol import Leave
-from nbflow.model.tasks import Failure, Kind, Status, Task, Then, Values
+from nbflow.model.reuse import Resume
+from nbflow.model.tasks import Evidence, Failure, Kind, Status, Task
 from nbflow.store import Store
-
-
-@dataclass(eq=False)
-class Node:
-    """One attempt of a task."""
-
-    task: Task
-    parent: "Node | None"
-    folder: Path  # what the paths that it names are relative to
-    params: Values = field(default_factory=dict)  # unmasked
-    declared: tuple[str, ...] = ()
-    doubtful: bool = False  # only its ordinal tells it from a sibling, so nothing below it may be reused
-    closing: bool = False
-    position: int = 0  # of its next child
-    rows: int | None = None
-    waits: int = 0  # children in other processes that its process is waiting for
-    firsts: dict[str, str] = field(default_factory=dict)  # of each kind of loop that it has begun, the first
-    thens: list[Then] = field(default_factory=list)
-    glued: Values = field(default_factory=dict)
-    leave: Leave | None = None
-    interrupted: Interrupted | None = None  # where its own code was stopped
-    awaited: str = ""  # and where the deepest of its subtasks was
-    children: dict[str, "Node"] = field(default_factory=dict)
-    requests: set[asyncio.Task[Any]] = field(default_factory=set)  # each runs a child
-
-    def __post_init__(self) -> None:
-        self.keys = Keys(self.task.id)
-
-    def lineage(self) -> list["Node"]:
-        node, found = self, [self]
-        while node.parent:
-            found.append(node := node.parent)
-        return found
-
-    @property
-    def process(self) -> "Node":
-        """The task whose process this one's code runs in."""
-        return self if self.task.notebook or not self.parent else self.parent.process
-
-    def add_rows(self, rows: int | None) -> None:
-        if rows is not None:
-            self.rows = (self.rows or 0) + rows
-
-    def next_position(self) -> int:
-        self.position += 1
-        return self.position - 1
-
-    def abandon(self) -> list[asyncio.Task[Any]]:
-        """Cancel the processes that this task's own code, or its items, have started."""
-        inline = [child for child in self.children.values() if not child.task.notebook]
-        requests = [*self.requests, *(request for child in inline for request in child.abandon())]
-        for request in self.requests:
-            if not request.cancelling():
-                request.cancel()
-        return requests
 
 
 class Tree:
     def __init__(self, store: Store, secrets: Secrets, observers: Sequence[Observer]) -> None:
         self.tasks = store.tasks
         self.secrets = secrets
+        self.digests = Digests(store.project, secrets)
+        self.resume = Resume()
+        self.resumed = False  # the run was stored before this driver took it
+        self.had_finished = False  # and had succeeded
+        self.began = time.time()
+        self.clock = 0  # counts the attempts that follow another
+        self._restarts: dict[str, int] = {}  # when each task last began such an attempt, by that clock
+        self._ledger = store.ledger
         self._database = store.database
         self.observers = list(observers)
         self._nodes: dict[str, Node] = {}
@@ -93,13 +44,35 @@ class Tree:
     def live(self, id: str) -> Node | None:
         return self._nodes.get(id)
 
-    def open(self, node: Node) -> Node:
+    def open(self, node: Node, own_code: bool = True) -> Node:
+        """Begin an attempt. Without `own_code`, only the subtasks that follow the task run."""
         self._nodes[node.task.id] = node
         if node.parent:
             node.parent.children[node.task.id] = node
-            node.doubtful |= node.parent.doubtful
+        if node.task.attempt > 1 and own_code:
+            self.restart(node)
         self.write(node.task, node.parent)
         return node
+
+    def restart(self, node: Node) -> None:
+        """What the task has started and saved so far is of an earlier attempt."""
+        self.clock += 1
+        self._restarts[node.task.id] = self.clock
+        self.tasks.unsettle_children(node.task.id)
+        self._ledger.mark_earlier(node.path)
+        node.rows = None
+
+    def restarted(self, path: str, since: int) -> bool:
+        """Whether the task at `path`, or one above it, has begun anew since that time by `clock`."""
+        return any(self._restarts.get(id, 0) > since for id in path.split("/"))
+
+    def revise(self, node: Node, result: Any, regardless: bool = False) -> None:
+        """Note how the task's own code has ended. If that is not as before, what follows it is stale."""
+        evidence, digest = node.task.evidence, self.digests.exact(self.secrets.value(result))
+        if node.again and (regardless or digest != evidence.result):
+            node.revised = time.time()
+        node.revised = max(node.revised, evidence.own_revised)
+        node.task = replace(node.task, evidence=replace(evidence, result=digest, own_revised=node.revised))
 
     def update(self, node: Node, **changes: Any) -> None:
         node.task = replace(node.task, **changes)
@@ -114,26 +87,70 @@ class Tree:
         self.close_children(node, Status.CANCELLED if status.ok else status, error)
         task = node.task
         if task.kind == Kind.LOOP:
-            changes["counts"], node.rows = self.tasks.tally(task.id)
-        elif status.ok and node.position:
-            self.tasks.drop_stale_children(task.id)
+            changes["counts"] = self.tasks.tally(task.id)
+        elif status.ok and not task.notebook:  # the runner does it for the others, which fail if any is owed
+            self.drop_unused_children(node)
+        if task.kind != Kind.ITEM and (node.saved or node.again):
+            node.rows, revised = self._ledger.totals(node.path)
+            node.revised = max(node.revised, revised)
+        node.revised = max(node.revised, task.evidence.revised)
+        if node.revised:
+            changes["evidence"] = replace(task.evidence, revised=node.revised)
         self._nodes.pop(task.id, None)
         self._counted.discard(node)
         if node.parent:
             node.parent.children.pop(task.id, None)
             node.parent.add_rows(None if changes.get("retrying") else node.rows)
-        changes["reusable"] = changes.get("reusable", False) and status.ok and not node.doubtful
+            node.pass_up(node.parent)
         self.update(node, status=status, error=error, ended=time.time(), rows=node.rows, **changes)
         return node.task
+
+    def drop_unused_children(self, node: Node) -> None:
+        """Forget the children that this attempt has not asked for, unless they have failed items that are owed."""
+        for child in self.tasks.stale_children(node.task.id) if node.task.attempt > 1 else ():
+            if owed := self._owed(child, node):
+                node.process.owed += owed
+            else:
+                self.drop(child.id, f"{node.path}/{child.id}")
+
+    def drop(self, id: str, path: str) -> None:
+        self.tasks.drop(id)
+        self._ledger.mark_earlier(path, below=True)
+
+    def _owed(self, unused: Task, node: Node) -> list[str]:
+        """The names of the unused task's failed items that no other child of `node` has done."""
+        failed = self.tasks.failed_items(unused.id)
+        if not failed:
+            return []
+        tasks = {task.id: task for task in self.tasks.subtree(node.task.id, stale=True)}
+
+        def above(item: Task) -> list[Task]:
+            found = [item]
+            while found[-1].parent in tasks and found[-1].parent != node.task.id:
+                found.append(tasks[str(found[-1].parent)])
+            return found
+
+        def meaning(item: Task, is_done: bool) -> list[str]:
+            """A new loop over a secret stands for an old one, since the secret may have been rotated."""
+            return [
+                repr(task.params)
+                + ("" if task.options.by_secret and (task.attempt == 1 or not is_done) else task.evidence.identity)
+                for task in above(item)
+                if task.kind in (Kind.LOOP, Kind.ITEM)
+            ]
+
+        names = {item.name for item in failed}
+        done = [meaning(task, is_done=True) for task in tasks.values() if task.name in names and task.status.ok]
+        return [
+            item.name
+            for item in failed
+            if not any(task.options.ignores_failures for task in above(item))
+            and meaning(item, is_done=False) not in done
+        ]
 
     def close_children(self, node: Node, status: Status, error: Failure | None) -> None:
         for child in list(node.children.values()):
             self.close(child, status, error and Failure(error.message))
-
-    def doubt(self, id: str) -> None:
-        if node := self._nodes.get(id):
-            node.doubtful = True
-        self.tasks.distrust(id)
 
     def write(self, task: Task, parent: Node | None) -> None:
         task = self.masked(task)
@@ -161,7 +178,7 @@ class Tree:
         text, value = self.secrets.text, self.secrets.value
         outputs = value(task.outputs)
         whole = outputs == task.outputs
-        thens = [[then.path, then.values, then.variables] for then in task.then or ()]
+        thens = [[then.path, then.values, then.variables, then.environment] for then in task.then or ()]
         return replace(
             task,
             name=text(task.name) if task.kind in (Kind.ITEM, Kind.SHELL) else task.name,
@@ -174,9 +191,18 @@ class Tree:
             docs=text(task.docs),
             printed=text(task.printed),
             message=task.message and text(task.message),
-            reusable=task.reusable and whole,
+            reason=text(task.reason),
+            evidence=self._masked_evidence(task.evidence, whole),
             then=task.then if whole and value(thens) == thens else None,
         )
+
+    def _masked_evidence(self, evidence: Evidence, whole: bool) -> Evidence:
+        text = self.secrets.text
+        if not whole:
+            evidence = replace(evidence, incomplete="the result holds a secret, which is not stored")
+        if evidence.effect or evidence.reads:
+            evidence = replace(evidence, effect=text(evidence.effect), reads=tuple(map(text, evidence.reads)))
+        return evidence
 
     def commit_soon(self) -> None:
         """At once when writes are few. In a flood, commits wait so that they take a small share of the time."""

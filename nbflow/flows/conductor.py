@@ -26,7 +26,7 @@ from nbflow.flows.results import RESULT, as_outputs
 from nbflow.flows.rules import Ending, objection
 from nbflow.model.errors import NbflowError, describe, suggestion, user_traceback
 from nbflow.model.keys import digest
-from nbflow.model.protocol import PACKAGED, Abandon, Begin, Call, End, Omit, Reject, Spot, Start
+from nbflow.model.protocol import PACKAGED, Abandon, BeginFlow, Call, EndFlow, Omit, Reject, Spot, Start
 from nbflow.model.tasks import Failure, Kind, Status, Task, Values
 from nbflow.model.values import Unstorable, encode, encode_all
 
@@ -153,7 +153,7 @@ class Level:
             return self._omit(node, spot, error=Failure(f"{node.where}: {error}"))
         task = msgspec.convert(answer.result(), Task)
         # One that holds a secret runs on every resume. That is no reason to repeat those after it.
-        worked = max(spot.after, task.ended or 0) if task.reusable or task.error else spot.after
+        worked = spot.after if task.evidence.incomplete and not task.error else max(spot.after, task.ended or 0)
         return self._settle(node, Ending(task.id, task.status, task.outputs, task.error, worked=worked))
 
     def _omit(self, node: Node, spot: Spot, note: str = "", culprit: str = "", error: Failure | None = None) -> None:
@@ -168,9 +168,8 @@ class Level:
         spread = _spread(node, arguments) if node.mapped else None
         calls = [each.arguments for each in spread.nodes.values()] if spread else [arguments]
         secret = storable({name: [given.get(name) for given in calls] for name in node.call.secret})
-        begin = Begin(
+        begin = BeginFlow(
             self._id,
-            Kind.FLOW,
             node.name,
             storable(arguments),
             docs=node.call.docs,
@@ -178,11 +177,11 @@ class Level:
             mapped=bool(spread),
             secret=secret,
         )
-        id, limits = link().ask(begin)["id"], self._limits
+        id, limits = link().ask(begin), self._limits
 
         def close(ending: Ending) -> None:
             note = "There were no items." * (spread is not None and not spread.nodes)
-            link().ask(End(id, ending.status, ending.outputs, ending.error, note or ending.note))
+            link().ask(EndFlow(id, ending.status, ending.outputs, ending.error, note or ending.note))
             self._settle(node, ending)
 
         try:
@@ -241,7 +240,7 @@ class Level:
             ending.status, ending.note = Status.SKIPPED, "The tasks that give its result were skipped."
         elif self._graph.spread:
             ended = (self._ended[node] for node in self._waits)
-            ending.outputs = {RESULT: [encode(each.value) for each in ended if each.status == Status.SUCCEEDED]}
+            ending.outputs = {RESULT: [encode(each.value) for each in ended]}
         else:
             try:
                 ending.outputs = as_outputs(fill(result, self._value))

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any, Self
 
-from nbflow.client import scope
+from nbflow.client import effects, scope
 from nbflow.client.byhand import shell
 from nbflow.client.link import driven, link
 from nbflow.client.outputs import Stop
@@ -22,8 +22,8 @@ from nbflow.flows.graph import Graph, Refusal
 from nbflow.flows.pending import fill
 from nbflow.flows.rules import Ending
 from nbflow.model.errors import NbflowError, TaskFailed, describe
-from nbflow.model.protocol import Begin, Call, Describe, End
-from nbflow.model.tasks import Failure, Kind, Status
+from nbflow.model.protocol import BeginFlow, Call, Describe, EndFlow
+from nbflow.model.tasks import ANY_FILE, Failure, Kind, Status
 
 HOOK = "__nbflow_call__"
 """In a file that nbflow is loading, the name of a function that takes the file's own calls of flows."""
@@ -62,7 +62,8 @@ class Flow(Decorated):
         asker, docs = scope.task_id(), self.prepared().docs
         shown = storable(arguments)
         secret = {name: shown[name] for name in self.secret if name in shown}
-        id = link().ask(Begin(asker, Kind.FLOW, self.name, shown, docs=docs, secret=secret))["id"]
+        id = link().ask(BeginFlow(asker, self.name, shown, docs=docs, secret=secret))
+        effects.note_read(ANY_FILE)
         panel = None if driven() or scope.item.get() else Panel.of_cell()
         ending = Ending(id, Status.CANCELLED)
         try:
@@ -78,12 +79,11 @@ class Flow(Decorated):
                 raise NbflowError(str(error)) from None
             raise
         finally:
-            link().ask(End(id, ending.status, ending.outputs, ending.error, ending.note))
+            link().ask(EndFlow(id, ending.status, ending.outputs, ending.error, ending.note))
             if panel:
                 panel.finish(*link().ask(Describe(asker)))
         if ending.error:
             raise TaskFailed(ending.error.passed_up(self.name))
-        scope.worked()
         return ending.value
 
     def __repr__(self) -> str:

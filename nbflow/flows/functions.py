@@ -98,7 +98,7 @@ class FunctionTask(Decorated):
                 "package": key.hex(),
                 "code": _source(self.function),
                 "version": captures.code,
-                "captured": captures.params,
+                "captured": captures.values,
                 "docs": inspect.getdoc(self.function) or "",
                 "secret": self.secret,
             }

@@ -13,7 +13,7 @@ from requests import Response
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers
 
-from nbflow.client import scope
+from nbflow.client import ledger, scope
 from nbflow.client.link import driven, link
 from nbflow.client.transcripts import Transcript
 from nbflow.http.errors import ApiError
@@ -74,6 +74,7 @@ class PageExchange:
         if reply := self._recorded(request):
             self.replayed = True
             return _deliver(reply)
+        ledger.note_fetch()
         transcript, reader = self._transcript, _current_transcript()
         if transcript:
             transcript.fetched_live = True

@@ -35,6 +35,10 @@ class Outage(NbflowError):
     """A service is wholly down. A loop stops at it, since its other items would fail in the same way."""
 
 
+class ResumeRefused(NbflowError):
+    """A loop can't go on until the user has decided something. The loops around it stop too."""
+
+
 class PlaceLost(NbflowError):
     """The worker or pod went away under a task. Another attempt elsewhere does not count as a retry."""
 

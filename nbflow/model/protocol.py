@@ -8,9 +8,11 @@ from typing import Any
 from msgspec import Struct
 
 from nbflow.model.masking import Secrets
+from nbflow.model.receipts import DataSet, Mode, Partition, Receipt, Restamp
 from nbflow.model.replies import RepliesMessage
+from nbflow.model.reuse import Facts
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Failure, Kind, NotifyMode, Run, Status, Task, Then, Values
+from nbflow.model.tasks import Failure, Kind, LoopOptions, NotifyMode, Run, Status, Task, Then, Values
 
 ADDRESS_VARIABLE = "NBFLOW_DRIVER"
 TASK_VARIABLE = "NBFLOW_TASK"
@@ -43,6 +45,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     version: str = ""  # a hash of all the user's code that the function runs
     imports: str = ""  # source text that shows what it will import
     captured: Values = {}  # what the function takes from around it
+    for_variables: Values = {}  # those of the `for` statements around the call
     secret: tuple[str, ...] = ()  # its parameters that are annotated as secrets
     hides: tuple[str, ...] = ()  # its outputs that go on to a secret parameter; "" stands for all of them
     docs: str = ""
@@ -70,15 +73,24 @@ class Briefing(Struct, frozen=True):
     params: Values
     declared: tuple[str, ...]
     settings: Settings
+    secret_names: dict[str, str] = {}  # the secrets that are known by name so far: each value, and its name
 
 
-class Begun(Struct, frozen=True):
-    """A loop's or flow's identity, and what its earlier attempts left."""
+class Begun(Struct, frozen=True, omit_defaults=True):
+    """A loop's identity, and what its earlier attempts left. Items are named by their ids."""
 
     id: str
-    results: dict[str, Any]  # of the items that need not run again
-    skipped: dict[str, str]  # those of them that were skipped, and why
-    attempts: dict[str, int]  # of the other recorded items
+    seed: str  # what its items' ids are made from
+    inputs: str  # a keyed digest of all that its body captures
+    results: dict[str, Any] = {}  # of the finished items
+    facts: list[tuple[Facts, list[str]]] = []  # what speaks against skipping some of them
+    skipped: dict[str, str] = {}  # those that ended as skipped, and why
+    ordered: set[str] = set()  # those that must ask `Keep` in their turn
+    positions: dict[str, int] = {}  # only if the body reads `context.index`
+    failures: dict[str, str] = {}  # the other recorded items, with their errors
+    attempts: dict[str, int] = {}  # where that is not 1
+    only: set[str] | None = None  # in `nbflow redo`, the recorded items that may run
+    starts_new: bool = True  # whether items that have no record may run
 
 
 class _Request(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -99,19 +111,28 @@ class Follow(_Request, frozen=True):
     then: Then
 
 
-class Begin(_Request, frozen=True):
-    """Open a child that the asker runs itself: a loop or a flow. Answered with `Begun`."""
+class BeginLoop(_Request, frozen=True):
+    """Open a loop, whose items the asker runs itself. Answered with `Begun`."""
 
-    kind: Kind
     name: str
-    params: Values = {}
-    key: str | None = None
-    setting: Values = {}  # the variables of the `for` statements around the call
-    opaque: bool = False  # its body captures an object that `params` can't describe
-    code: str = ""
-    docs: str = ""
+    code: str
+    options: LoopOptions
+    captured: Values = {}  # as `Captures.values` has them; only digests are stored
+    key: Values = {}  # the caller's `key=`, else the variables of the `for` statements around the call
+    keyed: bool = False
+    texts: tuple[str, ...] = ()  # that the body reaches; a database's password may be among them
+    positional: bool = False  # the body reads `context.index`
+    may_send: bool = False  # its code has a name like `post`
     notify: NotifyMode | None = None
     message: str | None = None  # a template for its notifications
+
+
+class BeginFlow(_Request, frozen=True):
+    """Open a flow, whose tasks the asker starts itself. Answered with its id."""
+
+    name: str
+    params: Values = {}
+    docs: str = ""
     spot: Spot | None = None
     mapped: bool = False  # it holds the tasks of one `.map`
     secret: Values = {}  # what among its parameters is meant for a secret one
@@ -148,11 +169,30 @@ class LastInputs(_Request, frozen=True):
 
 
 class Plan(_Request, frozen=True):
-    """A loop's size, how many items it has reused, and the recorded items that it no longer has."""
+    """This loop knows all its items. Answered with the names of the failed ones that it no longer has."""
 
     total: int
     reused: int
-    dropped: tuple[str, ...] = ()
+    again: tuple[str, ...] = ()  # finished items that run again
+    dropped: tuple[str, ...] = ()  # recorded items that it no longer has
+    reason: str = ""
+
+
+class Keep(_Request, frozen=True):
+    """This loop would skip an item now. Answered with the data set that an earlier step has saved to since, or ""."""
+
+    item: str
+
+
+class Restart(_Request, frozen=True):
+    """This item begins anew, in the same attempt."""
+
+
+class Checked(_Request, frozen=True):
+    """This loop has found out what items changed that it recorded as changing something."""
+
+    items: tuple[str, ...]
+    changes: str
 
 
 class Record(_Request, frozen=True):
@@ -161,11 +201,21 @@ class Record(_Request, frozen=True):
     item: Task
 
 
-class End(_Request, frozen=True):
+class EndFlow(_Request, frozen=True):
     status: Status
     outputs: Values = {}
     error: Failure | None = None
     note: str = ""
+
+
+class EndLoop(_Request, frozen=True):
+    status: Status
+    error: Failure | None = None
+    note: str = ""
+    reason: str = ""
+    reused: int = 0
+    checksum: int = 0  # of its results
+    unseen_work: bool = False  # items ran whose work the ledger can't see
 
 
 class Leave(_Request, frozen=True):
@@ -182,7 +232,11 @@ class Glue(_Request, frozen=True):
 
 
 class Saved(_Request, frozen=True):
-    rows: int
+    mode: Mode
+    receipts: tuple[Receipt, ...]
+    restamps: tuple[Restamp, ...] = ()
+    url: str = ""  # reaches the database or bucket
+    site: str = ""
 
 
 class Abandon(_Request, frozen=True):
@@ -208,6 +262,7 @@ class Reveal(_Request, frozen=True):
 
     name: str
     value: str | None = None
+    by_name: bool = False  # it came from `secret(name)`, so another value under that name is the same input
 
 
 class Notify(_Request, frozen=True):
@@ -216,9 +271,23 @@ class Notify(_Request, frozen=True):
 
 
 class Claim(_Request, frozen=True):
-    """Refused if another item of the run has saved to `target`."""
+    """Asks to save. Refused if rows would be lost. Answered with the message for an upsert that meets its key."""
 
-    target: str
+    data_set: DataSet
+    partitions: tuple[Partition, ...]
+    mode: Mode
+    site: str = ""  # a digest of the lines that called `save`
+    fingerprint: str = ""
+    replace: bool = False  # the caller means to replace what the run has saved there
+    fetched: bool = False  # the task has asked a server for data
+    replayed: bool = False  # it was given recorded replies
+
+
+class Release(_Request, frozen=True):
+    """The save that was claimed has failed."""
+
+    data_set: DataSet
+    partitions: tuple[Partition, ...]
 
 
 class Reserve(_Request, frozen=True):
@@ -242,7 +311,8 @@ class Replies(_Request, frozen=True):
 
 
 Request = (
-    Hello | Start | Follow | Begin | Plan | Record | End | Leave | Glue | Saved | Abandon | Describe | Replies
+    Hello | Start | Follow | Leave | Glue | Saved | Abandon | Describe | Replies
+    | BeginLoop | Plan | Keep | Record | Restart | Checked | EndLoop | BeginFlow | EndFlow | Release
     | NewCell | LastParams | Reveal | Notify | Claim | Reserve | Pause | Omit | Reject | Pull | LastInputs
 )  # fmt: skip
 

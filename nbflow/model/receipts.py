@@ -1,9 +1,37 @@
 """Receipts: what the ledger keeps of each save."""
 
+import zlib
+from enum import StrEnum
+from pathlib import Path
+
 from msgspec import Struct
+
+OPENED = "file"
+"""The format of a file that a loop's item wrote by itself."""
 
 Partition = dict[str, str]
 """A partition's names, each with its value as text. Empty for a whole file, folder or table."""
+
+
+class Mode(StrEnum):
+    REPLACE = "replace"  # `save` replaced the partition
+    UPSERT = "upsert"  # `save` merged rows into it, and the last one of a key wins
+    NEWEST = "newest"  # likewise, but `newest=` decides, so the order of saves doesn't matter
+    WRITE = "write"  # a loop's item wrote a file by itself
+    UPDATE = "update"  # it read a file, and then wrote it
+    APPEND = "append"  # it added to a file
+
+    @property
+    def merges(self) -> bool:
+        return self in (Mode.UPSERT, Mode.NEWEST)
+
+    @property
+    def depends_on_order(self) -> bool:
+        return self in (Mode.REPLACE, Mode.UPSERT, Mode.WRITE)
+
+    @property
+    def by_save(self) -> bool:
+        return self in (Mode.REPLACE, Mode.UPSERT, Mode.NEWEST)
 
 
 class DataSet(Struct, frozen=True, omit_defaults=True):
@@ -46,3 +74,20 @@ class Written(Struct, frozen=True, omit_defaults=True):
 
     receipts: tuple[Receipt, ...]
     restamps: tuple[Restamp, ...] = ()
+
+
+def file_stamp(path: Path, start: int | None = None, end: int | None = None) -> str:
+    """The place and checksum of a file's content, or of the part from `start`. "" if it can't be read.
+
+    Not its time, which differs between a cluster's copy of the file and the project's.
+    """
+    if not path.is_file():
+        return ""
+    try:
+        with path.open("rb") as file:
+            first, checksum = file.seek(start or 0), 0
+            while block := file.read(1 << 20 if end is None else min(1 << 20, end - file.tell())):
+                checksum = zlib.crc32(block, checksum)
+            return f"{first}:{file.tell()}:{checksum}"
+    except OSError:
+        return ""

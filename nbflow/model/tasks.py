@@ -43,6 +43,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     message: str
     traceback: str = ""
     cell: int | None = None  # counts all cells of the source notebook, from 1
+    asks: bool = False  # it is no child's failure passed on: a resume stopped here, for the user to decide
 
     def passed_up(self, name: str) -> str:
         """For the message of the task that waited for this one. The cause is at the end, however deep it lay."""
@@ -61,6 +62,35 @@ class Then(Struct, frozen=True, omit_defaults=True):
     names: tuple[str, ...] = ()
     values: Values = {}
     variables: Values = {}  # parameters among `names` that the notebook computed or changed
+    environment: dict[str, str | None] = {}  # what the notebook had changed in os.environ
+
+
+ANY_FILE = "*"
+"""Among the files that an item read: some that could not be listed."""
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a resume needs to judge a task's record. `reuse.Facts` explains the fields that it shares."""
+
+    identity: str = ""  # a keyed digest of a loop's `key=` or `for` variables, or of an item that is masked
+    inputs: str = ""  # a keyed digest of all that it was given, beyond what its id stands for
+    changes: str = ""
+    unknown: str = ""
+    effect: str = ""
+    incomplete: str = ""
+    reads: tuple[str, ...] = ()  # the files and folders that an item read
+    reopened: Literal["", "redo", "below"] = ""  # it is to be redone, or has a task inside that is to run
+    result: str = ""  # a keyed digest of how it ended
+    revised: float = 0  # when it, or a task inside it, last came to another result or saved other rows
+    own_revised: float = 0  # the same, without the subtasks that follow it
+
+
+class LoopOptions(Struct, frozen=True, omit_defaults=True):
+    reuse: bool | None = None
+    ignores_failures: bool = False
+    parallel: bool = False
+    by_secret: bool = False  # its `key=` or a `for` variable around it is masked
+    captured: dict[str, str] = {}  # a keyed digest of each variable that its body captures
 
 
 class Task(Struct, frozen=True, omit_defaults=True):
@@ -78,7 +108,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     started: float | None = None
     ended: float | None = None
     retrying: bool = False  # it failed, and another attempt is coming
-    reusable: bool = False  # a resume may answer from this record
+    evidence: Evidence = Evidence()
+    reason: str = ""  # a sentence on why finished work ran again
     code: str = ""  # a hash of what ran
     note: str = ""  # why it was skipped
     warnings: tuple[str, ...] = ()  # what went wrong in it without failing it
@@ -89,6 +120,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     printed: str = ""  # an item's own printed output
     day: str = ""  # the date that an item stands for, if there is one
     rows: int | None = None  # how many rows it and its children saved
+    options: LoopOptions = LoopOptions()
     total: int | None = None  # how many items a loop has
     reused: int = 0  # how many of them this attempt took from the store
     counts: dict[Status, int] = {}  # a loop's ended items

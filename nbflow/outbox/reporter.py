@@ -17,9 +17,10 @@ from nbflow.outbox import backlog, templates
 from nbflow.outbox.addresses import COMMAND_LINE, addresses, conceal
 from nbflow.outbox.courier import Courier, wind_up
 from nbflow.outbox.terminal import Terminal
-from nbflow.outbox.wording import FAILURES_LISTED, Wording, causes
+from nbflow.outbox.wording import FAILURES_LISTED, Wording
 from nbflow.store import Store
 from nbflow.store.notifications import News, Outbox
+from nbflow.views.text import causes
 
 if TYPE_CHECKING:
     from nbflow.outbox.channels import Channel
@@ -168,5 +169,4 @@ class Reporter(Observer):
         not_ok = self._store.tasks.not_ok(root.run, limit=1000)
         if self._settings.notify.run == "failure" and not not_ok:
             return None
-        loops = self._store.tasks.select("run = ? AND kind != 'item' AND kind = 'loop' AND NOT stale", root.run)
-        return self._wording.run(root, list(loops), causes(not_ok))
+        return self._wording.run(root, self._store.tasks.outline(root.run), causes(not_ok))

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
-from nbflow.model.tasks import Kind, Run, Status, Task
+from nbflow.model.tasks import Run, Status, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.outbox.templates import render
@@ -43,9 +43,10 @@ class Wording:
 
     def run(self, root: Task, outline: Sequence[Task], failed: Sequence[Task]) -> News:
         counts: Counter[Status] = Counter()
-        for loop in outline:
-            counts.update(loop.counts)
-        return self._account("run", root, root.name, self._templates.get("run"), counts, failed)
+        for task in outline:
+            counts.update(task.counts)
+        remarks = [f"{task.name}: {words}" for task in outline for words in (task.reason, *task.warnings) if words]
+        return self._account("run", root, root.name, self._templates.get("run"), counts, failed, remarks[:10])
 
     def note(self, task: Task, words: str, ordinal: int) -> News:
         title = f"{task.name}: {brief(words)}"
@@ -60,8 +61,12 @@ class Wording:
         template: str | None,
         counts: Mapping[Status, int],
         failed: Sequence[Task],
+        remarks: Sequence[str] = (),
     ) -> News:
-        lines = [f"{each.name}: {brief(_error(each) or each.status, 200)}" for each in failed[:FAILURES_LISTED]]
+        lines = [
+            f"{each.name}: {brief(_error(each) or each.status, 600 if each.error and each.error.asks else 200)}"
+            for each in failed[:FAILURES_LISTED]
+        ]
         lines += [f"… and more: nbflow show {task.run}"] * (len(failed) > FAILURES_LISTED)
         tally = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts.get(status))
         if template:
@@ -76,7 +81,7 @@ class Wording:
             advice = [f"To finish it: nbflow resume {task.run}"] * bool(
                 kind == "run" and (failed or not task.status.ok)
             )
-            body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *advice]))
+            body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, *advice]))
         ignored = task.status.ok and bool(failed)
         outcome = digest(task.status, tally, sorted(each.id for each in failed))
         return News(self._ended(kind, task, subject, body, ignored), outcome=outcome)
@@ -114,13 +119,6 @@ def notification(
     title = " ".join(f"[nbflow {kind}] {title}".split())
     # Services refuse an empty message.
     return Notification(run, task, kind, level, subject, title, _cut(body.strip(), LONGEST) or title, time.time())
-
-
-def causes(not_ok: Sequence[Task]) -> list[Task]:
-    """The failures that are not just a child's failure again."""
-    parents = {task.parent for task in not_ok}
-    deepest = [task for task in not_ok if task.error and task.id not in parents]
-    return sorted(deepest, key=lambda task: (task.kind != Kind.ITEM, task.parent or "", task.position))
 
 
 def _sentence(subject: str, status: Status, detail: str) -> str:

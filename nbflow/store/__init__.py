@@ -6,6 +6,7 @@ from typing import Self
 from nbflow.model.project import Project
 from nbflow.model.tasks import Task
 from nbflow.store.database import Database
+from nbflow.store.ledger import Ledger
 from nbflow.store.runs import Runs
 from nbflow.store.tasks import Tasks
 
@@ -20,6 +21,7 @@ class Store:
             project.runs.mkdir(exist_ok=True)
         self.database = Database(path if create or path.exists() else None)
         self.tasks = Tasks(self.database, project.runs)
+        self.ledger = Ledger(self.database)
         self.runs = Runs(self.database, self.tasks, project.runs)
         self.runs.settle()
 

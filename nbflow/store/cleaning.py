@@ -37,6 +37,7 @@ def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> I
     cutoff = time.time() - older_than
     if not dry_run:
         remove_expired(store.project)
+        store.ledger.drop_outdated()
     for run in reversed(store.runs.select("created < ?", cutoff)):
         folder = store.runs.folder(run.id)
         with locks.attempt_lock(folder, fcntl.LOCK_EX) as free:
@@ -61,7 +62,7 @@ def _remove(store: Store, run: Run, files: set[Path]) -> None:
         path.unlink(missing_ok=True)
     Transcripts(store.project, run.id).remove()
     store.tasks.drop(run.id)
-    store.database.later("DELETE FROM claims WHERE run = ?", run.id)
+    store.ledger.drop_run(run.id)
     Notifications(store.database).drop_run(run.id)
     store.database.later("DELETE FROM runs WHERE id = ?", run.id)
     store.database.flush()

@@ -18,6 +18,9 @@ KILLED = Failure("Its driver was killed, or the machine stopped.")
 UNFINISHED = f"EXISTS (SELECT 1 FROM tasks WHERE run = runs.id AND {NOT_OK} AND NOT stale)"
 """A condition on runs: something in it failed or never ended, even if that was ignored."""
 
+_RETRYING = """id IN (SELECT id FROM tasks INDEXED BY tasks_retrying
+                      WHERE parent IS NULL AND json_extract(CAST(record AS TEXT), '$.retrying'))"""
+
 
 class Runs:
     def __init__(self, database: Database, tasks: Tasks, runs_folder: Path) -> None:
@@ -62,7 +65,7 @@ class Runs:
 
     def settle(self) -> None:
         """Mark as failed the runs that look active but have no driver."""
-        for run in self.select("status IN ('pending', 'running')"):
+        for run in self.select("status IN ('pending', 'running')") + self.select(_RETRYING):
             with locks.attempt_lock(self.folder(run.id)) as free:
                 if free:
                     self.abandon(run.id)
@@ -72,4 +75,6 @@ class Runs:
         for task in list(self._tasks.select(f"run = ? AND {NOT_OK}", id)):
             if task.status.active:
                 self._tasks.put(replace(task, status=Status.FAILED, error=KILLED, ended=time.time()))
+            elif task.retrying:
+                self._tasks.put(replace(task, retrying=False))
         self._database.flush()

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nbflow.model import files
-from nbflow.model.tasks import Status, Task, Values
+from nbflow.model.tasks import Evidence, Failure, Status, Task, Values
 from nbflow.store.database import Database
 
 _encode = msgspec.json.Encoder().encode
@@ -19,9 +19,9 @@ NOT_OK = "status NOT IN ('succeeded', 'skipped')"
 _SUBTREE = """WITH RECURSIVE below(id) AS (SELECT ?
               UNION ALL SELECT tasks.id FROM tasks JOIN below ON parent = below.id)
               SELECT id FROM below"""
-_PUT = """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?) ON CONFLICT (id) DO UPDATE SET
+_PUT = """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?) ON CONFLICT (id) DO UPDATE SET
           position = excluded.position, status = excluded.status, attempt = excluded.attempt,
-          reusable = excluded.reusable, rows = excluded.rows, stale = 0, record = excluded.record"""
+          rows = excluded.rows, stale = 0, record = excluded.record"""
 
 
 class Recalled(msgspec.Struct, frozen=True, gc=False):
@@ -33,6 +33,10 @@ class Recalled(msgspec.Struct, frozen=True, gc=False):
     outputs: Values = {}
     code: str = ""
     note: str = ""
+    position: int = 0
+    started: float | None = None
+    error: Failure | None = None
+    evidence: Evidence = Evidence()
 
 
 class Tasks:
@@ -51,7 +55,7 @@ class Tasks:
             record = _encode(replace(task, params=params, outputs=outputs))
         self._database.later(
             _PUT, task.id, task.run, task.parent, task.position, task.kind.value, task.source, task.status.value,
-            task.attempt, task.reusable, task.rows, record,
+            task.attempt, task.rows, record,
         )  # fmt: skip
 
     def whole(self, task: Task, values: Values) -> Values:
@@ -59,7 +63,7 @@ class Tasks:
         return {name: files.unspill(value, self._runs_folder / task.run) for name, value in values.items()}
 
     def select(self, condition: str, *arguments: Any) -> Iterator[Task]:
-        rows = self._database.query(f"SELECT record, status, reusable FROM tasks WHERE {condition}", *arguments)
+        rows = self._database.query(f"SELECT record, status FROM tasks WHERE {condition}", *arguments)
         return (_task(*row) for row in rows)
 
     def get(self, id: str) -> Task | None:
@@ -68,18 +72,25 @@ class Tasks:
     def children(self, id: str, limit: int = -1, offset: int = 0) -> list[Task]:
         return list(self.select("parent = ? AND NOT stale ORDER BY position LIMIT ? OFFSET ?", id, limit, offset))
 
-    def items(self, loop: str, reusable: bool) -> Iterator[Recalled]:
-        query = "SELECT record FROM tasks WHERE parent = ? AND kind = 'item' AND reusable = ?"
+    def items(self, loop: str) -> Iterator[Recalled]:
         decode = msgspec.json.Decoder(Recalled).decode
-        return (decode(record) for (record,) in self._database.query(query, loop, reusable))
+        return (decode(record) for (record,) in self._database.query("SELECT record FROM tasks WHERE parent = ?", loop))
+
+    def stale_children(self, id: str) -> list[Task]:
+        """Those of earlier attempts that the latest one has not asked for."""
+        return list(self.select("parent = ? AND stale ORDER BY position, rowid", id))
+
+    def failed_items(self, id: str) -> list[Task]:
+        """The items at any depth below a task that failed or never ended."""
+        return list(self.select(f"id IN ({_SUBTREE}) AND kind = 'item' AND {NOT_OK}", id))
 
     def failed_children(self, task: Task, after: int = -1, limit: int = -1) -> list[Task]:
         """Those that failed or never ended. Quick however many others there are."""
         condition = f"run = ? AND +parent = ? AND {NOT_OK} AND NOT stale AND position > ? ORDER BY position LIMIT ?"
         return list(self.select(condition, task.run, task.id, after, limit))
 
-    def subtree(self, id: str) -> Iterator[Task]:
-        return self.select(f"id IN ({_SUBTREE}) AND NOT stale", id)
+    def subtree(self, id: str, stale: bool = False) -> Iterator[Task]:
+        return self.select(f"id IN ({_SUBTREE}) AND (? OR NOT stale)", id, stale)
 
     def outline(self, run: str) -> list[Task]:
         """All but the items, of which there may be millions."""
@@ -99,22 +110,13 @@ class Tasks:
 
     def attempts(self, id: str) -> list[Task]:
         """The attempts before the latest, oldest first."""
-        rows = self._database.query("SELECT record, status, 0 FROM attempts WHERE task = ? ORDER BY attempt", id)
+        rows = self._database.query("SELECT record, status FROM attempts WHERE task = ? ORDER BY attempt", id)
         return [_task(*row) for row in rows]
 
-    def tally(self, loop: str) -> tuple[dict[Status, int], int | None]:
-        """How many of a loop's items have each status, and how many rows they saved."""
-        query = "SELECT status, count(*), sum(rows) FROM tasks WHERE parent = ? GROUP BY status"
-        groups = self._database.query(query, loop).fetchall()
-        rows = [saved for _, _, saved in groups if saved is not None]
-        return {Status(status): count for status, count, _ in groups}, sum(rows) if rows else None
-
-    def claims(self, run: str) -> dict[str, str]:
-        """The item that saved to each target."""
-        return dict(self._database.query("SELECT target, task FROM claims WHERE run = ?", run))
-
-    def claim(self, run: str, target: str, task: str) -> None:
-        self._database.later("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", run, target, task)
+    def tally(self, loop: str) -> dict[Status, int]:
+        """How many of a loop's items have each status."""
+        query = "SELECT status, count(*) FROM tasks WHERE parent = ? GROUP BY status"
+        return {Status(status): count for status, count in self._database.query(query, loop)}
 
     def last_invoked(self, source: str) -> Task | None:
         """The latest task that ran this notebook as a subtask."""
@@ -127,45 +129,33 @@ class Tasks:
     def keep(self, id: str, position: int) -> None:
         self._database.later("UPDATE tasks SET stale = 0, position = ? WHERE id = ?", position, id)
 
-    def is_current(self, id: str) -> bool:
-        """Whether the task exists, and the latest attempts above it have all asked for it."""
-        (current,) = self._database.query(
-            """WITH RECURSIVE above AS (SELECT parent, stale FROM tasks WHERE id = ?
-               UNION ALL SELECT tasks.parent, tasks.stale FROM tasks JOIN above ON id = above.parent)
-               SELECT max(stale) = 0 FROM above""",
-            id,
-        ).fetchone()
-        return bool(current)
-
     def drop(self, id: str) -> None:
         self._database.later(f"DELETE FROM tasks WHERE id IN ({_SUBTREE})", id)
 
-    def drop_stale_children(self, id: str) -> None:
-        for (child,) in self._database.query("SELECT id FROM tasks WHERE parent = ? AND stale", id).fetchall():
-            self.drop(child)
+    def set_changes(self, id: str, changes: str) -> None:
+        self._database.later(
+            "UPDATE tasks SET record = json_set(CAST(record AS TEXT), '$.evidence.changes', ?) WHERE id = ?",
+            changes,
+            id,
+        )
 
-    def distrust(self, id: str) -> None:
+    def mark_for_redo(self, id: str) -> None:
         """Have the task and all below it run again, if they are asked for again."""
         self._database.later(
-            "UPDATE tasks SET reusable = 0, record = json_remove(CAST(record AS TEXT), '$.then')"
+            "UPDATE tasks SET record ="
+            " json_set(json_remove(CAST(record AS TEXT), '$.then'), '$.evidence.reopened', 'redo')"
             f" WHERE id IN ({_SUBTREE})",
             id,
         )
 
     def reopen_above(self, id: str) -> None:
         """Have a resume reach this task. A notebook's own code runs again only if that is what starts the way down."""
-        lineage = self.lineage(id)
-        for child, parent in pairwise(lineage):
-            then = parent.then if child.follows else None
-            self._database.later(
-                "UPDATE tasks SET reusable = 0, record = ? WHERE id = ?", _encode(replace(parent, then=then)), parent.id
-            )
+        for child, parent in pairwise(self.lineage(id)):
+            evidence = replace(parent.evidence, reopened=parent.evidence.reopened or "below")
+            reopened = replace(parent, then=parent.then if child.follows else None, evidence=evidence)
+            self._database.later("UPDATE tasks SET record = ? WHERE id = ?", _encode(reopened), parent.id)
 
 
-def _task(record: bytes | str, status: str, reusable: int) -> Task:
+def _task(record: bytes | str, status: str) -> Task:
     task = _decode(record)
-    return (
-        task
-        if task.status == status and task.reusable == reusable
-        else replace(task, status=Status(status), reusable=bool(reusable))
-    )
+    return task if task.status == status else replace(task, status=Status(status))

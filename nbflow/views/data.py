@@ -27,6 +27,7 @@ def tree(store: Store, root: Task) -> dict[str, Any]:
             "error": task.error and task.error.message,
             "cell": task.error and task.error.cell,
             "note": task.note or None,
+            "reason": task.reason or None,
             "warnings": task.warnings,
             "attempt": task.attempt,
             "origins": task.origins,

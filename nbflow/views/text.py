@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from nbflow.model.tasks import Failure, Kind, Status, Task
 from nbflow.model.times import spell
@@ -53,6 +53,19 @@ def rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"
 
 
+def saved(store: Store, root: Task, most: int = 10) -> list[str]:
+    """The rows of the run's receipts that stand: in all, and in each data set if there are several."""
+    counts = store.ledger.rows_by_data_set(root.run)
+    if not counts:
+        return [] if root.rows is None else [f"Saved {rows(root.rows)}."]
+    lines = [f"Saved {rows(sum(counts.values()))}."]
+    if len(counts) > 1:
+        lines += [f"  {name}: {rows(count)}" for name, count in sorted(counts.items())[:most]]
+    if len(counts) > most:
+        lines.append(f"  … and {len(counts) - most:,} more data sets")
+    return lines
+
+
 def gist(failure: Failure) -> str:
     """One line. A long message loses its middle, since its cause is often at the end."""
     words = " ".join(failure.message.split())
@@ -71,11 +84,13 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
     children = [] if task.kind == Kind.LOOP and task.status.active else store.tasks.children(task.id, LISTED + 1)
     yield task.status, indent + line(task, children)
     indent += "  "
+    if task.reason:
+        yield None, f"{indent}{task.reason}"
     for warning in task.warnings:
         yield None, f"{indent}! {warning}"
     if details and task.kind != Kind.ITEM:
         for name, value in task.params.items():
-            yield None, f"{indent}  {name} = {brief(value)}  ({task.origins.get(name, 'captured')})"
+            yield None, f"{indent}  {name} = {brief(value)}  ({task.origins.get(name, 'caller')})"
         for name, value in task.outputs.items():
             yield None, f"{indent}  output {name} = {brief(value)}"
     if len(children) > LISTED:
@@ -88,12 +103,21 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
     yield from more
 
 
+def causes(not_ok: Sequence[Task]) -> list[Task]:
+    """The failures that are not just a child's failure again. What the user must decide comes first."""
+    failed = [task for task in not_ok if task.error]
+    parents = {task.parent for task in failed}
+    asking = {task.parent for task in failed if task.error and task.error.asks}
+    found = [task for task in failed if task.id not in (asking if task.error and task.error.asks else parents)]
+    return sorted(
+        found, key=lambda task: (task.id not in parents, task.kind != Kind.ITEM, task.parent or "", task.position)
+    )
+
+
 def failures(store: Store, run: str, most: int = 3) -> Iterator[str]:
     """The deepest failures: where each happened, and the user's own traceback."""
-    failed = [task for task in store.tasks.not_ok(run, limit=1000) if task.error]
-    parents = {task.parent for task in failed}
     seen: set[str] = set()
-    for task in (task for task in failed if task.id not in parents):
+    for task in causes(store.tasks.not_ok(run, limit=1000)):
         assert task.error
         cause = task.error.traceback.splitlines()[:-1] or task.error.message
         if len(seen) < most and repr(cause) not in seen:

@@ -14,6 +14,7 @@ from starlette.responses import RedirectResponse, Response
 from nbflow import scheduler
 from nbflow.driver.withheld import restore
 from nbflow.model.errors import NbflowError
+from nbflow.model.reuse import Resume
 from nbflow.model.values import Typed, encode
 from nbflow.store import Store, locks
 from nbflow.web.forms import Form, given
@@ -61,7 +62,7 @@ async def start(request: Request) -> Response:
 
 
 async def resume(request: Request) -> Response:
-    """Finishes the task's run. With `redo`, that task or date runs again too."""
+    """Finishes the task's run. With `redo`, only that task or date runs again, and what follows from it."""
     sent = await _fields(request)
     run, task = await with_store(request, locate)
     redo = [sent["redo"]] if sent.get("redo") else []
@@ -78,7 +79,9 @@ async def resume(request: Request) -> Response:
         return ask()
     try:
         typed = {name: encode(Typed(text)) for name, text in secrets.items() if text}
-        await request.app.state.started.start(restore(request.app.state.project, run, typed), redo)
+        await request.app.state.started.start(
+            restore(request.app.state.project, run, typed), Resume(tuple(redo), alone=bool(redo))
+        )
     except NbflowError as refusal:
         if not run.withheld:
             raise

@@ -1,7 +1,7 @@
 """The runs that were started from the page."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from nbflow.driver.runs import drive
@@ -10,6 +10,7 @@ from nbflow.engine.warming import warm_up
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.observer import Observer
 from nbflow.model.project import Project
+from nbflow.model.reuse import Resume
 from nbflow.model.tasks import Run, Task
 
 
@@ -30,23 +31,23 @@ class StartedRuns:
         self._driving: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    async def start(self, run: Run, redo: Sequence[str] = ()) -> None:
+    async def start(self, run: Run, resume: Resume | None = None) -> None:
         """Returns once the run is under way. Raises NbflowError if it is refused."""
         if self._closed:
             raise NbflowError("The server is stopping, so it starts no more runs.")
         with suppress(NbflowError, OSError):  # the run reports it
             warm_up(self._launcher, self._project.settings(), [self._project.folder / run.source])
         beginning = _Beginning()
-        work = asyncio.create_task(self._drive(run, redo, beginning))
+        work = asyncio.create_task(self._drive(run, resume, beginning))
         self._driving.add(work)
         work.add_done_callback(self._driving.discard)
         await asyncio.wait([work, beginning.begun], return_when=asyncio.FIRST_COMPLETED)
         if work.done():
             work.result()
 
-    async def _drive(self, run: Run, redo: Sequence[str], beginning: _Beginning) -> None:
+    async def _drive(self, run: Run, resume: Resume | None, beginning: _Beginning) -> None:
         try:
-            root = await drive(self._project, self._launcher, run, [beginning], redo)
+            root = await drive(self._project, self._launcher, run, [beginning], resume)
         except Exception as error:
             if not beginning.begun.done():
                 raise

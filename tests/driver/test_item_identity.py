@@ -4,7 +4,7 @@ from tests.driver.test_loops import SETUP, resumed
 
 
 def test_same_item_twice_runs_twice_even_across_a_resume(work):
-    body = "def body(n):\n    trip(len(open('calls').read().split()) == 1)\n    note(n)\n    return n"
+    body = "def body(n):\n    trip(os.path.getsize('calls') == 2)\n    note(n)\n    return n"
     work.write("calls", "")
     tree, calls = resumed(work, body, "nbflow.output(got=nbflow.loop(body, [7, 7, 7], on_error='stop'))")
     assert (tree["outputs"], calls) == ({"got": [7, 7, 7]}, ["7", "7"])
@@ -68,4 +68,4 @@ def test_secret_does_not_inherit_from_the_loop_of_another_that_was_cut_short(wor
 def test_clash_of_two_loops_says_what_tells_them_apart(work):
     save = "lambda day: nbflow.save([{'a': account}], 'out', partition={'day': day})"
     work.notebook("a.ipynb", "import nbflow", f"for account in 'xy': nbflow.loop({save}, [1])")
-    assert "loop (account = x) > 1 and loop (account = y) > 1" in work.nbflow("run", "a.ipynb", status=1).stderr
+    assert "and loop (with its own `account`) > 1" in work.nbflow("run", "a.ipynb", status=1).stderr

@@ -21,9 +21,9 @@ def resumed(work, *cells, status=1):
     """Run until it trips, fix that, and resume. Gives the final tree and the calls that the resume made."""
     work.notebook("a.ipynb", SETUP, *cells)
     work.run("a.ipynb", status=status)
-    work.write("calls", "")
+    before = len(work.words("calls"))
     work.write("fixed", "")
-    return work.resume(), work.words("calls")
+    return work.resume(), work.words("calls")[before:]
 
 
 def test_resume_runs_only_the_missing_items(work):
@@ -101,7 +101,6 @@ def test_items_retry_skip_and_keep_their_prints_apart(work):
         ("class Box: n = 0\nseen = Box()", "seen.n += n", "seen.n"),
         ("import numpy; seen = numpy.zeros(5)", "seen[n] = n", "int(seen.sum())"),
         ("seen = [0] * 100_000", "seen[n] = n", "sum(seen)"),
-        ("seen = open('seen', 'w', buffering=1)", "print(n, file=seen)", "sum(map(int, open('seen')))"),
     ],
 )
 def test_item_whose_effect_cannot_be_restored_runs_again(work, start, effect, total):
@@ -110,13 +109,13 @@ def test_item_whose_effect_cannot_be_restored_runs_again(work, start, effect, to
     assert tree["outputs"] == {"total": 10}
 
 
-def test_item_that_returned_nothing_runs_again(work):
-    assert resumed(work, "nbflow.loop(lambda n: note(n) or trip(n == 1), range(3))")[1] == ["0", "1", "2"]
+def test_item_that_returned_nothing_is_not_repeated(work):
+    assert resumed(work, "nbflow.loop(lambda n: note(n) or trip(n == 1), range(3))")[1] == ["1"]
 
 
 @pytest.mark.parametrize(
     ("account", "read", "again"),
-    [("name", "account", ["b/2"]), ("logging.getLogger(name)", "account.name", ["b/1", "b/2", "a/1", "a/2"])],
+    [("name", "account", ["b/2"]), ("logging.getLogger(name)", "account.name", ["b/2"])],
 )
 def test_reordered_accounts_get_their_own_results(work, account, read, again):
     tree, calls = resumed(
@@ -176,10 +175,10 @@ def test_nested_loops_that_invoke_subtasks_resume_at_the_leaf(work):
 
 
 def test_items_follow_their_value_when_the_list_changes(work):
-    items = "[4, 2, 1] if os.path.exists('fixed') else [1, 2, 3]"
+    items = "[4, 3, 1] if os.path.exists('fixed') else [1, 2, 3]"
     tree, calls = resumed(work, f"nbflow.output(got=nbflow.loop(lambda n: note(n) or trip(n == 3) or -n, {items}))")
-    assert (tree["outputs"], calls) == ({"got": [-4, -2, -1]}, ["4"])
-    assert sorted(item["name"] for item in of_kind(tree, "item")) == ["1", "2", "4"]
+    assert (tree["outputs"], calls) == ({"got": [-4, -3, -1]}, ["4", "3"])
+    assert sorted(item["name"] for item in of_kind(tree, "item")) == ["1", "3", "4"]
 
 
 def test_repeat_goes_on_from_the_last_finished_round(work):

@@ -1,0 +1,135 @@
+"""`resume` and `redo`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nbflow.cli.running import json_option, notify_option, params_option, typed_params
+from nbflow.model.errors import NbflowError
+
+if TYPE_CHECKING:
+    from nbflow.model.project import Project
+    from nbflow.model.reuse import Resume
+    from nbflow.model.tasks import Run, Task
+    from nbflow.store import Store
+
+Pairs = tuple[tuple[str, str], ...]
+
+force_option = click.option("--force", is_flag=True, help="Save over what later runs have saved.")
+
+
+@click.command()
+@click.argument("target", metavar="[RUN|FILE]", required=False)
+@click.option("--redo", multiple=True, metavar="NAME", help="Run this task or date again, though it finished.")
+@click.option("--drop", multiple=True, metavar="ITEM", help="Give up this failed item, which its loop no longer has.")
+@click.option("--replay", is_flag=True, help="Give failed items the replies that they had, instead of fetching anew.")
+@force_option
+@params_option
+@notify_option
+@json_option
+def resume(
+    target: str | None,
+    redo: tuple[str, ...],
+    drop: tuple[str, ...],
+    replay: bool,
+    force: bool,
+    pairs: Pairs,
+    notify: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Finish a run that failed, was cancelled or was killed.
+
+    Only secret parameters, which are not stored, can be given with -p.
+    """
+    from msgspec.structs import replace
+
+    from nbflow.model.project import Project
+    from nbflow.model.reuse import Resume
+    from nbflow.store import Store
+
+    file = Path(target) if target and Path(target).is_file() else None
+    project = Project.find(file)
+    with Store(project) as store:
+        run = store.runs.find(target) if target and not file else _latest_to_resume(store, file, bool(redo))
+        _check_not_by_hand(run)
+        if not redo and not store.tasks.not_ok(run.id, limit=1):
+            import asyncio
+
+            from nbflow.cli.foreground import report
+            from nbflow.outbox import deliver
+
+            asyncio.run(deliver(project, notify, hurry=True))
+            click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)
+            return report(store, store.runs.root(run), as_json)
+    asked = Resume(redo=redo, drop=drop, force=force)
+    sys.exit(_go_on(project, replace(run, replay_failed=replay), asked, pairs, notify, as_json))
+
+
+@click.command()
+@click.argument("name")
+@click.option("--run", "run_id", metavar="RUN", help="Default: the latest run that has it.")
+@force_option
+@params_option
+@notify_option
+@json_option
+def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple[str, ...], as_json: bool) -> None:
+    """Run one date, item or task again, and what follows from it, but no other item."""
+    from nbflow.driver.resuming import latest_with, named
+    from nbflow.model.project import Project
+    from nbflow.model.reuse import Resume
+    from nbflow.store import Store
+
+    project, began = Project.find(), time.time()
+    with Store(project) as store:
+        run = store.runs.find(run_id) if run_id else latest_with(store, name)
+        _check_not_by_hand(run)
+        ids = [task.id for task in named(store, run, name)]
+    status = _go_on(project, run, Resume(redo=(name,), alone=True, force=force), pairs, notify, as_json)
+    if status == 1:
+        with Store(project) as store:
+            if _only_others_are_left(store, run, [store.tasks.get(id) for id in ids], began):
+                click.echo(f"{name} was redone. The run's other unfinished items were left as they were.", err=True)
+                status = 0
+    sys.exit(status)
+
+
+def _only_others_are_left(store: "Store", run: "Run", redone: "list[Task | None]", began: float) -> bool:
+    from nbflow.model.tasks import Kind
+    from nbflow.views.text import causes
+
+    if not all(task and task.status.ok and not task.evidence.reopened for task in redone):
+        return False
+    new = [task for task in causes(store.tasks.not_ok(run.id)) if (task.ended or 0) > began]
+    return all(task.kind == Kind.LOOP and task.error and not task.error.asks for task in new)
+
+
+def _go_on(
+    project: "Project", run: "Run", asked: "Resume", pairs: Pairs, notify: tuple[str, ...], as_json: bool
+) -> int:
+    from nbflow.cli.headstart import head_start
+
+    sources = [project.folder / source for source in (run.source, *run.chain)]
+    with head_start(sources, project.folder / run.cwd if run.cwd else None, run.cluster, project) as (_, launcher):
+        from nbflow.cli.foreground import follow
+        from nbflow.driver.withheld import restore
+
+        return follow(project, launcher, restore(project, run, typed_params(pairs), notify), as_json, asked)
+
+
+def _check_not_by_hand(run: "Run") -> None:
+    if run.by_hand:
+        raise NbflowError(f"Run {run.id} was run by hand. Run its cells again, or: nbflow run {run.source}")
+
+
+def _latest_to_resume(store: "Store", file: Path | None, redo: bool) -> "Run":
+    from nbflow.store.runs import UNFINISHED
+
+    mine = ("NOT by_hand AND source = ?", store.project.relative(file)) if file else ("NOT by_hand",)
+    # A run that is still going is refused, but only if nothing else is left to finish.
+    for state in ["1"] if redo else [f"status NOT IN ('pending', 'running') AND {UNFINISHED}", UNFINISHED]:
+        if found := store.runs.select(f"{mine[0]} AND {state}", *mine[1:], limit=1):
+            return found[0]
+    raise NbflowError(f"There is no unfinished run{f' of {file}' if file else ''} to resume.")

@@ -1,0 +1,138 @@
+"""Refuses a save that would lose rows: those of another task of the run, or those of a later run."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nbflow.driver.node import Node
+from nbflow.driver.receipts import Receipts
+from nbflow.driver.tree import Tree
+from nbflow.model.errors import NbflowError
+from nbflow.model.protocol import Claim, Release
+from nbflow.model.receipts import Mode, Partition
+from nbflow.model.tasks import Kind, Run, Task
+from nbflow.model.values import brief
+from nbflow.store import Store
+from nbflow.store.ledger import Stored
+
+_FORCE = "Start a new run, or save over it with --force."
+
+
+class Holder(NamedTuple):
+    """The task that has replaced a partition."""
+
+    path: str
+    site: str
+    fingerprint: str
+    since: int  # by `Tree.clock`
+
+
+class Claims:
+    def __init__(self, run: Run, store: Store, tree: Tree, receipts: Receipts) -> None:
+        self._run = run
+        self._store = store
+        self._tree = tree
+        self._receipts = receipts
+        self._holders: dict[str, Holder] = {}
+
+    def claim(self, node: Node, claim: Claim) -> str:
+        """Raises NbflowError, or returns the message for an upsert that meets one of its keys."""
+        targets = [(self._receipts.target(claim.data_set, partition), partition) for partition in claim.partitions]
+        refusal = ""
+        if self._tree.resumed and not self._tree.resume.force and claim.mode != Mode.NEWEST:
+            for target, partition in targets:
+                refusal = refusal or self._protect_later_run(node, claim, target, partition)
+        if claim.mode == Mode.REPLACE:
+            for target, partition in targets:
+                if holder := self._holder(target):
+                    self._check_sharing(node, claim, partition, holder)
+            holder = Holder(node.path, claim.site, claim.fingerprint, self._tree.clock)
+            self._holders.update((target, holder) for target, _ in targets)
+        return refusal
+
+    def release(self, node: Node, release: Release) -> None:
+        for partition in release.partitions:
+            target = self._receipts.target(release.data_set, partition)
+            if (holder := self._holder(target)) and holder.path == node.path:
+                del self._holders[target]
+
+    def clear(self) -> None:
+        self._holders.clear()
+
+    def adopt(self, node: Node, receipts: Iterable[Stored]) -> None:
+        """A task below `node` answers from the store, so it holds again what it saved."""
+        for stored in receipts:
+            node.note_write(stored.target, stored.mode, stored.time)
+            if stored.mode == Mode.REPLACE:
+                holder = Holder(stored.path, stored.entry.site, stored.fingerprint, self._tree.clock)
+                self._holders[stored.target] = holder
+
+    def _holder(self, target: str) -> Holder | None:
+        holder = self._holders.get(target)
+        return holder if holder and not self._tree.restarted(holder.path, holder.since) else None
+
+    def _check_sharing(self, node: Node, claim: Claim, partition: Partition, holder: Holder) -> None:
+        same_rows = bool(claim.fingerprint) and claim.fingerprint == holder.fingerprint
+        other_lines = claim.site != holder.site
+        where = _title(claim, partition)
+        if holder.path == node.path:
+            in_item = node.task.kind == Kind.ITEM
+            if same_rows or claim.replace or (other_lines and not partition and not in_item):
+                return
+            raise NbflowError(
+                f"{node.task.name} has saved to {where} already, and this save would replace those rows."
+                " Pass all the rows at once (a generator will do), or add what tells them apart to partition=."
+                " To replace them on purpose, pass replace=True."
+            )
+        ours, theirs = (self._store.tasks.lineage(path.rpartition("/")[2]) for path in (node.path, holder.path))
+        repeated = _meaning(ours) == _meaning(theirs) and (same_rows or any(task.kind == Kind.LOOP for task in ours))
+        if repeated or (claim.replace and other_lines):
+            return
+        what = "items" if all(any(task.kind == Kind.ITEM for task in each) for each in (ours, theirs)) else "tasks"
+        raise NbflowError(
+            f"Two different {what} save to {where}: {_name(theirs, ours)} and {_name(ours, theirs)}."
+            " One would replace the other's rows, so this one was not saved. Add what tells them apart to partition=."
+            + (" To replace them on purpose, pass replace=True." if other_lines else "")
+        )
+
+    def _protect_later_run(self, node: Node, claim: Claim, target: str, partition: Partition) -> str:
+        data_set = self._receipts.data_set_key(claim.data_set)
+        targets = (target, self._receipts.target(claim.data_set, {})) if partition else None
+        later = self._store.ledger.later_run(self._run.id, self._run.created, data_set, targets)
+        if not later:
+            return ""
+        since = f"Run {later} has saved to {_title(claim, partition)} since this one began"
+        if claim.mode == Mode.UPSERT:
+            return f"{since}, and some of these keys exist. Nothing was saved. Let newest= decide. Or: {_FORCE}"
+        if not partition:
+            raise NbflowError(f"{since}, so it was not replaced. {_FORCE}")
+        if claim.replayed or (not claim.fetched and any(above.has_stored_results for above in node.lineage())):
+            raise NbflowError(f"{since}, and these rows may come from before that, so they were not saved. {_FORCE}")
+        return ""
+
+
+def _title(claim: Claim, partition: Partition) -> str:
+    return "/".join([str(claim.data_set), *(f"{name}={value}" for name, value in partition.items())])
+
+
+def _meaning(lineage: list[Task]) -> list[object]:
+    """What a task is, whichever of several equal items or calls it sits under."""
+    loops = [index for index, task in enumerate(lineage) if task.kind == Kind.LOOP]
+    inner = lineage[: loops[-1]] if loops else lineage
+    tasks = [(task.name, task.params, task.evidence.identity, task.evidence.inputs) for task in inner]
+    return [lineage[loops[-1]].id if loops else "", *tasks]
+
+
+def _name(lineage: list[Task], other: list[Task]) -> str:
+    """The way down to a task. Those that share a name with one above the other task are told apart."""
+    below_root = lineage[-2::-1] or lineage
+    return " > ".join(task.name + _difference(task, other) for task in below_root)
+
+
+def _difference(task: Task, other: list[Task]) -> str:
+    twin = next((each for each in other if (each.kind, each.name) == (task.kind, task.name)), task)
+    if task.kind == Kind.LOOP:
+        names = [name for name, digest in task.options.captured.items() if digest != twin.options.captured.get(name)]
+        return f" (with its own `{'`, `'.join(names)}`)" if names else ""
+    return "".join(
+        f" ({name} = {brief(value)})" for name, value in task.params.items() if value != twin.params.get(name)
+    )

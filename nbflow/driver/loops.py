@@ -1,0 +1,224 @@
+"""Keeps the records of loops and their items, which run inside their parent's process."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from nbflow.driver import reuse
+from nbflow.driver.claims import Claims
+from nbflow.driver.node import Node
+from nbflow.driver.receipts import CheckedReceipt, Receipts
+from nbflow.driver.tree import Tree
+from nbflow.model.keys import digest
+from nbflow.model.protocol import BeginLoop, Begun, EndLoop, Plan
+from nbflow.model.receipts import Mode
+from nbflow.model.reuse import Facts
+from nbflow.model.tasks import Evidence, Kind, Status, Task
+from nbflow.model.times import day_in
+from nbflow.model.values import brief, plain, tag
+from nbflow.store.tasks import Recalled
+
+_NO_FACTS = Facts()
+
+
+@dataclass
+class _Siblings:
+    """The loops that a task's earlier attempts began."""
+
+    stored: list[Task]
+    taken: set[str] = field(default_factory=set)
+
+
+class Loops:
+    def __init__(self, tree: Tree, receipts: Receipts, claims: Claims) -> None:
+        self._tree = tree
+        self._tasks = tree.tasks
+        self._receipts = receipts
+        self._claims = claims
+        self._siblings: WeakKeyDictionary[Node, _Siblings] = WeakKeyDictionary()
+        self._kept: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()  # by item
+        self._awaiting_turn: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()
+
+    async def begin(self, parent: Node, request: BeginLoop) -> Begun:
+        digests, names = self._tree.digests, parent.secret_names()
+        for name, value in request.captured.items():
+            self._tree.secrets.find(name.rpartition(".")[2], value)
+        captured = {name: digests.of(value, names) for name, value in request.captured.items()}
+        identity = digests.of(request.key, names)
+        inputs = digest(captured, parent.process.task.evidence.inputs)
+        by_secret = self._tree.secrets.value(request.key) != request.key
+        stored, ambiguous = self._match(parent, request, identity, inputs)
+        task = Task(
+            id=stored.id if stored else self._new_id(parent, request.name, identity),
+            run=parent.task.run,
+            parent=parent.task.id,
+            kind=Kind.LOOP,
+            name=request.name,
+            status=Status.RUNNING,
+            position=parent.next_position(),
+            attempt=stored.attempt + 1 if stored else 1,
+            started=time.time(),
+            code=request.code,
+            counts={},
+            evidence=replace(stored.evidence, inputs=inputs, reopened="") if stored else Evidence(identity, inputs),
+            options=replace(request.options, captured=captured, by_secret=by_secret),
+            notify=request.notify,
+            message=request.message,
+        )
+        node = Node(task, parent, parent.folder, in_order=not request.options.parallel)
+        node.redo = stored is not None and stored.evidence.reopened == "redo"
+        self._tree.open(node)
+        # An item may hold a secret, which a plain digest would let someone guess at. Format 1 had no such key.
+        begun = Begun(task.id, digests.exact(task.id) if task.evidence.identity else task.id, inputs)
+        if self._tree.resume.alone and not any(above.redo for above in node.lineage()):
+            begun = replace(begun, only=set(), starts_new=self._tree.had_finished)
+        if stored:
+            await self._recall(node, stored, request, begun, ambiguous)
+        return begun
+
+    def _match(self, parent: Node, request: BeginLoop, identity: str, inputs: str) -> tuple[Task | None, bool]:
+        """The stored loop that this one continues, and whether only its order tells it from another."""
+        if parent.task.attempt == 1:
+            return None, False
+        if parent not in self._siblings:
+            loops = [task for task in self._tasks.stale_children(parent.task.id) if task.kind == Kind.LOOP]
+            self._siblings[parent] = _Siblings(loops)
+        siblings = self._siblings[parent]
+        alike = [
+            loop for loop in siblings.stored if loop.name == request.name and loop.evidence.identity in (identity, "")
+        ]
+        same_inputs = [loop for loop in alike if loop.evidence.inputs == inputs]
+        same_code = [loop for loop in same_inputs if loop.code == request.code]
+        for candidates in (same_code, same_inputs, alike):
+            if found := next((loop for loop in candidates if loop.id not in siblings.taken), None):
+                siblings.taken.add(found.id)
+                return found, not request.keyed and len(same_code or same_inputs) > 1
+        return None, False
+
+    def _new_id(self, parent: Node, name: str, identity: str) -> str:
+        used = {loop.id for loop in self._siblings[parent].stored} if parent in self._siblings else ()
+        while (id := parent.keys.next(Kind.LOOP, name, identity)[0]) in used:
+            pass
+        return id
+
+    async def _recall(self, loop: Node, stored: Task, request: BeginLoop, begun: Begun, ambiguous: bool) -> None:
+        """Fill in what the loop's earlier attempts left, and the facts about each finished item."""
+        receipts: dict[str, list[CheckedReceipt]] = defaultdict(list)
+        for receipt in await self._receipts.check(loop.path, request.texts):
+            receipts[receipt.stored.path[len(loop.path) + 1 :].partition("/")[0]].append(receipt)
+        self._kept[loop] = kept = {}
+        changed = _changed_inputs(stored, loop.task)
+        revised, old_code = loop.revised_before(), 0
+        by_facts: dict[Facts, list[str]] = defaultdict(list)
+        facts_of: dict[Evidence, Facts] = {}
+        for item in self._tasks.items(stored.id):
+            evidence = item.evidence
+            if item.attempt > 1:
+                begun.attempts[item.id] = item.attempt
+            if evidence.reopened and begun.only is not None:
+                begun.only.add(item.id)
+            if not item.status.ok:
+                begun.failures[item.id] = item.error.message if item.error else str(item.status)
+                continue
+            self._recall_result(loop.task, item, request, begun)
+            old_code += item.code != request.code
+            if evidence not in facts_of:
+                facts_of[evidence] = replace(
+                    reuse.from_evidence(evidence),
+                    other_inputs=changed if evidence.inputs != begun.inputs else "",
+                    ambiguous=ambiguous,
+                    # Format 1 did not observe what its items did.
+                    effect="may have sent something" if request.may_send and not evidence.inputs else evidence.effect,
+                )
+            facts = facts_of[evidence]
+            if (item.started or 0) < revised and reuse.read_something_newer(evidence.reads, item.started or 0):
+                facts = replace(facts, stale=True)
+            if item.id in receipts:
+                kept[item.id] = receipts[item.id]
+                facts = reuse.with_receipts(facts, receipts[item.id], loop, f"{loop.path}/{item.id}")
+                if loop.in_order and any(map(_may_be_overtaken, receipts[item.id])):
+                    begun.ordered.add(item.id)
+            if facts != _NO_FACTS:
+                by_facts[facts].append(item.id)
+        begun.facts.extend(by_facts.items())
+        self._awaiting_turn[loop] = {id: kept.pop(id) for id in begun.ordered}
+        if old_code and not loop.redo:
+            self._tree.remark_old_code(f"{old_code} finished items", request.name)
+
+    def _recall_result(self, loop: Task, item: Recalled, request: BeginLoop, begun: Begun) -> None:
+        result = item.outputs.get("result")
+        begun.results[item.id] = self._tasks.whole(loop, item.outputs)["result"] if tag(result) else result
+        if item.status == Status.SKIPPED:
+            begun.skipped[item.id] = item.note
+        if request.positional:
+            begun.positions[item.id] = item.position
+
+    def plan(self, loop: Node, request: Plan) -> list[str]:
+        """Returns the names of the owed items."""
+        owed = []
+        for id in request.dropped:
+            item = self._tasks.get(id)
+            if item and not item.status.ok and not loop.task.options.ignores_failures:
+                owed.append(item)
+            else:
+                self._tree.drop(id, f"{loop.path}/{id}")
+        gone = {*request.again, *request.dropped}
+        for id, receipts in self._kept.pop(loop, {}).items():
+            if id not in gone:
+                self._claims.adopt(loop, (receipt.stored for receipt in receipts))
+        if request.reused:
+            loop.task.counts[Status.SUCCEEDED] = loop.task.counts.get(Status.SUCCEEDED, 0) + request.reused
+        self._tree.update(loop, total=request.total, reused=request.reused, reason=request.reason)
+        return [item.name for item in sorted(owed, key=lambda item: item.position)]
+
+    def keep(self, loop: Node, item: str) -> str:
+        receipts = self._awaiting_turn[loop].pop(item, [])
+        if overtaken := [each for each in receipts if reuse.is_overtaken(each, loop) and not each.newer_run]:
+            return overtaken[0].data_set
+        self._claims.adopt(loop, (receipt.stored for receipt in receipts))
+        return ""
+
+    def record(self, loop: Node, item: Task) -> None:
+        """An item that asked for nothing may be heard of only at its end."""
+        value = item.params.get("item")
+        if not isinstance(value, int):  # named after masking, since a name cuts text short
+            masked = self._tree.secrets.value(value)
+            item = replace(item, day=day_in(plain(value)), name=brief(masked))
+            if masked != value:
+                item = replace(item, evidence=replace(item.evidence, identity=self._tree.digests.exact(value)))
+        if item.error and loop.process.closing:  # it failed only because it was stopped
+            item = replace(item, status=Status.CANCELLED, error=None, retrying=False)
+        if item.status.active:
+            self._tree.open(Node(item, loop, loop.folder))
+            return
+        if node := self._tree.live(item.id):
+            node.task = item
+            self._tree.close(node, item.status, item.error)
+        else:
+            self._tree.write(item, loop)
+        if not item.retrying:
+            loop.task.counts[item.status] = loop.task.counts.get(item.status, 0) + 1
+            self._tree.counted(loop)
+
+    def end(self, loop: Node, request: EndLoop) -> None:
+        if request.error and loop.process.closing:
+            request = EndLoop(request.task, Status.CANCELLED)
+        self._tree.revise(loop, request.checksum, regardless=request.unseen_work)
+        if request.reused and loop.parent and not loop.saved:  # else its results are mostly counts of rows
+            loop.parent.has_stored_results = True
+        changes = {"note": request.note, "reason": request.reason, "reused": request.reused}
+        self._tree.close(loop, request.status, request.error, **changes)
+
+
+def _may_be_overtaken(receipt: CheckedReceipt) -> bool:
+    """Claims keep the items of a loop from replacing one partition."""
+    return receipt.stored.mode in (Mode.UPSERT, Mode.WRITE) or receipt.stored.replaced
+
+
+def _changed_inputs(stored: Task, loop: Task) -> str:
+    before, now = stored.options.captured, loop.options.captured
+    names = [name.rstrip("'") for name in now if now[name] != before.get(name)]
+    return f"`{'`, `'.join(names[:5])}`" if names and before else "something that the body uses"

@@ -1,0 +1,102 @@
+"""An attempt of a task that is under way, as the driver sees it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nbflow.engine.jobs import Interrupted
+from nbflow.model.keys import Keys
+from nbflow.model.protocol import Leave
+from nbflow.model.receipts import Mode
+from nbflow.model.tasks import Kind, Task, Then, Values
+
+
+@dataclass(eq=False)
+class Node:
+    """One attempt of a task."""
+
+    task: Task
+    parent: "Node | None"
+    folder: Path  # what the paths that it names are relative to
+    params: Values = field(default_factory=dict)  # unmasked
+    declared: tuple[str, ...] = ()
+    in_order: bool = True  # its children run one after another
+    redo: bool = False  # the user asked for it to run again
+    names: dict[str, str] = field(default_factory=dict)  # its own secret parameters, as `digests.Names`
+    after: float = 0  # in a flow, when a task that it waits for last ran
+    revised: float = 0  # when one of its steps last came to another result
+    writes: dict[str, float] = field(default_factory=dict)  # when its steps last wrote each target
+    saved: bool = False  # the ledger has receipts below it
+    has_stored_results: bool = False  # a step of it has answered from the store
+    owed: list[str] = field(default_factory=list)  # failed items of loops that it no longer has
+    closing: bool = False
+    position: int = 0  # of its next child
+    rows: int | None = None
+    waits: int = 0  # children in other processes that its process is waiting for
+    thens: list[Then] = field(default_factory=list)
+    glued: Values = field(default_factory=dict)
+    leave: Leave | None = None
+    interrupted: Interrupted | None = None  # where its own code was stopped
+    awaited: str = ""  # and where the deepest of its subtasks was
+    children: dict[str, "Node"] = field(default_factory=dict)
+    requests: set[asyncio.Task[Any]] = field(default_factory=set)  # each runs a child
+
+    def __post_init__(self) -> None:
+        self.keys = Keys(self.task.id)
+        self.path: str = f"{self.parent.path}/{self.task.id}" if self.parent else self.task.id
+        self.again: bool = self.task.attempt > 1 or bool(self.parent and self.parent.again)
+
+    def lineage(self) -> list["Node"]:
+        node, found = self, [self]
+        while node.parent:
+            found.append(node := node.parent)
+        return found
+
+    @property
+    def process(self) -> "Node":
+        """The task whose process this one's code runs in."""
+        return self if self.task.notebook or not self.parent else self.parent.process
+
+    def secret_names(self) -> dict[str, str]:
+        return {value: name for node in self.lineage() for value, name in node.names.items()}
+
+    def revised_before(self) -> float:
+        """When a step that comes before this task last came to another result. The items of a loop are no steps."""
+        steps = (node.revised for node in self.lineage()[1:] if node.in_order and node.task.kind != Kind.LOOP)
+        return max([*steps, *(node.after for node in self.lineage())])
+
+    def note_write(self, target: str, mode: Mode, time: float) -> None:
+        self.saved = True
+        if mode.depends_on_order:
+            self.writes[target] = max(time, self.writes.get(target, 0))
+
+    def last_write(self, target: str) -> float:
+        """When the target was last written by a step that comes before this task's next child."""
+        written = self.writes.get(target, 0) if self.in_order else 0
+        return max(written, self.parent.last_write(target)) if self.parent else written
+
+    def pass_up(self, parent: "Node") -> None:
+        """This task has ended, so it comes before its parent's next child."""
+        parent.revised = max(parent.revised, self.revised)
+        parent.saved |= self.saved
+        parent.has_stored_results |= self.has_stored_results and self.task.kind != Kind.ITEM
+        for target, time in self.writes.items():
+            parent.writes[target] = max(time, parent.writes.get(target, 0))
+
+    def add_rows(self, rows: int | None) -> None:
+        if rows is not None:
+            self.rows = (self.rows or 0) + rows
+
+    def next_position(self) -> int:
+        self.position += 1
+        return self.position - 1
+
+    def abandon(self) -> list[asyncio.Task[Any]]:
+        """Cancel the processes that this task's own code, or its items, have started."""
+        inline = [child for child in self.children.values() if not child.task.notebook]
+        requests = [*self.requests, *(request for child in inline for request in child.abandon())]
+        for request in self.requests:
+            if not request.cancelling():
+                request.cancel()
+        return requests

@@ -1,0 +1,202 @@
+"""Puts a run's receipts in the ledger, and finds out whether they still stand."""
+
+import asyncio
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nbflow.driver.node import Node
+from nbflow.driver.tree import Tree
+from nbflow.model.errors import NbflowError
+from nbflow.model.protocol import Saved
+from nbflow.model.receipts import DataSet, Mode, Partition, file_stamp
+from nbflow.model.tasks import Run
+from nbflow.store import Store
+from nbflow.store.ledger import Entry, Latest, Stored
+
+_LOCAL = re.compile(r"((?:sqlite|duckdb)[+\w]*:///|(?!.*://))(.*)", re.DOTALL)
+_URL = re.compile(r"\w+://[^\s'\"\\]+")
+
+
+class CheckedReceipt(NamedTuple):
+    stored: Stored
+    lost: bool = False  # its rows are no longer there
+    unchecked: bool = False  # its data set could not be reached
+    newer_run: bool = False  # a later run has saved to its partition
+
+    @property
+    def data_set(self) -> str:
+        return str(self.stored.entry.receipt.data_set)
+
+
+class Receipts:
+    def __init__(self, run: Run, store: Store, tree: Tree) -> None:
+        self._run = run
+        self._store = store
+        self._ledger = store.ledger
+        self._tree = tree
+        self._digests = tree.digests
+        self._written: set[str] = set()  # the targets of this session's saves
+        self.data_set_key = lru_cache(maxsize=1024)(self._data_set_key)
+
+    def _data_set_key(self, data_set: DataSet) -> str:
+        return self._digests.exact(self._relative(data_set.location), data_set.format, data_set.table)
+
+    def target(self, data_set: DataSet, partition: Partition) -> str:
+        return self._digests.exact(self.data_set_key(data_set), partition)
+
+    def add(self, node: Node, saved: Saved) -> None:
+        url = saved.url and self._digests.seal(saved.url, _passwords(saved.url))
+        for receipt in saved.receipts:
+            data_set, target = self.data_set_key(receipt.data_set), self.target(receipt.data_set, receipt.partition)
+            revised = 0.0
+            if node.again:
+                before = self._ledger.revised(node.path, target, receipt.fingerprint)
+                revised = time.time() if before is None else before
+            if saved.mode == Mode.REPLACE and (self._tree.resumed or target in self._written):
+                self._ledger.mark_replaced(self._run.id, target)
+            elif receipt.into_empty:
+                self._ledger.mark_upserts_lost(target, before=receipt.time)
+            self._written.add(target)
+            sealed = replace(
+                receipt,
+                data_set=replace(
+                    receipt.data_set, location=self._digests.seal(self._relative(receipt.data_set.location))
+                ),
+                partition={name: self._digests.seal(value) for name, value in receipt.partition.items()},
+                nulls=self._tree.secrets.value(receipt.nulls),
+            )
+            # A kernel may be open for days, so a save by hand is as late as its own time.
+            created = receipt.time if self._run.by_hand else self._run.created
+            self._ledger.add(
+                Entry(sealed, url, saved.site),
+                saved.mode,
+                data_set=data_set,
+                target=target,
+                run_created=created,
+                path=node.path,
+                revised=revised,
+            )
+            node.note_write(target, saved.mode, receipt.time)
+            node.revised = max(node.revised, revised)
+            if saved.mode.by_save:
+                node.add_rows(receipt.rows)
+        for restamp in saved.restamps:
+            self._ledger.restamp(self.target(restamp.data_set, restamp.partition), restamp.before, restamp.after)
+        self._tree.commit_soon()
+
+    async def check(self, path: str, texts: Sequence[str] = (), earlier: bool = False) -> list[CheckedReceipt]:
+        """Check the receipts of a task and of all inside it. `texts` may hold the passwords that this takes."""
+        receipts = self._ledger.below(path, earlier)
+        if not receipts:
+            return []
+        latest = self._ledger.latest(path)
+        by_data_set: dict[str, list[Stored]] = defaultdict(list)
+        for stored in receipts:
+            by_data_set[stored.data_set].append(stored)
+        checked: list[CheckedReceipt] = []
+        for group in by_data_set.values():
+            if group[0].mode.by_save:
+                stamps = await self._read_stamps(group, texts)
+                checked += [self._compare(stored, stamps, latest[stored.target]) for stored in group]
+            else:
+                checked += self._check_file(group, texts, latest[group[0].target])
+        for each in checked:
+            if each.lost and not each.stored.lost:
+                self._ledger.mark_lost(each.stored.id)
+        self._store.database.flush()  # before any task can fill what was found empty
+        return checked
+
+    async def _read_stamps(self, group: list[Stored], texts: Sequence[str]) -> dict[str, str]:
+        """What each target holds now. Those that can't be reached are left out."""
+        from nbflow.saving import stamps
+
+        entry = group[-1].entry
+        candidates = self._candidates(texts) if entry.url or self._is_sealed(group) else []
+        location = self._digests.unseal(entry.receipt.data_set.location, candidates)
+        url = self._digests.unseal(entry.url, candidates, rotated=True)
+        if location is None or url is None:
+            return {}
+        partitions: dict[str, Partition] = {}
+        for stored in group:
+            partition = stored.entry.receipt.partition
+            values = {name: self._digests.unseal(value, candidates) for name, value in partition.items()}
+            if None not in values.values():
+                partitions[stored.target] = values  # type: ignore[assignment]
+        data_set = replace(entry.receipt.data_set, location=self._absolute(location))
+        try:
+            found = await asyncio.to_thread(stamps.read, data_set, list(partitions.values()), url)
+        except NbflowError:
+            return {}
+        return dict(zip(partitions, found, strict=True))
+
+    def _compare(self, stored: Stored, stamps: dict[str, str], latest: Latest) -> CheckedReceipt:
+        if stored.target not in stamps:
+            return CheckedReceipt(stored, lost=stored.lost, unchecked=True)
+        stamp, other_run = stamps[stored.target], latest.run != self._run.id
+        if stored.lost:
+            stands = False
+        elif stored.mode.merges and not (stored.entry.receipt.rows and stored.stamp):
+            stands = True
+        elif stored.mode.merges or latest.mode.merges:
+            stands = bool(stamp) or not latest.stamp
+        elif other_run and not stored.entry.receipt.partition:
+            # What follows may read a whole file back, and would get the other run's rows.
+            stands = stamp == latest.stamp and latest.fingerprint == stored.fingerprint
+        else:
+            stands = stamp == latest.stamp
+        return CheckedReceipt(stored, lost=not stands, newer_run=other_run and latest.run_created > self._run.created)
+
+    def _check_file(self, group: list[Stored], texts: Sequence[str], latest: Latest) -> list[CheckedReceipt]:
+        """A file that items wrote by themselves must be as the last of them left it, or hold what each appended."""
+        candidates = self._candidates(texts) if self._is_sealed(group) else []
+        location = self._digests.unseal(group[0].entry.receipt.data_set.location, candidates)
+        if location is None:
+            return [CheckedReceipt(stored, unchecked=True) for stored in group]
+        path, whole, checked = Path(self._absolute(location)), None, []
+        for stored in group:
+            if stored.mode == Mode.APPEND or latest.mode == Mode.APPEND:
+                start, end, _ = map(int, stored.stamp.split(":"))
+                stands = file_stamp(path, start, end) == stored.stamp
+            else:
+                whole = file_stamp(path) if whole is None else whole
+                stands = whole == (latest.stamp if latest.run == self._run.id else group[-1].stamp)
+            checked.append(CheckedReceipt(stored, lost=not stands))
+        return checked
+
+    def _candidates(self, texts: Sequence[str]) -> list[str]:
+        """Where a password that is not stored may be found: in the body's text, the environment or a notebook."""
+        project = self._store.project
+        found = [*texts, *project.variables().values()]
+        for source in {task.source for task in self._store.tasks.outline(self._run.id) if task.source}:
+            if (file := project.folder / source).is_file():
+                found += _URL.findall(file.read_text(encoding="utf-8", errors="replace"))
+        return [*found, *(password for text in found if "://" in text for password in _passwords(text))]
+
+    def _is_sealed(self, group: list[Stored]) -> bool:
+        receipts = (stored.entry.receipt for stored in group)
+        return any(
+            "[sealed:" in text for each in receipts for text in (each.data_set.location, *each.partition.values())
+        )
+
+    def _relative(self, location: str) -> str:
+        """Paths in the project are stored relative to it, so that it can be moved."""
+        local, folder = _LOCAL.fullmatch(location), f"{self._store.project.folder}{os.sep}"
+        return local[1] + local[2].removeprefix(folder) if local else location
+
+    def _absolute(self, location: str) -> str:
+        local = _LOCAL.fullmatch(location)
+        return local[1] + str(self._store.project.folder / local[2]) if local else location
+
+
+def _passwords(url: str) -> Iterable[str]:
+    from nbflow.saving.stamps import passwords
+
+    return passwords(url)
