@@ -16,7 +16,6 @@ from nbflow.saving import files
 from nbflow.saving.declarations import declared_types
 from nbflow.saving.destination import DATABASE_FILE, Destination, FileFormat, passwords
 from nbflow.saving.intake import collect
-from nbflow.saving.merge import merge
 from nbflow.saving.rows import Rows
 
 MOST_SENT = 1_000_000_000
@@ -96,28 +95,12 @@ def write(rows: Rows, refusal: str = "") -> Written:
     destination = rows.destination
     try:
         if destination.format == "sql":
-            from nbflow.saving import database
+            from nbflow.saving import sql
 
-            if destination.key and not rows.count:
-                partition = {level.name: level.text for level in destination.partition}
-                [stamp] = database.stamps(destination.data_set(), [partition], destination.location)
-                return Written((rows.receipt(destination.partition, stamp, not stamp),))
-            stored = database.write(data := _whole(rows), destination, refuse_existing=refusal)
-            return Written((rows.receipt(destination.partition, stored.stamp, stored.into_empty, len(data)),))
+            return sql.write(rows, refusal)
         return files.write(rows, refusal)
     except (OSError, pa.ArrowException) as error:
         raise NbflowError(f"Could not save to {destination.target()}: {error}") from None
-
-
-def _whole(rows: Rows) -> pa.Table:
-    destination = rows.destination
-    if destination.partition_columns or destination.newest or destination.delete:
-        raise NbflowError("A table doesn't take newest=, delete= or a list as partition= yet.")
-    if destination.key:
-        batches = list(rows.batches(destination.partition))
-        return merge(batches[0].table[:0], None, batches, destination).table
-    tables = [batch.table for batch in rows.batches(rows.destination.partition)]
-    return pa.concat_tables(tables) if tables else pa.Table.from_batches([], rows.stored_schema)
 
 
 def on_disk(destination: Destination) -> tuple[str, str, str] | None:

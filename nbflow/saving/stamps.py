@@ -21,9 +21,9 @@ def read(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[
     """
     with effects.ignored():
         if data_set.format == "sql":
-            from nbflow.saving import database
+            from nbflow.saving import sql
 
-            return database.stamps(data_set, partitions, url)
+            return sql.stamps(data_set, partitions, url)
         try:
             return list(_of_files(data_set, partitions, url))
         except NbflowError:

@@ -1,68 +1,81 @@
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
+import sqlite3
 import uuid
-from pathlib import Path
+from contextlib import closing
 
+import duckdb
+import psycopg
+import pymysql
 import pytest
-import sqlalchemy as sa
+
+from benchmarks import servers
 
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    """A Postgres of our own on loopback, as a URL without a database."""
-    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
-    assert initdb, "These tests need the Postgres server: install the postgresql package."
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        user = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root
-        if user:
-            shutil.chown(folder, user)
+    with servers.postgres("fsync=off", "timezone=Asia/Tokyo") as url:
+        yield url
 
-        def run(program, *arguments):
-            subprocess.run(
-                [Path(initdb).with_name(program), "-D", "data", *arguments], cwd=folder, user=user, check=True
-            )
 
-        Path(folder, "password").write_text("s3cr@t-word")
-        run("initdb", "-U", "saver", "--pwfile=password", "--auth=password", "--no-sync", "--no-locale", "-E", "UTF8")
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F -c timezone=Asia/Tokyo")
-        try:
-            yield f"postgresql://saver:s3cr%40t-word@127.0.0.1:{port}"
-        finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with servers.mariadb("innodb-flush-log-at-trx-commit=0", "debug-no-sync", "default-time-zone=+09:00") as url:
+        yield url
 
 
 class Database:
-    def __init__(self, url):
-        self.url = url
-        address = url.replace("postgresql:", "postgresql+psycopg:")
-        self.engine = sa.create_engine(address, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+    """Runs a statement with the plain driver, and returns its rows."""
+
+    def __init__(self, name, url):
+        self.name, self.url = name, url
+
+    def connect(self):
+        if self.name == "postgres":
+            return psycopg.connect(self.url, autocommit=True)
+        if self.name == "mariadb":
+            port, _, database = self.url.rpartition(":")[2].partition("/")
+            login = {"host": "127.0.0.1", "port": int(port), "user": "saver", "password": servers.PASSWORD}
+            return pymysql.connect(**login, database=database, autocommit=True, sql_mode="ANSI_QUOTES")
+        path = self.url.partition(":///")[2]
+        return duckdb.connect(path) if self.name == "duckdb" else sqlite3.connect(path, isolation_level=None)
 
     def __call__(self, statement):
-        with self.engine.connect() as connection:
-            result = connection.execute(sa.text(statement))
-            return [tuple(row) for row in result] if result.returns_rows else None
+        with closing(self.connect()) as connection:
+            if self.name == "duckdb" and statement.startswith("select"):  # its fetchall would need pytz
+                columns = connection.sql(statement).to_arrow_table().columns
+                return list(zip(*(column.to_pylist() for column in columns), strict=True))
+            cursor = connection.cursor()
+            cursor.execute(statement)
+            return list(cursor.fetchall()) if cursor.description else None
+
+
+def _new_database(name, server, administrative, force=""):
+    database = f"test_{uuid.uuid4().hex}"
+    run = Database(name, f"{server}/{administrative}")
+    run(f"create database {database}")
+    yield Database(name, f"{server}/{database}")
+    run(f"drop database {database} {force}")
 
 
 @pytest.fixture
 def postgres(postgres_server):
-    name = f"test_{uuid.uuid4().hex}"
-    server = Database(f"{postgres_server}/postgres")
-    server(f"create database {name}")
-    yield Database(f"{postgres_server}/{name}")
-    server(f"drop database {name} with (force)")
+    yield from _new_database("postgres", postgres_server, "postgres", "with (force)")
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    yield from _new_database("mariadb", mariadb_server, "mysql")
 
 
 @pytest.fixture
 def sqlite(tmp_path):
-    return Database(f"sqlite:///{tmp_path}/shop.db")
+    return Database("sqlite", f"sqlite:///{tmp_path}/shop.db")
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(name="duckdb")
+def duckdb_file(tmp_path):
+    return Database("duckdb", f"duckdb:///{tmp_path}/shop.duckdb")
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb", "duckdb"])
 def database(request):
     return request.getfixturevalue(request.param)
