@@ -1,13 +1,10 @@
-"""Arrow columns from Python values, and from columns of another type. Nothing is rounded or dropped on the way.
+"""Arrow columns from Python values, and from columns of another type. Nothing is rounded or dropped on the way."""
 
-Values that JSON can spell go through msgspec's encoder and Arrow's readers. Those work without the interpreter lock,
-and unlike `pa.array` they don't import pandas, which takes longer than a year of small saves.
-"""
-
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -20,68 +17,90 @@ from nbflow.model.errors import NbflowError
 from nbflow.saving.cells import ENCODER, encodes_exactly, json_text, plain, text
 from nbflow.saving.conversions import convert
 from nbflow.saving.inference import Typed
-from nbflow.saving.widening import DIGITS, JSON, leaves, with_leaves
+from nbflow.saving.widening import DIGITS, JSON, leaves, portable, with_leaves
 
+FEW_ROWS = 500
 LARGEST_BLOCK = 2**31 - 1  # that Arrow's readers take
 
 _JSON_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
 
-def build(columns: Mapping[str, Typed]) -> dict[str, pa.ChunkedArray]:
-    built = {}
-    if spelled := {name: column for name, column in columns.items() if column.finite and is_json_type(column.kind)}:
-        schema = pa.schema({name: pa.list_(column.kind) for name, column in spelled.items()})
-        with suppress(UnicodeError):  # `_array` names the column
-            document = read_json(ENCODER.encode({name: column.values for name, column in spelled.items()}), schema)
-            built = {name: pa.chunked_array([document[name].chunk(0).values]) for name in spelled}
-    return {name: built[name] if name in built else _array(name, column) for name, column in columns.items()}
+class JsonLines(NamedTuple):
+    """Values as lines of JSON, for a column of text or of JSON."""
+
+    content: bytes
+    rows: int
+    kind: pa.DataType
+
+
+def build(columns: Mapping[str, Typed | JsonLines | pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
+    """All of a table's columns at once, because each call of a reader has a cost."""
+    typed = {name: column for name, column in columns.items() if isinstance(column, Typed)}
+    lines = {name: column for name, column in columns.items() if isinstance(column, JsonLines)}
+    built = _from_json({name: column for name, column in typed.items() if column.finite and is_json_type(column.kind)})
+    built |= {name: _array(name, column) for name, column in typed.items() if name not in built}
+    return dict(columns) | built | _from_lines(lines)
+
+
+def _from_json(columns: dict[str, Typed]) -> dict[str, pa.ChunkedArray]:
+    """`pa.array` imports pandas, which takes as long as a year of small saves. So a few rows go by way of JSON."""
+    if "pandas" in sys.modules or not columns or any(len(column.values) > FEW_ROWS for column in columns.values()):
+        return {}
+    try:
+        content = ENCODER.encode({name: column.values for name, column in columns.items()})
+        document = read_json(content, pa.schema({name: pa.list_(column.kind) for name, column in columns.items()}))
+    except (UnicodeError, pa.ArrowInvalid):  # Arrow takes no document of over a megabyte
+        return {}
+    return {
+        name: pa.chunked_array([lists.chunk(0).values]) for name, lists in zip(columns, document.columns, strict=True)
+    }
+
+
+def _from_lines(columns: dict[str, JsonLines]) -> dict[str, pa.ChunkedArray]:
+    if not columns:
+        return {}
+    content = b"".join([b"line\n", *(column.content for column in columns.values())])
+    cells = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
+        pyarrow.csv.ParseOptions(delimiter="\x01", quote_char=False),  # JSON has no bare control character
+        pyarrow.csv.ConvertOptions(column_types={"line": pa.string()}, null_values=["null"], strings_can_be_null=True),
+    ).column(0)
+    if len(cells) != sum(column.rows for column in columns.values()):
+        raise ValueError("a value is spread over several lines")
+    built, start = {}, 0
+    for name, column in columns.items():
+        own = cells.slice(start, column.rows)
+        built[name] = JSON.wrap_array(own) if column.kind == JSON else own
+        start += column.rows
+    return built
 
 
 def strings(name: str, values: list[str | None]) -> pa.ChunkedArray:
     return build({name: Typed(values, pa.string())})[name]
 
 
-def json_column(name: str, values: list[Any]) -> pa.ChunkedArray:
-    """Each value as JSON text."""
+def as_json(name: str, values: list[Any], kind: pa.DataType = JSON) -> JsonLines:
     with naming(name):
         if not encodes_exactly(values):
             values = [msgspec.Raw(json_text(plain(value))) for value in values]
-        return json_lines(ENCODER.encode_lines(values))
+        return JsonLines(ENCODER.encode_lines(values), len(values), kind)
 
 
-def json_lines(content: bytes) -> pa.ChunkedArray:
-    """A JSON column with a row for each line."""
-    if not content:
-        return pa.chunked_array([], JSON)
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(b"line\n" + content),  # with a header, so that a first line is never taken for a BOM
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(content) + 5, LARGEST_BLOCK)),
-        pyarrow.csv.ParseOptions(delimiter="\x01", quote_char=False),  # JSON has no bare control character
-        pyarrow.csv.ConvertOptions(column_types={"line": pa.string()}, null_values=["null"], strings_can_be_null=True),
-    )
-    return JSON.wrap_array(table.column(0))
-
-
-def text_column(name: str, values: list[Any]) -> pa.ChunkedArray:
+def as_text(name: str, values: list[Any]) -> Typed | JsonLines:
     """Each value as the text of a CSV cell."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {str}:
-        return strings(name, values)
-    if kinds <= {bool, int, float, dict, list} and encodes_exactly(values):
-        with naming(name):
-            return storage(json_lines(ENCODER.encode_lines(values)))
-    return strings(name, [_cell(plain(value)) for value in values])
+        return Typed(values, pa.string())
+    if kinds <= {bool, int, dict, list} or (kinds <= {int, float} and encodes_exactly(values)):
+        return as_json(name, values, pa.string())
+    return Typed([_cell(plain(value)) for value in values], pa.string())
 
 
 def _cell(value: Any) -> str | None:
     if type(value) is float and abs(value) < float("inf"):
         return json_text(value)  # as in a column that has only floats
     return None if value is None else text(value)
-
-
-def storage(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The text of a JSON column."""
-    return pa.chunked_array([chunk.storage for chunk in column.chunks], pa.string())
 
 
 def read_json(content: bytes, schema: pa.Schema) -> pa.Table:
@@ -107,6 +126,8 @@ def cast(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArr
     if _is_spelled_out(column.type, kind):
         return _array(name, Typed([convert(plain(value), kind) for value in values_of(column)], kind))
     with naming(name):
+        if any(map(types.is_dictionary, leaves(column.type))):  # Arrow can't decode those of Polars as they are
+            column = column.cast(with_leaves(column.type, _with_portable_labels))
         if any(map(types.is_decimal, leaves(kind))):
             # Arrow doesn't notice when more places make a decimal overflow, but does when a wide one is narrowed.
             column = column.cast(with_leaves(kind, _widest))
@@ -142,8 +163,18 @@ def naming(name: str) -> Iterator[None]:
 
 def _array(name: str, column: Typed) -> pa.ChunkedArray:
     with naming(name):
-        built = pa.array(column.values, with_leaves(column.kind, lambda leaf: pa.string() if leaf == JSON else leaf))
-        return (built if isinstance(built, pa.ChunkedArray) else pa.chunked_array([built])).cast(column.kind)
+        built = pa.array(column.values, _with_json_as_text(column.kind))
+        built = built if isinstance(built, pa.ChunkedArray) else pa.chunked_array([built])
+        return built if built.type == column.kind else built.cast(column.kind)
+
+
+@lru_cache(maxsize=1024)
+def _with_json_as_text(kind: pa.DataType) -> pa.DataType:
+    return with_leaves(kind, lambda leaf: pa.string() if leaf == JSON else leaf)
+
+
+def _with_portable_labels(kind: pa.DataType) -> pa.DataType:
+    return pa.dictionary(kind.index_type, portable(kind.value_type)) if types.is_dictionary(kind) else kind
 
 
 def _widest(kind: pa.DataType) -> pa.DataType:

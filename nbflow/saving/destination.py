@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal, Self, get_args
 from urllib.parse import unquote
@@ -37,7 +38,7 @@ _LOGIN = re.compile(r"(?<=://)[^:/]*:([^@]*(?:@[^@/?]*)*)@")
 _PASSWORD_OPTION = re.compile(r"(?<=[?&])\w*(?:password|pwd)=([^&]*)", re.IGNORECASE)
 
 
-class Destination(msgspec.Struct, frozen=True):
+class Destination(msgspec.Struct, frozen=True, dict=True):
     """All that a write needs, besides the rows."""
 
     location: str  # as it was given: perhaps relative, perhaps with a password
@@ -104,7 +105,7 @@ class Destination(msgspec.Struct, frozen=True):
         if name in (*self.key, *self.partition_names):
             raise NbflowError(f"{argument}= names {name!r}, which is part of the key or the partition. Name another.")
 
-    @property
+    @cached_property
     def partition_names(self) -> tuple[str, ...]:
         return self.partition_columns or tuple(level.name for level in self.partition)
 
@@ -115,11 +116,14 @@ class Destination(msgspec.Struct, frozen=True):
 
     @property
     def is_one_file(self) -> bool:
-        suffix = _suffix(self.location)
-        return not self.partition_names and (suffix in SUFFIXES or suffix in _OTHER_SUFFIXES)
+        return not self.partition_names and _suffix(self.location) in {*SUFFIXES, *_OTHER_SUFFIXES}
 
     def resolved(self) -> str:
         """An absolute path or a URL. Only here does a relative path get its meaning."""
+        return self._place
+
+    @cached_property
+    def _place(self) -> str:
         if file := DATABASE_FILE.fullmatch(self.location):
             return file[1] + _absolute(file[2]) + file[3]
         path = re.sub(r"^(file|local)://", "", self.location)

@@ -2,16 +2,36 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from nbflow.saving.columns import is_json_type
+from nbflow.saving.widening import JSON
+
 Path = tuple[str, ...]
 
 
-class Fingerprint:
+FEW_CELLS = 2_000
+
+
+def fingerprint(tables: Iterable[pa.Table], schema: pa.Schema, rows: int) -> str:
+    """The tables all have this schema, and so many rows between them."""
+    if rows * len(schema) <= FEW_CELLS and all(kind == JSON or is_json_type(kind) for kind in schema.types):
+        # With so few, reading the values out takes less time than looking at each buffer.
+        cells = [row for table in tables for row in table.to_pylist()]
+        return hashlib.sha256(msgspec.msgpack.encode(cells, order="sorted")).hexdigest()[:32]
+    digests = _Digests()
+    for table in tables:
+        digests.update(table)
+    return digests.hexdigest()
+
+
+class _Digests:
     """Each field's values, lengths and null positions go to digests of their own, so batch borders leave no trace."""
 
     def __init__(self) -> None:

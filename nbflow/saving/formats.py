@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from nbflow.saving import columns
-from nbflow.saving.inference import keys_of
+from nbflow.saving.inference import field_of, keys_of
 from nbflow.saving.rows import BATCH_BYTES, coalesced
 from nbflow.saving.widening import JSON, portable
 
@@ -37,7 +37,8 @@ def _write_parquet(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes
     # Buffered, because each write to a Python file waits for the interpreter.
     sink = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 1 << 20)
     try:
-        with pyarrow.parquet.ParquetWriter(sink, schema) as writer:
+        # With a small limit, a column of mostly distinct values soon stops paying for a dictionary.
+        with pyarrow.parquet.ParquetWriter(sink, schema, dictionary_pagesize_limit=1 << 15) as writer:
             for table in coalesced(tables, BATCH_BYTES):
                 writer.write_table(table)
     finally:
@@ -53,8 +54,7 @@ def _read_parquet(file: IO[bytes]) -> Iterator[pa.Table]:
 
 
 def _write_csv(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -> None:
-    header = _csv_cells(columns.strings("a name", schema.names).combine_chunks()).to_pylist()
-    file.write(",".join(header).encode() + b"\r\n")
+    file.write(_csv_header(tuple(schema.names)))
     for batch in _batches(tables):
         cells = _csv_cells(pa.concat_arrays(batch.columns))
         if batch.num_columns == 1:  # readers skip an empty line
@@ -62,6 +62,12 @@ def _write_csv(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -
         parts = [cells[start : start + len(batch)] for start in range(0, len(cells), len(batch))]
         parts[-1] = pc.binary_join_element_wise(parts[-1], _text(""), _text("\r\n"), null_handling="replace")
         _write_text(pc.binary_join_element_wise(*parts, _text(","), null_handling="replace"), file)
+
+
+@lru_cache(maxsize=16)
+def _csv_header(names: tuple[str, ...]) -> bytes:
+    cells = _csv_cells(columns.strings("a name", list(names)).combine_chunks())
+    return ",".join(cells.to_pylist()).encode() + b"\r\n"
 
 
 def _csv_cells(cells: pa.Array) -> pa.Array:
@@ -131,8 +137,9 @@ def _read_jsonl(file: IO[bytes]) -> Iterator[pa.Table]:
     yield pa.Table.from_batches([], schema)
     encoder, remaining = msgspec.json.Encoder(), iter(rows)
     while some := list(islice(remaining, _BATCH_ROWS)):
-        cells = [columns.json_lines(encoder.encode_lines([row.get(name) for row in some])) for name in schema.names]
-        yield pa.Table.from_arrays(cells, schema=schema)
+        lines = {name: encoder.encode_lines(field_of(some, name)) for name in schema.names}
+        cells = columns.build({name: columns.JsonLines(content, len(some), JSON) for name, content in lines.items()})
+        yield pa.Table.from_arrays(list(cells.values()), schema=schema)
 
 
 def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:

@@ -20,7 +20,7 @@ from nbflow.saving.inference import Typed, infer
 from nbflow.saving.partitions import Level
 from nbflow.saving.rows import DELETED, GIVEN, PARTITION, Rows
 from nbflow.saving.sources import Chunk, Column, Source
-from nbflow.saving.widening import JSON, Clash, check_distinct, portable
+from nbflow.saving.widening import JSON, Clash, check_distinct, check_width, portable
 
 _GAPLESS = frozenset({type(None), bool, int, str, dict, list})  # no value of these types stands for null
 
@@ -59,6 +59,7 @@ class _Intake:
         names = self._rows.stored_schema.names
         if self._rows.count and not names:
             raise NbflowError("The rows have no columns to save, apart from any that name the partition.")
+        check_width(names, ())
         check_distinct([*names, *self._destination.partition_names])
         self._rows.finish()
 
@@ -72,8 +73,7 @@ class _Intake:
             marks[PARTITION] = self._partitions(found, chunk.rows)
         for level in self._destination.partition:
             level.check(_values(found.pop(level.name, [])))
-        stored = {name: self._stored(name, column) for name, column in found.items()}
-        stored |= columns.build({name: column for name, column in stored.items() if isinstance(column, Typed)})
+        stored = columns.build({name: self._stored(name, column) for name, column in found.items()})
         if not stored and not marks:  # a table with no columns would forget how many rows it has
             return pa.table([pa.nulls(chunk.rows)], [""]).drop_columns("")
         with columns.naming("a name"):
@@ -106,24 +106,30 @@ class _Intake:
             ) from None
         return converted
 
-    def _stored(self, name: str, column: Column) -> pa.ChunkedArray | Typed:
-        kind = self._declarations.kinds.get(name)
+    def _stored(self, name: str, column: Column) -> pa.ChunkedArray | Typed | columns.JsonLines:
         if not isinstance(column, list):
-            spelled = pa.types.is_nested(column.type) and self._format == "sql"
-            stored = portable(column.type)
-            if {"csv": stored == pa.string(), "jsonl": stored == JSON}.get(self._format, not spelled):
+            if self._takes(stored := portable(column.type)):
                 return columns.cast(name, column, stored)
             column = _without_gaps(_values(column))
-        if kind == JSON or self._format == "jsonl":
-            as_json = columns.json_column(name, column)
-            return columns.storage(as_json) if self._format == "csv" else as_json
+        kind = self._declarations.kinds.get(name)
         if self._format == "csv":
-            return columns.text_column(name, column)
-        if self._format == "sql" and not {dict, list}.isdisjoint(map(type, column)):
-            return columns.json_column(name, column)
-        if self._format == "sql" and kind is not None and pa.types.is_nested(kind):
-            return columns.json_column(name, column)
+            return columns.as_json(name, column, pa.string()) if kind == JSON else columns.as_text(name, column)
+        if self._format == "jsonl" or kind == JSON:
+            return columns.as_json(name, column)
+        if self._format == "sql" and _is_nested(column, kind):
+            return columns.as_json(name, column)
         return infer(name, column, self._declarations.kinds)
+
+    def _takes(self, kind: pa.DataType) -> bool:
+        """Whether the destination stores an Arrow column of this type as it is."""
+        match self._format:
+            case "csv":
+                return bool(kind == pa.string())
+            case "jsonl":
+                return bool(kind == JSON)
+            case "sql":
+                return not pa.types.is_nested(kind)
+        return True
 
     def _given(self, found: dict[str, Column], chunk: Chunk) -> pa.StructArray:
         """Checks the columns that an upsert goes by, and marks the fields that each row has."""
@@ -176,6 +182,12 @@ class _Intake:
 
 def _values(column: Column) -> list[Any]:
     return column if isinstance(column, list) else columns.values_of(column)
+
+
+def _is_nested(values: list[Any], declared: pa.DataType | None) -> bool:
+    if declared is not None:
+        return bool(pa.types.is_nested(declared))
+    return not {dict, list}.isdisjoint(map(type, values))
 
 
 def _without_gaps(values: list[Any]) -> list[Any]:

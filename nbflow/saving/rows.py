@@ -18,7 +18,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Receipt
 from nbflow.saving.columns import conform
 from nbflow.saving.destination import Destination
-from nbflow.saving.fingerprints import Fingerprint
+from nbflow.saving.fingerprints import fingerprint
 from nbflow.saving.partitions import Levels
 from nbflow.saving.widening import JSON, widen_schema
 
@@ -66,6 +66,7 @@ class Rows:
         self._unsorted: list[pa.Table] = []
         self._unsorted_bytes = 0
         self._pieces: dict[int, list[pa.Table | _Spilled]] = {}
+        self._counts: Counter[int] = Counter()
         self._places: dict[Levels, int] = {}
         self._summaries: dict[Levels, Summary] = {}
         self._file: IO[bytes] | None = None
@@ -112,6 +113,8 @@ class Rows:
     @property
     def stored_schema(self) -> pa.Schema:
         """The columns, apart from those that name the partition."""
+        if not self.destination.key and not self.destination.partition_columns:
+            return self._schema
         return pa.schema([field for field in self._schema if field.name not in (GIVEN, PARTITION)])
 
     @property
@@ -178,6 +181,7 @@ class Rows:
             table = pa.ipc.open_stream(piece).read_all()
             rows._schema = table.schema
             rows._pieces.setdefault(place, []).append(table)
+            rows._counts[place] += len(table)
             rows.count += len(table)
         rows.finish()
         return rows
@@ -192,6 +196,7 @@ class Rows:
         pieces = _split(table) if self.destination.partition_columns else [(0, table)]
         for place, piece in pieces:
             self._pieces.setdefault(place, []).append(self._spill(piece) if spill else piece)
+            self._counts[place] += len(piece)
 
     def _spill(self, table: pa.Table) -> _Spilled:
         try:
@@ -223,25 +228,32 @@ class Rows:
             given = table[GIVEN].combine_chunks()
             masks = zip(given.type.names, given.flatten(), strict=True)
             absent = {name: mask.is_null() for name, mask in masks if mask.null_count}
+            absent.pop(DELETED, None)
+            if self.destination.delete:
+                deleted = given.field(DELETED).is_valid()
             table = table.drop_columns(GIVEN)
         if self.destination.partition_columns:
             table = table.drop_columns(PARTITION)
-        if self.destination.delete:
-            deleted = given.field(DELETED).is_valid()
-            absent.pop(DELETED, None)
         return Batch(table, absent, deleted)
 
     def _summarize(self, partition: Levels) -> Summary:
-        count, fingerprint, nulls = 0, Fingerprint(), Counter[str]()
-        for table in self._tables(partition):
-            if self.destination.partition_columns:
-                table = table.drop_columns(PARTITION)
-            count += len(table)
-            fingerprint.update(table)
-            for name, column in zip(table.column_names, table.columns, strict=True):
-                nulls[name] += column.null_count
+        nulls: dict[str, int] = {}
+        schema = self._schema
+        if self.destination.partition_columns and PARTITION in schema.names:
+            schema = schema.remove(schema.get_field_index(PARTITION))
+
+        def counted() -> Iterator[pa.Table]:
+            for table in self._tables(partition):
+                if self.destination.partition_columns:
+                    table = table.drop_columns(PARTITION)
+                for name, column in zip(schema.names, table.columns, strict=True):
+                    nulls[name] = nulls.get(name, 0) + column.null_count
+                yield table
+
+        count = self._counts[self._places[partition]]
+        digest = fingerprint(counted(), schema, count)
         nulls.pop(GIVEN, None)
-        return Summary(count, fingerprint.hexdigest(), dict(nulls))
+        return Summary(count, digest, nulls)
 
 
 def coalesced(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
@@ -249,11 +261,12 @@ def coalesced(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     waiting: list[pa.Table] = []
     waiting_bytes = 0
     for table in tables:
+        if waiting:  # a single table is never measured, which matters to small saves
+            waiting_bytes += waiting[-1].nbytes
         if waiting_bytes >= size:
             yield pa.concat_tables(waiting)
             waiting, waiting_bytes = [], 0
         waiting.append(table)
-        waiting_bytes += table.nbytes
     if waiting:
         yield pa.concat_tables(waiting)
 

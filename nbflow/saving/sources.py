@@ -18,7 +18,7 @@ from nbflow.saving.widening import check_distinct, check_width
 
 Column: TypeAlias = list[Any] | pa.ChunkedArray
 
-CHUNK_BYTES = 1_000_000
+CHUNK_BYTES = 4_000_000
 FIRST_RECORDS = 1_000  # before their size is known
 LEAST_RECORDS, MOST_RECORDS = 10, 5_000
 FRAME_ROWS = 50_000
@@ -104,8 +104,9 @@ def _joined(pages: Iterable[list[Any]]) -> Iterator[list[Any]]:
             yield waiting
             waiting, size = [], 0
         waiting += page
-        size += sum(map(len, page)) if raw else len(page) * CHUNK_BYTES // FIRST_RECORDS
-        if size >= CHUNK_BYTES // 2:
+        if raw:
+            size += sum(map(len, page))
+        if size >= CHUNK_BYTES or len(waiting) >= FIRST_RECORDS:
             yield waiting
             waiting, size = [], 0
     if waiting:

@@ -124,6 +124,8 @@ def widen(old: pa.DataType, new: pa.DataType, path: FieldPath, declared: Collect
 
 def widen_schema(old: pa.Schema, new: pa.Schema, declared: Collection[str] = ()) -> pa.Schema:
     """Old columns keep their places."""
+    if not old.names:
+        return new
     return old if old == new else pa.schema(_merge(old, new, (), declared))
 
 

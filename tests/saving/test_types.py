@@ -6,11 +6,15 @@ from collections import namedtuple
 from dataclasses import make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -18,6 +22,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbflow import NbflowError, save
+from nbflow.model import exactjson
 from nbflow.saving import columns
 from nbflow.saving.columns import cast
 from nbflow.saving.inference import infer
@@ -132,6 +137,14 @@ def test_declared_types_parse_text_and_add_missing_columns(stored):
         (1.5, int),
         (2**60 + 1, float),
         (Decimal("0.125"), "decimal(6,2)"),
+        (Decimal("1500.25"), "decimal(38,37)"),
+        ("1e-50", "decimal(6,2)"),
+        ("1e999999999", int),
+        ("0x10", int),
+        (2**31, pa.int32()),
+        (16777217, pa.float32()),
+        ("0.12345678901234567890123", float),
+        ("2024-01-01T00:00:00.000000001Z", "timestamp"),
         (NOON, date),
         (NOON, "timestamp_ntz"),
         ("2024-01-01 10:00", "timestamp"),
@@ -201,7 +214,11 @@ COLUMNS = SHAPES.flatmap(lambda shape: st.lists(st.none() | shape, max_size=20))
 
 
 def build(values):
-    return columns.build({"v": infer("v", values, {})})["v"]
+    """Both ways of building must agree. The one through JSON is taken while pandas is not loaded."""
+    built = columns.build({"v": infer("v", values, {})})["v"]
+    with patch.object(columns, "sys", SimpleNamespace(modules={})):
+        assert columns.build({"v": infer("v", values, {})})["v"].equals(built)
+    return built
 
 
 @given(COLUMNS)
@@ -219,3 +236,66 @@ def test_widening_two_saves_gives_what_one_save_of_both_would(values, cut):
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table({"v": widened}), sink)
     assert pq.read_table(sink.getvalue())["v"].to_pylist() == values
+
+
+@pytest.mark.parametrize("wrap", [lambda value: value, lambda value: [{"a": value}]])
+@pytest.mark.parametrize("order", [1, -1])
+def test_more_decimal_places_never_overflow_the_other_rows(tmp_path, wrap, order):
+    first, second = [Decimal("1500.25"), Decimal(1) / 3_000_000_000][::order]
+    save([{"v": wrap(first)}], tmp_path, {"day": 1})
+    with pytest.raises(NbflowError, match="Column 'v'"):
+        save([{"v": wrap(second)}], tmp_path, {"day": 2})
+    assert pq.read_table(tmp_path)["v"].to_pylist() == [wrap(first)]
+
+
+def test_a_declared_decimal_keeps_every_digit_that_the_api_sent(stored):
+    rows = exactjson.loads('[{"v": 12345678.123456789012, "items": [{"price": 12345678.123456789012, "n": 1}]}]')
+    exact = Decimal("12345678.123456789012")
+    schema = {"v": "decimal(30,12)", "items.price": "decimal(30,12)"}
+    assert stored(rows, schema=schema) == [{"v": exact, "items": [{"price": exact, "n": 1}]}]
+
+
+def test_a_nested_field_can_be_declared_as_text_or_json_later(tmp_path):
+    save([{"v": {"a": 1.0, "b": [1]}}], tmp_path, {"day": 1})
+    save([{"v": {"a": "x", "b": {"c": {}}}}], tmp_path, {"day": 2}, schema={"v.a": "string", "v.b": "json"})
+    assert pq.read_table(tmp_path)["v"].to_pylist() == [{"a": "1.0", "b": "[1]"}, {"a": "x", "b": '{"c":{}}'}]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_nested_declaration_holds_in_text_formats(tmp_path, name):
+    save([{"items": [{"price": 1.5, "n": 1}]}], tmp_path / name, schema={"items.price": "decimal(5,2)"})
+    assert '[{"price":"1.50","n":1}]' in (tmp_path / name).read_text().replace('""', '"')
+
+
+@pytest.mark.parametrize(
+    ("typo", "meant"), [("amuont", "amount"), ("item.price", "items.price"), ("items.prise", "items.price")]
+)
+def test_a_mistyped_name_in_the_schema_is_pointed_out(stored, typo, meant):
+    with pytest.raises(NbflowError, match=f"Did you mean '{meant}'"):
+        stored([{"amount": 1, "items": [{"price": 1}]}], schema={typo: "decimal(9,2)"})
+
+
+def test_a_declared_column_that_rows_lack_is_no_typo(stored):
+    schema = {"line2": str, "total": int, "totals": int, "items.price": float}
+    assert stored([{"line1": "a", "total": 1}], schema=schema) == [
+        {"line1": "a", "total": 1, "line2": None, "totals": None}
+    ]
+
+
+@pytest.mark.parametrize("shape", [list, pd.DataFrame])
+@pytest.mark.parametrize("schema", [None, {"v": int}])
+def test_the_error_for_a_stray_value_shows_it_and_its_row(stored, shape, schema):
+    with pytest.raises(NbflowError) as error:
+        stored(shape([{"v": 1}, {"v": 2}, {"v": "N/A"}, {"v": 4}]), schema=schema)
+    assert "'N/A'" in str(error.value)
+    assert "row 3" in str(error.value)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.jsonl"])
+def test_a_polars_frame_is_stored_as_its_rows_are(tmp_path, name):
+    row = {"n": 2**53 + 1, "s": "é", "d": Decimal("1.50"), "at": NOON.astimezone(UTC), "t": time(9), "w": timedelta(1)}
+    rows = [row | {"kind": "a", "u": {"tags": ["x"]}, "no": None}, dict.fromkeys(row)]
+    save(pl.DataFrame(rows).cast({"kind": pl.Categorical}), tmp_path / name)
+    save(rows, tmp_path / f"rows-{name}")
+    read = pq.read_table if name == "a.parquet" else Path.read_text
+    assert read(tmp_path / name) == read(tmp_path / f"rows-{name}")
