@@ -51,7 +51,7 @@ class HostHealth:
         if item is None:
             return
         name, connected, now = _full_name(item), not isinstance(error, NotConnected), time.monotonic()
-        # An item that has failed before may be one that always fails, which a resume must get past.
+        # An item that was tried before may be one that always fails, which a resume must get past.
         if connected and (item.attempt > 1 or name in self._failed_before):
             return
         with self._lock:

@@ -92,14 +92,14 @@ class Budgets:
         self._lock = threading.Lock()
         self._in_memory: dict[str, Budget] = {}
 
-    def reserve(self, host: str, rate: float | None, _now: float = 0) -> float:
+    def reserve(self, host: str, rate: float | None) -> float:
         """Answers as `Budget.reserve` does."""
         with self._locked(host) as budget:
             if budget.gap and not _is_running(budget.gap_owner):
                 budget.gap = 0  # a low rate, perhaps mistyped, ends with the run that asked for it
             return budget.reserve(rate, time.time(), os.getpid())
 
-    def pause(self, host: str, seconds: float, _now: float = 0) -> None:
+    def pause(self, host: str, seconds: float) -> None:
         with self._locked(host) as budget:
             budget.pause(seconds, time.time())
 

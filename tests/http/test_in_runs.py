@@ -66,6 +66,52 @@ def test_two_notebooks_share_one_budget(work, serve):
     assert all(arrival >= (number - 1) / 40 for number, arrival in enumerate(arrivals))
 
 
+def test_two_runs_and_a_script_by_hand_share_one_budget(work, serve):
+    together = threading.Barrier(3, timeout=100)
+
+    def script(call):
+        if call.path == "/ready":
+            together.wait()
+        return []
+
+    server = serve(script)
+    work.write("nbflow.toml", "")
+    code = f"""
+        import nbflow, requests
+        from concurrent.futures import ThreadPoolExecutor
+
+        api = nbflow.Api({server.url!r}, rate="50/s")
+        requests.get("{server.url}/ready")
+        list(ThreadPoolExecutor(8).map(api.get, ["/orders"] * 40))
+    """
+    for name in ("one.py", "two.py", "script.py"):
+        work.write(name, code)
+    started = [work.start("run", "one.py"), work.start("run", "two.py"), work.start("script.py", program="python")]
+    assert [process.wait(100) for process in started] == [0, 0, 0]
+    arrivals = sorted(call.arrived for call in server.calls if call.path == "/orders")
+    ready = max(call.arrived for call in server.calls if call.path == "/ready")
+    assert len(arrivals) == 120
+    assert all(arrival - ready >= (number - 1) / 50 for number, arrival in enumerate(arrivals))
+
+
+def test_a_loop_stops_when_its_api_is_down_and_a_resume_finishes_it(work, serve):
+    down = True
+    server = serve(lambda call: (503, "") if down else [{"id": call.query["day"]}])
+    work.notebook(
+        "days.ipynb",
+        f"""
+        import nbflow
+
+        api = nbflow.Api({server.url!r}, retry_delay=0, retries=1)
+        nbflow.loop(lambda day: len(list(api.rows("/", {{"day": day}}))), range(200), workers=4)
+        """,
+    )
+    assert "seems to be down" in work.nbflow("run", "days.ipynb", status=1).text
+    assert len({call.query["day"] for call in server.calls}) < 60
+    down = False
+    assert [item["status"] for item in of_kind(work.resume(), "item")] == ["succeeded"] * 200
+
+
 def test_a_429_in_one_notebook_holds_up_the_other(work, serve):
     together = threading.Barrier(2, timeout=100)
 
