@@ -18,6 +18,7 @@ import random
 import sys
 import tempfile
 import types
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -42,18 +43,24 @@ _STARTS_TASKS = {"invoke", "notebook", "shell", "then"}
 class Captures:
     """`values` describes each captured variable as JSON that is equal for equal values, in any process."""
 
-    def __init__(self, body: Any) -> None:
+    def __init__(self, body: Any, isolated: bool = False) -> None:
+        """An `isolated` function has a process and a record of its own, so only its inputs matter."""
         self.values: dict[str, Any] = {}
         self.unknown = ""  # the first thing that is not known to be safe
         self.changes = ""  # the first state that it is known to change
         self.names: set[str] = set()  # all that its code mentions
         self.texts: set[str] = set()  # the text in its code and values
         self._code: list[Any] = []
-        self._walked: dict[int, Any] = {}  # functions, classes and modules
+        self._walked: dict[tuple[int, bool], Any] = {}  # functions, classes and modules
         self._described: dict[int, tuple[Any, Any]] = {}  # each other object, kept alive, and its description
         self._watched: dict[str, Callable[[], Any]] = {}
-        self._isolated = False  # walking a task that has a process and a record of its own
+        self._isolated = isolated
+        self._unwalked: deque[tuple[Callable[[Any, str], None], Any, str, bool]] = deque()
         self._capture("body", lambda: body)
+        while self._unwalked:
+            walk, code, name, self._isolated = self._unwalked.popleft()
+            walk(code, name)
+        self._isolated = isolated
         self._capture_environment()
         if method := next(iter(sorted(self.names & libraries.UNKNOWN_METHODS)), None):
             self._judge(Verdict.UNKNOWN, method)
@@ -103,15 +110,12 @@ class Captures:
 
     # Code: it is walked once, for the variables that it uses.
 
-    def _first_visit(self, value: Any) -> bool:
-        if id(value) in self._walked:
-            return False
-        self._walked[id(value)] = value
-        return True
+    def _walk_later(self, walk: Callable[[Any, str], None], code: Any, name: str) -> None:
+        if (key := (id(code), self._isolated)) not in self._walked:
+            self._walked[key] = code
+            self._unwalked.append((walk, code, name, self._isolated))
 
     def _walk_function(self, function: types.FunctionType, name: str) -> None:
-        if not self._first_visit(function):
-            return
         if not libraries.is_users_file(function.__code__.co_filename):
             if function.__name__ != "open":  # IPython has its own
                 self._judge(libraries.verdict(f"{function.__globals__.get('__name__')}.{function.__name__}"), name)
@@ -129,13 +133,11 @@ class Captures:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for chain in sorted(chain for chain in used.free if chain[0] in cells):
             self._follow(chain, functools.partial(_content, cells[chain[0]]), used)
-        for imported in sorted(used.imports):
+        for imported in () if self._isolated else sorted(used.imports):
             self._walk_import(imported, function.__globals__.get("__package__"), used)
         for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
             if parameter.default is not parameter.empty:
                 self._capture(parameter.name, functools.partial(getattr, parameter, "default"))
-        if vars(function).keys() - {"__wrapped__"} or any(function.__name__ == chain[0] for chain in used.globals):
-            self._capture(f"{function.__name__} attributes", lambda: vars(function))
 
     def _follow(self, chain: tuple[str, ...], read: Callable[[], Any], used: Usage) -> None:
         """Of a module, only the attributes that the code names are captured."""
@@ -150,7 +152,12 @@ class Captures:
                     if not isinstance(vars(module).get(member), types.ModuleType):
                         return
             read, rebound = functools.partial(getattr, module, member, None), True
-        self._capture(".".join(chain[:depth]), read, rebound)
+        name = ".".join(chain[:depth])
+        self._capture(name, read, rebound)
+        function = read()
+        is_users = isinstance(function, types.FunctionType) and libraries.is_users_file(function.__code__.co_filename)
+        if is_users and (depth < len(chain) or vars(function).keys() - {"__wrapped__"}):
+            self._capture(name, lambda: vars(function))
 
     def _walk_import(self, name: str, package: str | None, used: Usage) -> None:
         """A module that the function imports itself is a local variable, so any name in its code may be a member."""
@@ -166,15 +173,13 @@ class Captures:
         except Exception:  # the body will meet it too, if it gets that far
             return self._judge(Verdict.UNKNOWN, name)
         if libraries.is_users_module(module):
-            return self._walk_module(module, name)
+            return self._walk_later(self._walk_module, module, name)
         members = sorted(used.names.intersection(dir(module)))
         for member in members:
             self._follow((name, member), lambda: module, used)
         return None if members else self._judge(libraries.verdict(name), name)
 
     def _walk_module(self, module: types.ModuleType, name: str) -> None:
-        if not self._first_visit(module):
-            return
         if not libraries.is_users_module(module):
             self._judge(libraries.verdict(module.__name__), name)
             return
@@ -186,20 +191,17 @@ class Captures:
         self._capture(f"{name} names", lambda: len(vars(module)), rebound=True)
 
     def _walk_class(self, kind: type, name: str) -> None:
-        if not self._first_visit(kind):
-            return
         if not libraries.is_users_class(kind):
             self._judge(libraries.verdict(f"{kind.__module__}.{kind.__name__}"), name)
             return
         for base in kind.__bases__:
-            self._walk_class(base, name)
+            self._walk_later(self._walk_class, base, name)
         self._capture(kind.__name__, lambda: _class_attributes(kind))
 
     def _walk_step(self, step: Step, name: str) -> None:
-        isolated, self._isolated = self._isolated, True
+        self._isolated = True
         self.names.add("invoke")
         self._capture(name, lambda: getattr(step, "function", _CODE))
-        self._isolated = isolated
 
     # Values: they are described anew at each check.
 
@@ -242,7 +244,7 @@ class Captures:
         if isinstance(value, set | frozenset):
             return sorted((self._describe_part(inner, name) for inner in value), key=repr)
         if walk := self._walker(value):
-            walk(value, name)
+            self._walk_later(walk, value, name)
             return _CODE
         if (parts := self._parts(value, name)) is not None:
             return [kind.__name__, self._describe_part(parts, name)]
@@ -280,7 +282,7 @@ class Captures:
         if isinstance(value, Enum):
             return [kind, value.name]
         if isinstance(value, Step):
-            self._walk_step(value, name)
+            self._walk_later(self._walk_step, value, name)
             return [value.name, getattr(value, "path", ""), getattr(value, "command", ""), value.fixed]
         if libraries.is_users_class(kind):
             return [kind, *self._users_object(value, name)]
@@ -323,6 +325,10 @@ class Captures:
         if isinstance(value, Mapping | list | tuple | str | int | float):
             return [attributes, _reduced(value)[1:]]
         return [attributes, _array_digest(value)]
+
+
+def describe_variables(variables: dict[str, Any]) -> dict[str, Any]:
+    return Captures(variables, isolated=True).values if variables else {}
 
 
 _CODE: Any = object()

@@ -58,6 +58,8 @@ VALUES = _names("""
     argparse array builtins collections configparser dataclasses datetime dateutil decimal enum fractions functools
     ipaddress nbflow numpy operator pandas._libs pathlib pendulum pyarrow.lib pytz re string time types urllib.parse
     uuid zoneinfo
+    pandas.CategoricalDtype pandas.DateOffset pandas.Interval pandas.Period pandas.Timedelta pandas.Timestamp
+    pandas.api.typing.NAType pandas.api.typing.NaTType pandas.tseries
 """)
 """Libraries whose objects are plain data, which pickling describes in full."""
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 
 from nbflow.client import effects, printing, scope
 from nbflow.client.bytecode import for_variables
-from nbflow.client.captures import Captures
+from nbflow.client.captures import Captures, describe_variables
 from nbflow.client.items import Items, Todo
 from nbflow.client.link import driven, link
 from nbflow.client.panel import Panel
@@ -20,7 +20,7 @@ from nbflow.client.rows import MOST_ITEMS, listed
 from nbflow.client.steps import count
 from nbflow.model.errors import NbflowError, ResumeRefused, TaskFailed, describe
 from nbflow.model.protocol import Abandon, BeginLoop
-from nbflow.model.reuse import still_owed
+from nbflow.model.reuse import Facts, forecast, still_owed
 from nbflow.model.tasks import Failure, LoopOptions, NotifyMode, Status
 from nbflow.model.times import Duration, seconds
 from nbflow.model.values import encode_all
@@ -147,18 +147,19 @@ def _looping(
     retries, delay, name = count(retries, "retries"), seconds(retry_delay), _name(body)
     with effects.ignored():
         captures = Captures(body)
-        around = Captures(for_variables(sys._getframe()) if key is None else encode_all({"key": key}, "argument"))
+        around = for_variables(sys._getframe()) if key is None else encode_all({"key": key}, "argument")
     begin = BeginLoop(
         scope.task_id(),
         name,
         captures.code,
         options,
         captured=captures.values,
-        key=around.values,
+        key=describe_variables(around),
         keyed=key is not None,
         texts=tuple(captures.texts),
         positional="index" in captures.names and "context" in captures.names,
         may_send=not captures.names.isdisjoint(("post", "put", "patch", "delete", "request", "write")),
+        note=forecast(Facts(unknown=captures.unknown), options.reuse) if driven() else "",
         notify=notify,
         message=message,
     )

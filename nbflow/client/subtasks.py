@@ -14,7 +14,7 @@ import msgspec
 from nbflow.client import effects, outputs, scope
 from nbflow.client.byhand import notebook_path, shell
 from nbflow.client.bytecode import for_variables
-from nbflow.client.captures import Captures
+from nbflow.client.captures import describe_variables
 from nbflow.client.link import driven, link
 from nbflow.client.panel import Panel
 from nbflow.client.steps import Step
@@ -111,7 +111,7 @@ def run(call: Call) -> Task:
     """Have the driver run a task, and wait for it to succeed."""
     asker = scope.task_id()
     effects.note_read(ANY_FILE)
-    around = Captures(for_variables(sys._getframe())).values
+    around = describe_variables(for_variables(sys._getframe()))
     call = msgspec.structs.replace(call, for_variables=around)
     answer = link().submit(Start(asker, call))
     try:

@@ -38,6 +38,7 @@ class Loops:
         self._tasks = tree.tasks
         self._receipts = receipts
         self._claims = claims
+        self._forecasts: set[tuple[str, str]] = set()
         self._siblings: WeakKeyDictionary[Node, _Siblings] = WeakKeyDictionary()
         self._kept: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()  # by item
         self._awaiting_turn: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()
@@ -63,6 +64,7 @@ class Loops:
             started=time.time(),
             code=request.code,
             counts={},
+            note=request.note,
             evidence=replace(stored.evidence, inputs=inputs, reopened="") if stored else Evidence(identity, inputs),
             options=replace(request.options, captured=captured, by_secret=by_secret),
             notify=request.notify,
@@ -71,6 +73,9 @@ class Loops:
         node = Node(task, parent, parent.folder, in_order=not request.options.parallel)
         node.redo = stored is not None and stored.evidence.reopened == "redo"
         self._tree.open(node)
+        if request.note and not stored and (request.name, request.note) not in self._forecasts:
+            self._forecasts.add((request.name, request.note))
+            self._tree.remark(f"{request.name}: {request.note}")
         # An item may hold a secret, which a plain digest would let someone guess at. Format 1 had no such key.
         begun = Begun(task.id, digests.exact(task.id) if task.evidence.identity else task.id, inputs)
         if self._tree.resume.alone and not any(above.redo for above in node.lineage()):

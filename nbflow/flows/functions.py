@@ -93,7 +93,7 @@ class FunctionTask(Decorated):
         if key not in _prepared:
             if len(_prepared) > 64:
                 _prepared.clear()
-            captures = Captures(self.function)
+            captures = Captures(self.function, isolated=True)
             _prepared[key] = packed._asdict() | {
                 "package": key.hex(),
                 "code": _source(self.function),

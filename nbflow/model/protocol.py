@@ -122,6 +122,7 @@ class BeginLoop(_Request, frozen=True):
     keyed: bool = False
     texts: tuple[str, ...] = ()  # that the body reaches; a database's password may be among them
     positional: bool = False  # the body reads `context.index`
+    note: str = ""  # says that a resume will ask
     may_send: bool = False  # its code has a name like `post`
     notify: NotifyMode | None = None
     message: str | None = None  # a template for its notifications
