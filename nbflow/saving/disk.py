@@ -6,6 +6,7 @@ cost of a small save.
 
 # ruff: noqa: PTH102, PTH105, PTH108, PTH112, PTH116, PTH123
 
+import errno
 import fcntl
 import io
 import os
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 from typing import IO
+
+from nbflow.model.errors import NbflowError, Outage
 
 Content = bytes | Callable[[IO[bytes]], None]
 """A file's bytes, or a function that writes them."""
@@ -90,6 +93,12 @@ class Disk:
         with suppress(FileNotFoundError):
             os.unlink(path)
             _sync(path.parent)
+
+
+def failure(message: str, error: Exception) -> NbflowError:
+    """On a full disk a loop stops, since its other items would fail in the same way."""
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return Outage(message) if is_full else NbflowError(message)
 
 
 def draft_of(path: PurePosixPath) -> PurePosixPath:

@@ -5,6 +5,7 @@ vouches for that. A save to one partition that fits the manifest touches that pa
 Any other takes the lock for itself, works the schema out from the files, and brings them all up to it.
 """
 
+import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -28,7 +29,6 @@ from nbflow.saving.storage import UNFINISHED, open_storage, unfinished
 from nbflow.saving.widening import Clash, check_distinct, only_adds_keys, widen_schema
 
 FREE_WIDENINGS = 8
-"""After this many, new keys inside a dict reach all older files only when the count of widenings has doubled."""
 
 _NO_COLUMNS = pa.schema([])
 
@@ -141,18 +141,25 @@ class _Writer:
         """The schema that holds all rows, and the other partitions' files that must be rewritten to have it."""
         own = set(self._paths.values())
         others = [path for path in self._data_files(self._root) if path not in own]
-        # Where dicts keep bringing new keys, rewriting every file each time takes quadratic time. pandas, DuckDB and
-        # Spark read a key that a file lacks as null, provided that the first file has it.
-        if manifest and manifest.widenings >= FREE_WIDENINGS and manifest.widenings.bit_count() > 1:
-            with suppress(Clash):
-                schema = self._widened(manifest.columns)
-                if len(schema) == len(manifest.columns) and only_adds_keys(
-                    pa.struct(manifest.columns), pa.struct(schema)
-                ):
-                    return schema, sorted(others, key=str)[:1]
+        if (
+            manifest
+            and others
+            and _widens_often(manifest, len(others))
+            and (schema := self._with_new_keys(manifest.columns))
+        ):
+            # pandas, DuckDB and Spark read a key that a file lacks as null, provided that the first file has it.
+            return schema, list({others[0], min(others)})  # readers sort by text, or folder by folder
         schemas = {path: self._schema_of(path) for path in others}
         schema = self._common_schema([*schemas.values(), *map(self._schema_of, self._surviving())])
         return schema, [path for path, found in schemas.items() if found != schema]
+
+    def _with_new_keys(self, schema: pa.Schema) -> pa.Schema | None:
+        """The wider schema, if all that the rows add to it is keys inside dicts."""
+        with suppress(Clash):
+            wider = self._widened(schema)
+            if len(wider) == len(schema) and only_adds_keys(pa.struct(schema), pa.struct(wider)):
+                return wider
+        return None
 
     def _publish(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
         """While several partitions take their places, a file lists them, and if it stays none of them counts."""
@@ -229,17 +236,23 @@ class _Writer:
         return list(self._paths.values()) if self._destination.key or not self._rows.count else []
 
     def _contents(self, schema: pa.Schema) -> Iterator[tuple[PurePosixPath, Content]]:
+        if not self._destination.key:
+            self._check_replacing()
         for partition, path in self._paths.items():
             if self._destination.key:
                 yield from self._upsert(partition, path, schema)
-                continue
-            if not self._rows.count and self._has_rows(path):
-                self._destination.check_emptying()
-            is_guarded = self._destination.partition_columns and not self._destination.replace
-            if is_guarded and not self._unfinished.get(self._folder(path)) and self._has_rows(path):
-                self._destination.check_replacing(partition)
-            if schema.names:  # readers refuse a file with no columns
+            elif schema.names:  # readers refuse a file with no columns
                 yield path, self._content(schema, (batch.table for batch in self._rows.batches(partition)))
+
+    def _check_replacing(self) -> None:
+        """Refuses to wipe rows that the caller may not know of."""
+        destination = self._destination
+        for partition, path in self._paths.items():
+            if not self._rows.count and self._has_rows(path):
+                destination.check_emptying()
+            is_guarded = destination.partition_columns and not destination.replace
+            if is_guarded and not self._unfinished.get(self._folder(path)) and self._has_rows(path):
+                destination.check_replacing(partition)
 
     def _upsert(
         self, partition: Levels, path: PurePosixPath, schema: pa.Schema
@@ -295,7 +308,7 @@ class _Writer:
     def _data_files(self, folder: PurePosixPath) -> list[PurePosixPath]:
         """Those that readers see. One that doesn't belong would be wiped, or counted twice, so it stops the save."""
         found, wanted = [], self._destination.partition_names
-        for path in sorted(self._storage.files(folder)):
+        for path in self._storage.files(folder):
             *folders, name = parts = path.parts[len(self._root.parts) :]
             if path.suffix not in SUFFIXES or any(part.startswith((".", "_")) for part in parts):
                 continue
@@ -312,7 +325,12 @@ class _Writer:
                     "saved. Move it away, or save to another folder."
                 )
             found.append(path)
-        return found
+        return sorted(found, key=str)
+
+
+def _widens_often(manifest: Manifest, files: int) -> bool:
+    """Rewriting every file each time would then take quadratic time, so that is done when the count has doubled."""
+    return manifest.widenings >= max(FREE_WIDENINGS, math.isqrt(files)) and manifest.widenings.bit_count() > 1
 
 
 def _tombstones_of(path: PurePosixPath) -> PurePosixPath:

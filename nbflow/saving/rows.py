@@ -18,6 +18,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Receipt
 from nbflow.saving.columns import conform
 from nbflow.saving.destination import Destination
+from nbflow.saving.disk import failure
 from nbflow.saving.fingerprints import fingerprint
 from nbflow.saving.partitions import Levels
 from nbflow.saving.widening import JSON, widen_schema
@@ -208,9 +209,10 @@ class Rows:
                 stream.write_table(table)
             self._file.flush()
         except OSError as error:
-            raise NbflowError(
+            raise failure(
                 f"Could not keep the rows for {self.destination.target()} in {tempfile.gettempdir()}: {error}. "
-                "Make room there, or set TMPDIR to another folder."
+                "Make room there, or set TMPDIR to another folder.",
+                error,
             ) from None
         return _Spilled(offset, self._file.tell() - offset)
 

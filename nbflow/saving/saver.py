@@ -15,6 +15,7 @@ from nbflow.model.receipts import Written
 from nbflow.saving import files
 from nbflow.saving.declarations import declared_types
 from nbflow.saving.destination import DATABASE_FILE, Destination, FileFormat, passwords
+from nbflow.saving.disk import failure
 from nbflow.saving.intake import collect
 from nbflow.saving.rows import Rows
 
@@ -100,7 +101,7 @@ def write(rows: Rows, refusal: str = "") -> Written:
             return sql.write(rows, refusal)
         return files.write(rows, refusal)
     except (OSError, pa.ArrowException) as error:
-        raise NbflowError(f"Could not save to {destination.target()}: {error}") from None
+        raise failure(f"Could not save to {destination.target()}: {error}", error) from None
 
 
 def on_disk(destination: Destination) -> tuple[str, str, str] | None:

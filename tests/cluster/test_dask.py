@@ -80,6 +80,8 @@ def test_saves_land_in_the_project_and_nowhere_else(remote, tmp_path_factory):
             return nbflow.save([{{"n": day}}], "data/orders", partition={{"day": day}})
         nbflow.loop(store, range(4), workers=4)
         nbflow.save([{{"n": 7}}], "total.csv")
+        changes = [{{"id": 1, "day": 1, "a": 1}}, {{"id": 1, "day": 1, "b": 2}}, {{"id": 1, "day": 2, "a": 3}}]
+        assert nbflow.save(changes, "data/merged", partition=["day"], key="id") == 2
         refusals = []
         for path in ("../up", "{outside}/x", "link/x", "nbflow-runs/x", "sqlite:///../up.db"):
             try:
@@ -91,6 +93,12 @@ def test_saves_land_in_the_project_and_nowhere_else(remote, tmp_path_factory):
     )
     outputs = remote.run("save.ipynb")["outputs"]
     assert sorted(pq.read_table(remote / "data/orders")["n"].to_pylist()) == [0, 1, 2, 3]
+    assert pq.read_table(remote / "data/merged").to_pydict() == {
+        "id": [1, 1],
+        "a": [1, 3],
+        "b": [2, None],
+        "day": [1, 2],
+    }
     with closing(sqlite3.connect(remote / "shop.db")) as database:
         assert database.execute("select sum(n) from orders").fetchone() == (6,)
     assert outputs["total"].split()[1] == "7"

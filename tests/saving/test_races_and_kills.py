@@ -3,13 +3,16 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pandas as pd
 import pytest
 
-from nbflow import NbflowError, save
+from nbflow import save
+from nbflow.model.errors import Outage
+from nbflow.saving import rows
 
 RACER = """
 import sys, nbflow
@@ -115,7 +118,17 @@ def test_a_full_disk_leaves_the_old_rows(tmp_path, monkeypatch):
 
     save([{"id": 1}], tmp_path, {"day": 1})
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(NbflowError, match=r"day=1.*No space left"):
+    with pytest.raises(Outage, match=r"day=1.*No space left"):
         save([{"id": 2}], tmp_path, {"day": 1})
     assert pd.read_parquet(tmp_path).id.tolist() == [1]
     assert not list(tmp_path.rglob("*.tmp"))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")  # noqa: PTH110
+def test_a_full_temporary_folder_is_one_clear_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "MOST_IN_MEMORY", 0)
+    with open("/dev/full", "r+b") as full:  # noqa: PTH123
+        monkeypatch.setattr(tempfile, "TemporaryFile", lambda: full)
+        with pytest.raises(Outage, match=r"No space left.*TMPDIR"):
+            save(({"id": n} for n in range(20_000)), tmp_path)
+    assert not list(tmp_path.iterdir())
