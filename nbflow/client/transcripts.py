@@ -14,6 +14,8 @@ from nbflow.model.keys import keyed_digest
 from nbflow.model.protocol import Replies
 from nbflow.model.replies import KeptTranscripts, RecordedReply, TranscriptEnd, TranscriptIndex
 
+_BATCH = 100_000  # bytes; small replies reach the driver together, when their item ends
+
 
 class ReplayDiverged(BaseException):
     """An item that was given recorded replies asked for something else. Its transcript has been discarded.
@@ -40,6 +42,8 @@ class Transcript:
         self._unread: dict[str, deque[int]] = {}  # the offsets of the replies to each request
         self._fetched = 0.0
         self._in_use = False  # this attempt has read the stored transcript, or written it
+        self._unsent: list[RecordedReply] = []
+        self._unsent_size = 0
         self._whole = True
         self._diverged = False
 
@@ -54,8 +58,7 @@ class Transcript:
         self.active = False
         if self._in_use:
             failed = isinstance(error, Exception | SystemExit | KeyboardInterrupt)  # `skip` and `exit` are neither
-            end = TranscriptEnd(failed, whole=self._whole and not self.other_requests)
-            _tell(replies.EndTranscript(self._item, end))
+            self._flush(TranscriptEnd(failed, whole=self._whole and not self.other_requests))
         elif self._item in self._kept.items:
             self._discard()
         if self._diverged and not isinstance(error, ReplayDiverged | KeyboardInterrupt):
@@ -65,10 +68,10 @@ class Transcript:
     def keeps_replies(self) -> bool:
         return replies.size_limit(link().briefing.settings.replies) > 0
 
-    def replay(self, request: str) -> RecordedReply | None:
-        """Returns the recorded reply to the request with this digest, or None if it is to be sent."""
+    def replay(self, query: str, caller: str | None) -> RecordedReply | None:
+        """Returns the recorded reply to the request with these digests, or None if it is to be sent."""
         with self._lock:
-            offsets = self._unread.get(keyed_digest(self._kept.key, request)) if self._unread else None
+            offsets = self._unread.get(keyed_digest(self._kept.key, query, caller)) if self._unread else None
             if offsets and (found := _ask(replies.ReadReply(self._item, offsets.popleft()))):
                 self._in_use, self.replayed_from = True, self._fetched
                 return msgspec.convert(found, RecordedReply)
@@ -84,17 +87,29 @@ class Transcript:
         self._diverged = True
         raise ReplayDiverged
 
-    def append(self, reply: RecordedReply) -> None:
+    def append(self, query: str, caller: str | None, reply: RecordedReply | None) -> None:
+        """A request that got no reply, or whose caller is unknown, can't be replayed."""
+        if reply is None or caller is None:
+            self.mark_incomplete()
+        if reply is None:
+            return
         key = self._kept.key
-        reply = replace(reply, request=keyed_digest(key, reply.request), query=keyed_digest(key, reply.query))
+        reply = replace(reply, request=keyed_digest(key, query, caller), query=keyed_digest(key, query))
         with self._lock:
-            _tell(replies.AppendReply(self._item, reply, first=not self._in_use))
             self._in_use = True
-            self._kept.items.add(self._item)
+            self._unsent.append(reply)
+            self._unsent_size += len(reply.body)
+            if self._unsent_size > _BATCH:
+                self._flush(None)
 
     def mark_incomplete(self) -> None:
         """Notes that a request was sent which a replay could not answer."""
         self._whole = False
+
+    def _flush(self, end: TranscriptEnd | None) -> None:
+        _tell(replies.ExtendTranscript(self._item, self._unsent, first=self._item not in self._kept.items, end=end))
+        self._kept.items.add(self._item)
+        self._unsent, self._unsent_size = [], 0
 
     def _open(self) -> bool:
         """Reads the stored transcript's index. Returns whether this attempt may replay it."""

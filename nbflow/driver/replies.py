@@ -14,7 +14,7 @@ from nbflow.model import replies
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
-from nbflow.model.replies import RecordedReply, TranscriptEnd, compress, decompress
+from nbflow.model.replies import RecordedReply, compress, decompress
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run
 from nbflow.store import Store
@@ -50,10 +50,8 @@ class ReplyRecorder:
         match message:
             case replies.ListTranscripts():
                 return replies.KeptTranscripts(self._transcripts.items(task), disk.transcript_key(self._store.project))
-            case replies.AppendReply():
-                self._append(self._transcripts.path(task, message.item), self._safe(message.reply), message.first)
-            case replies.EndTranscript():
-                self._append(self._transcripts.path(task, message.item), message.end, first=False)
+            case replies.ExtendTranscript():
+                self._extend(self._transcripts.path(task, message.item), message)
             case replies.DiscardTranscript():
                 self._discard(self._transcripts.path(task, message.item))
             case replies.IndexTranscript():
@@ -72,21 +70,19 @@ class ReplyRecorder:
     def _size(self) -> int:
         return self._transcripts.size()
 
-    def _append(self, path: Path, entry: RecordedReply | TranscriptEnd, first: bool) -> None:
+    def _extend(self, path: Path, message: replies.ExtendTranscript) -> None:
         """A transcript that can't be kept whole is dropped. That costs requests on a resume, and never the run."""
-        if first:
-            self._discard(path)
-        elif not path.exists():
+        if not (message.first or path.exists()):
             return
-        content = disk.encode_entry(entry)
+        content = b"".join(disk.encode_entry(self._safe(reply)) for reply in message.replies)
+        if message.end:
+            content += disk.encode_entry(message.end)
         if self._size + len(content) > self._limit:
             self._discard(path)
             self._remark("This run's replies have reached the `replies` limit. A resume fetches further ones anew.")
             return
         try:
-            if first:
-                disk.make_private_folder(path.parent)
-            disk.write_private(path, content, append=not first)
+            disk.write_private(path, content, append=not message.first)
             self._size += len(content)
         except OSError as error:
             self._discard(path)

@@ -10,9 +10,10 @@ from requests import PreparedRequest, Request, Response
 from requests.utils import get_auth_from_url
 
 from nbflow.client import effects
-from nbflow.http import recording, urls
+from nbflow.http import cookies, recording, urls
 from nbflow.http.auth import adopt
 from nbflow.http.concealing import conceal_named, without_secrets
+from nbflow.http.cookies import CookieOrigin
 from nbflow.http.fingerprints import Outgoing, credential_origin
 from nbflow.http.formats import Format
 from nbflow.http.paginators import Paginator, Query
@@ -29,8 +30,6 @@ class Api(Session):
     Retry-After to sit out. `Api("demo")` talks to the bundled demo API. `ok` is a function of a parsed reply:
     if it returns false, the request is retried and then fails.
     """
-
-    __attrs__ = [*Session.__attrs__, "_page_cookies"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -52,18 +51,17 @@ class Api(Session):
         self.headers.update(headers or {})
         self.params = dict(params or {})
         self.ok = ok
-        self._page_cookies: set[str] = set()  # the names of those that replies to `rows` have set
+        self.cookies = cookies.OriginJar()
         for values in (self.headers, self.params, query_mapping(urlsplit(base_url).query)):
             conceal_named(values)
 
     def settings(self) -> dict[str, Any]:
         """Returns all that decides this Api's replies, credentials included. Calling `rows` never changes it."""
-        cookies = {cookie.name: cookie.value for cookie in self.cookies if cookie.name not in self._page_cookies}
         return {
             "base_url": self.base_url,
             "headers": dict(self.headers),
             "params": query_mapping(self.params),
-            "cookies": cookies,
+            "cookies": cookies.values_from(self.cookies, (CookieOrigin.USER, CookieOrigin.REPLY)),
             "cert": self.cert,
             "auth": credential_origin(self.auth),
             "ok": self.ok,
@@ -137,9 +135,11 @@ class Api(Session):
         return recording.exchange(self._outgoing(str(request.method), url, written), send)
 
     def _outgoing(self, method: str, url: str, options: dict[str, Any], **kind: bool) -> Outgoing:
-        options = {"stream": self.stream, **options}
+        settings = self.settings()
+        if recording.takes_every_request():  # a replay sets no cookies
+            settings["cookies"] = cookies.values_from(self.cookies, (CookieOrigin.USER,))
         url = urls.join(self.home(), str(url))
-        return Outgoing(settings=self.settings(), method=method.upper(), url=url, options=options, **kind)
+        return Outgoing(method, url, settings=settings, options={"stream": self.stream, **options}, **kind)
 
 
 class _Sender:
@@ -166,10 +166,8 @@ class _Sender:
                 raise NbflowError(f"The next page is on another host, {urls.host(url)}, which may not see the body.")
             url = without_secrets(url)
             options = {name: value for name, value in options.items() if name not in ("auth", "headers", "cookies")}
-        response = self._api.request(method, url, query.params, query.data, json=query.json, **options)
-        for hop in (*response.history, response):
-            self._api._page_cookies.update(hop.cookies.keys())
-        return response
+        with cookies.from_pages():
+            return self._api.request(method, url, query.params, query.data, json=query.json, **options)
 
 
 def _unsigned(request: PreparedRequest) -> PreparedRequest:

@@ -1,110 +1,113 @@
 """Tells requests apart before they are signed, so that finding a recorded reply needs no token."""
 
+import json
 import re
+import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-import msgspec
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
-from requests.cookies import RequestsCookieJar
 from requests.utils import default_headers
 
+from nbflow.client import scope
+from nbflow.client.captures import Captures
+from nbflow.client.link import driven, link
 from nbflow.http import concealing, urls
 from nbflow.http.auth import Auth, adopt
 from nbflow.http.rows import query_mapping
 from nbflow.http.session import DEMO
 from nbflow.model.keys import digest
+from nbflow.model.masking import SHORTEST, placeholder
 
 _DEFAULT_HEADERS = dict(default_headers())  # these change with the installed libraries
 _DEMO_ADDRESS = re.compile(r"^http://127\.0\.0\.1:\d+")
+_LOGIN_IN_URL = re.compile(r"^(https?://)[^/?]*@")
 _SUBSTITUTE = "recorded-"
 _SHORTEST_ISSUED = 8
 
-named_secrets: dict[str, str] = {}
+_encode = json.JSONEncoder(sort_keys=True).encode
+
+_first_seen: dict[int, tuple[Any, Any]] = {}  # by id: each auth callable, kept alive, and what it reached then
+_first_seen_lock = threading.Lock()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Outgoing:
     """A request as its caller wrote it."""
 
-    settings: dict[str, Any]  # those of its Api
-    method: str
-    url: str  # absolute
-    options: Mapping[str, Any]  # the other arguments of `request`
-    for_rows: bool = False
-    retry: bool = False  # the previous reply to it was rejected
+    def __init__(
+        self,
+        method: str,
+        url: str,
+        *,
+        settings: dict[str, Any],
+        options: Mapping[str, Any],
+        for_rows: bool = False,
+        retry: bool = False,
+    ) -> None:
+        """`url` is absolute, `settings` are the Api's, and `options` are the other arguments of `request`."""
+        self.method, self.options = method.upper(), options
+        self.for_rows = for_rows
+        self.retry = retry  # the previous reply to it was rejected
+        self._url, self._settings = url, settings
+        params = options.get("params")
+        self._params = query_mapping(params.decode("latin-1") if isinstance(params, bytes) else params)
+        headers = (*settings["headers"].items(), *(options.get("headers") or {}).items())
+        self._headers = {str(name).lower(): value for name, value in headers if _DEFAULT_HEADERS.get(name) != value}
+        self._auth = credential_origin(options.get("auth")) or settings["auth"]
 
     def __str__(self) -> str:
         query = "&".join(f"{name}={value}" for name, value in self._params.items() if value is not None)
-        return concealing.masked(f"{self.method} {self.without_credentials(urls.join(self.url, '?' + query))}")
+        return concealing.masked(f"{self.method} {self.without_credentials(urls.join(self._url, '?' + query))}")
 
-    @cached_property
-    def digest(self) -> str:
-        """Stands for the request within one run."""
-        return _digest(self._encode(self._auth, self.settings["cookies"]), named_secrets)
-
-    @cached_property
-    def portable_digest(self) -> str:
-        """Stands for the request in any run, also one in which no login has really taken place."""
-        auth = _kind(self._auth) if callable(self._auth) else self._auth
-        substitutes = {credential: substitute_for(credential) for credential in self.credentials}
-        return _digest(self._encode(auth, cookies={}), substitutes | named_secrets)
-
-    @property
     def query_digest(self) -> str:
         """Stands for the method, URL and body alone."""
-        return _digest(self._query, named_secrets)
+        url = _DEMO_ADDRESS.sub(DEMO, self._url) if self._settings["base_url"] == DEMO else self._url
+        bodies = [self.options.get(name) for name in ("data", "json", "files")]
+        return _digest([self.method, url, self._params, *bodies], self._substitutes())
 
-    @property
-    def is_opaque(self) -> bool:
-        """Whether the digest misses a part of the request, such as a body that is read from a file."""
+    def caller_digest(self) -> str | None:
+        """Stands for the headers and the credential as they are now. None if they or the body can't be described."""
         data = self.options.get("data")
-        streams = bool(self.options.get("files")) or isinstance(data, Iterator) or hasattr(data, "read")
-        return streams or callable(self._auth)
+        if self.options.get("files") or isinstance(data, Iterator) or hasattr(data, "read"):
+            return None
+        auth = self._auth
+        if callable(auth):
+            reached = Captures(auth)
+            if reached.unknown:
+                return None
+            auth = [reached.code, reached.values]
+        return self._caller_digest(auth)
 
-    @cached_property
+    def portable_digest(self) -> str:
+        """Stands for the whole request in any run, also one in which no token is ever fetched."""
+        auth = _as_first_seen(self._auth) if callable(self._auth) else self._auth
+        return digest(self.query_digest(), self._caller_digest(auth))
+
     def credentials(self) -> set[str]:
-        """The tokens in its `auth` and headers that a login may have issued."""
-        concealing.conceal_named(self._headers)
+        """Returns the tokens in its `auth` and headers that a login may have issued."""
         values = [*self._headers.values(), *(self._auth if isinstance(self._auth, list) else ())]
+        if not values:
+            return set()
+        concealing.conceal_named(self._headers)
         words = {word for value in values if isinstance(value, str) for word in value.split()}
-        tokens = (word for word in words if word in concealing.known and word not in named_secrets)
-        return {token for token in tokens if len(token) >= _SHORTEST_ISSUED and not token.startswith(_SUBSTITUTE)}
+        tokens = (word for word in words if word in concealing.known and len(word) >= _SHORTEST_ISSUED)
+        return {token for token in tokens if not token.startswith(_SUBSTITUTE)}
 
     def without_credentials(self, url: str) -> str:
         """Keeps only the query parameters that this call gave: a key may be in the Api's, or added by its auth."""
-        given = self._params.keys() | dict(parse_qsl(urlsplit(self.url).query, keep_blank_values=True)).keys()
-        shared = self.settings["params"].keys() | query_mapping(urlsplit(self.settings["base_url"]).query).keys()
-        kept = urls.without_params(url, lambda name, value: name not in given - shared or value in concealing.known)
-        return re.sub(r"(?<=://)[^/?]*@", "", kept, count=1)
+        given = self._params.keys() | _param_names(self._url)
+        given -= self._settings["params"].keys() | _param_names(self._settings["base_url"])
+        kept = urls.without_params(url, lambda name, value: name not in given or value in concealing.known)
+        return _LOGIN_IN_URL.sub(r"\1", kept)
 
-    @cached_property
-    def _params(self) -> dict[str, Any]:
-        params = self.options.get("params")
-        return query_mapping(params.decode("latin-1") if isinstance(params, bytes) else params)
+    def _caller_digest(self, auth: Any) -> str:
+        settings = [self._settings[name] for name in ("params", "cookies", "cert")]
+        return _digest([*settings, self._headers, auth, self.options.get("cookies")], self._substitutes())
 
-    @cached_property
-    def _headers(self) -> dict[str, Any]:
-        headers = (*self.settings["headers"].items(), *(self.options.get("headers") or {}).items())
-        return {str(name).lower(): value for name, value in headers if _DEFAULT_HEADERS.get(name) != value}
-
-    @cached_property
-    def _auth(self) -> Any:
-        return credential_origin(self.options.get("auth")) or self.settings["auth"]
-
-    @cached_property
-    def _query(self) -> bytes:
-        url = _DEMO_ADDRESS.sub(DEMO, self.url) if self.settings["base_url"] == DEMO else self.url
-        bodies = [self.options.get(name) for name in ("data", "json", "files")]
-        return _encoder.encode(_plain([self.method, url, self._params, *bodies]))
-
-    def _encode(self, auth: Any, cookies: Mapping[str, Any]) -> bytes:
-        caller = [self.settings["params"], self._headers, auth, cookies, self.options.get("cookies")]
-        return self._query + _encoder.encode(_plain(caller))
+    def _substitutes(self) -> dict[str, str]:
+        return {credential: substitute_for(credential) for credential in self.credentials()} | _named_secrets()
 
 
 def credential_origin(auth: Any) -> Any:
@@ -122,31 +125,44 @@ def substitute_for(credential: str) -> str:
     return _SUBSTITUTE + digest(credential)
 
 
-_encoder = msgspec.json.Encoder(order="sorted")
+def _as_first_seen(auth: Any) -> Any:
+    """Returns the values that an auth callable reached before its first call, which may have cached a token."""
+    with _first_seen_lock:
+        if id(auth) not in _first_seen:
+            _first_seen[id(auth)] = auth, Captures(auth).values
+        return _first_seen[id(auth)][1]
+
+
+def _named_secrets() -> dict[str, str]:
+    """Returns the mask of each secret that is known by its name. A name stands only for its first value."""
+    known = (link().briefing.secret_names if driven() else {}) | scope.named_secrets
+    first_values = {name: value.strip() for value, name in reversed(known.items())}
+    return {value: placeholder(name) for name, value in first_values.items() if len(value) >= SHORTEST}
+
+
+def _param_names(url: str) -> set[str]:
+    return {name for name, _ in parse_qsl(urlsplit(url).query, keep_blank_values=True)} if "?" in url else set()
+
+
+def _digest(parts: list[Any], substitutes: Mapping[str, str]) -> str:
+    text = _encode(_plain(parts))
+    for value in sorted(substitutes, key=len, reverse=True):
+        text = text.replace(_encode(value)[1:-1], substitutes[value])
+    return blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def _plain(value: Any) -> Any:
     """Returns JSON for whatever requests accepts. It writes the values that it doesn't know as text."""
-    if value is None or type(value) in (str, int, bool, bytes):
+    if value is None or type(value) in (str, int, float, bool):
         return value
-    if isinstance(value, Mapping | RequestsCookieJar):
-        return {str(name): _plain(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple | range):
         return [_plain(inner) for inner in value]
+    if isinstance(value, dict | Mapping):
+        return {str(name): _plain(inner) for name, inner in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
-    if callable(value) or isinstance(value, Iterator) or hasattr(value, "read"):
-        return _kind(value)
+    if isinstance(value, Iterator) or hasattr(value, "read"):
+        return "a stream"
     if hasattr(value, "tolist"):  # an array's own text leaves out its middle
         return _plain(value.tolist())
     return str(value)
-
-
-def _kind(value: Any) -> str:
-    return str(getattr(value, "__qualname__", type(value).__qualname__))
-
-
-def _digest(encoded: bytes, substitutes: Mapping[str, str]) -> str:
-    for value, substitute in list(substitutes.items()):
-        encoded = encoded.replace(_encoder.encode(value)[1:-1], substitute.encode())
-    return blake2b(encoded, digest_size=16).hexdigest()

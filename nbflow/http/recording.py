@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -26,6 +27,7 @@ from nbflow.model.replies import RecordedReply
 _CREDENTIAL_HEADERS = frozenset({"set-cookie", "cookie", "authorization", "proxy-authorization"})
 
 Send = Callable[[], Response]
+KeepReply = Callable[[RecordedReply | None], None]  # is given None if no reply came
 
 
 class ReplySource(Protocol):
@@ -58,7 +60,7 @@ def exchange(request: Outgoing, send: Send) -> Response:
     """Returns the reply to a request that is not one of `Api.rows`."""
     if is_replaying():
         return _deliver(_from_recording(request))
-    return _send_and_keep(request, send, None)
+    return _send_and_keep(send, request, [_recorder(request)])
 
 
 class PageExchange:
@@ -71,77 +73,69 @@ class PageExchange:
     def exchange(self, request: Outgoing, send: Send) -> Response:
         if _sending.get():
             return send()
-        if reply := self._recorded(request):
-            self.replayed = True
-            return _deliver(reply)
-        ledger.note_fetch()
-        transcript, reader = self._transcript, _current_transcript()
-        if transcript:
-            transcript.fetched_live = True
-        if reader and reader is not transcript:  # these pages are not in the transcript of the item that reads them
-            reader.fetched_live = True
-            reader.mark_incomplete()
-        if not (transcript and transcript.active and transcript.keeps_replies):
-            transcript = None
-        return _send_and_keep(request, send, transcript)
-
-    def _recorded(self, request: Outgoing) -> RecordedReply | None:
-        transcript = self._transcript
         if chosen := source.get():
-            reply = chosen.reply_to(request)
-        elif is_replaying():
-            reply = _from_recording(request)
-        elif transcript and transcript.active:
-            return transcript.replay(request.digest) if transcript.keeps_replies else None
+            return self._replay(chosen.reply_to(request))
+        if is_replaying():
+            return self._replay(_from_recording(request))
+        destinations = [_recorder(request)] if _is_recording() else []
+        transcript, reader = self._transcript, _current_transcript()
+        if transcript and transcript.active and transcript.keeps_replies:
+            query, caller = request.query_digest(), request.caller_digest()
+            if reply := transcript.replay(query, caller):
+                return self._replay(reply)
+            destinations.append(partial(transcript.append, query, caller))
         elif self.replayed:
             raise NbflowError(
                 "These rows began from an item's recorded replies, and that item has ended."
                 " Read them inside the loop's body, like list(api.rows(...))."
             )
-        else:
-            return None
+        ledger.note_fetch()
+        if reader:
+            reader.fetched_live = True
+            if reader is not transcript:  # these pages are not in the transcript of the item that reads them
+                reader.mark_incomplete()
         if transcript:
+            transcript.fetched_live = True
+        return _send_and_keep(send, request, destinations)
+
+    def _replay(self, reply: RecordedReply) -> Response:
+        self.replayed = True
+        if transcript := self._transcript:
             transcript.replayed_from = min(transcript.replayed_from or reply.fetched, reply.fetched)
-        return reply
+        return _deliver(reply)
 
 
-def _send_and_keep(request: Outgoing, send: Send, transcript: Transcript | None) -> Response:
-    # Before sending, which may change the state of a credential.
-    digest = request.digest if transcript else ""
-    portable_digest = request.portable_digest if _is_recording() else ""
-
-    def keep(response: Response, error: str = "") -> None:
-        if not (digest or portable_digest):
-            return
-        reply = _record_of(request, response, error)
-        if transcript:
-            transcript.append(replace(reply, request=digest, query=request.query_digest))
-        if portable_digest:
-            _record(request, replace(reply, request=portable_digest))
-
-    if transcript and request.is_opaque:
-        transcript.mark_incomplete()
+def _send_and_keep(send: Send, request: Outgoing, destinations: list[KeepReply]) -> Response:
+    reply = None
     token = _sending.set(True)
     try:
         response = send()
-    except BaseException as error:
-        if isinstance(error, requests.HTTPError) and error.response is not None:
-            keep(error.response, str(error))
-        elif transcript:
-            transcript.mark_incomplete()
+        reply = _record_of(request, response) if destinations else None
+        return response
+    except requests.HTTPError as error:
+        if destinations and error.response is not None:
+            reply = _record_of(request, error.response, str(error))
         raise
     finally:
         _sending.reset(token)
-    keep(response)
-    return response
+        for keep in destinations:
+            keep(reply)
 
 
-def _record(request: Outgoing, reply: RecordedReply) -> None:
-    task = scope.task_id()
-    for credential in request.credentials - _reported:
-        link().tell(Replies(task, replies.ReplaceCredential(credential, substitute_for(credential))))
-        _reported.add(credential)
-    link().ask(Replies(task, replies.RecordReply(reply, request.for_rows)))
+def _recorder(request: Outgoing) -> KeepReply:
+    """Returns what keeps this request's reply for `--record`."""
+    digest = request.portable_digest()  # before sending, which may change the state of a credential
+
+    def record(reply: RecordedReply | None) -> None:
+        if reply is None:
+            return
+        task = scope.task_id()
+        for credential in request.credentials() - _reported:
+            link().tell(Replies(task, replies.ReplaceCredential(credential, substitute_for(credential))))
+            _reported.add(credential)
+        link().ask(Replies(task, replies.RecordReply(replace(reply, request=digest), request.for_rows)))
+
+    return record
 
 
 def _current_transcript() -> Transcript | None:
@@ -150,7 +144,7 @@ def _current_transcript() -> Transcript | None:
 
 
 def _from_recording(request: Outgoing) -> RecordedReply:
-    found = link().ask(Replies(scope.task_id(), replies.ReplayReply(request.portable_digest)))
+    found = link().ask(Replies(scope.task_id(), replies.ReplayReply(request.portable_digest())))
     if found is None:
         folder = link().briefing.run.replay
         raise NbflowError(
@@ -166,7 +160,7 @@ def _record_of(request: Outgoing, response: Response, error: str = "") -> Record
         response.raw = io.BytesIO(content)  # in place of the stream that has just been read
     return RecordedReply(
         request="",
-        method=request.method.upper(),
+        method=request.method,
         url=request.without_credentials(response.url),
         fetched=time.time(),
         status=response.status_code,

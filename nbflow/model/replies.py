@@ -1,6 +1,7 @@
 """A recorded reply, and the messages by which a task has its driver keep and find such replies."""
 
 import re
+from functools import lru_cache
 
 import zstandard
 from msgspec import Struct
@@ -54,15 +55,11 @@ class ListTranscripts(_Message, frozen=True):
     """Answered with the `KeptTranscripts` of the asker's items."""
 
 
-class AppendReply(_Message, frozen=True):
+class ExtendTranscript(_Message, frozen=True):
     item: str
-    reply: RecordedReply
-    first: bool  # it begins a new transcript
-
-
-class EndTranscript(_Message, frozen=True):
-    item: str
-    end: TranscriptEnd
+    replies: list[RecordedReply]
+    first: bool  # they begin a new transcript
+    end: TranscriptEnd | None = None
 
 
 class DiscardTranscript(_Message, frozen=True):
@@ -103,7 +100,7 @@ class ReplaceCredential(_Message, frozen=True):
 
 
 RepliesMessage = (
-    ListTranscripts | AppendReply | EndTranscript | DiscardTranscript | IndexTranscript | ReadReply
+    ListTranscripts | ExtendTranscript | DiscardTranscript | IndexTranscript | ReadReply
     | RecordReply | ReplayReply | ReplaceCredential
 )  # fmt: skip
 
@@ -116,6 +113,7 @@ def decompress(body: bytes) -> bytes:
     return zstandard.decompress(body)
 
 
+@lru_cache(typed=True)
 def size_limit(setting: str | int | bool) -> int:
     """Returns the bytes that the `replies` setting lets a run keep."""
     if isinstance(setting, bool):

@@ -74,13 +74,18 @@ def read_index(path: Path) -> TranscriptIndex | None:
 
 def write_private(path: Path, content: bytes, append: bool = False) -> None:
     flags = os.O_WRONLY | (os.O_APPEND if append else os.O_CREAT | os.O_TRUNC)
-    with os.fdopen(os.open(path, flags, 0o600), "wb") as file:
+    try:
+        descriptor = os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        _make_private_folder(path.parent)
+        descriptor = os.open(path, flags, 0o600)
+    with os.fdopen(descriptor, "wb") as file:
         file.write(content)
 
 
-def make_private_folder(folder: Path) -> None:
+def _make_private_folder(folder: Path) -> None:
     if not folder.is_dir():
-        make_private_folder(folder.parent)
+        _make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
@@ -96,7 +101,7 @@ class Transcripts:
         return sorted((folder.name for folder in _transcripts_folder(project).glob("*")), reverse=True)
 
     def path(self, task: str, item: str) -> Path:
-        return self.folder / task / item
+        return self.folder.joinpath(task, item)
 
     def items(self, task: str) -> set[str]:
         return {path.name for path in (self.folder / task).glob("*")}
@@ -150,7 +155,6 @@ class Recording:
         salt = folder / "salt"
         try:
             if create and not salt.exists():
-                make_private_folder(folder)
                 draft = folder / f".salt.{os.getpid()}"
                 write_private(draft, os.urandom(16).hex().encode())
                 with suppress(FileExistsError):  # of two runs, the first one wins
@@ -168,7 +172,6 @@ class Recording:
 
     def write(self, caller: Caller, reply: RecordedReply) -> None:
         path = self._path(reply.request, caller)
-        make_private_folder(path.parent)
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         write_private(draft, encode_entry(replace(reply, request=path.parent.name)))
         draft.replace(path)

@@ -59,7 +59,7 @@ class Replies(Sequence[Response]):
 
     def reply_to(self, request: Outgoing) -> RecordedReply:
         """Headers and credentials need not match: by hand, they seldom come from where the run's did."""
-        digest = keyed_digest(self._key, request.query_digest)
+        digest = keyed_digest(self._key, request.query_digest())
         matching = [reply for reply in self.recorded if reply.query == digest]
         if not matching:
             raise NbflowError(f"{request} is not among the replies, and nothing was sent. They are those of {self!r}")

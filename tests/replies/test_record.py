@@ -92,6 +92,34 @@ def test_a_request_or_account_that_was_not_recorded_is_an_error(work, serve):
     assert len(server.calls) == 1
 
 
+def test_a_replay_needs_no_real_secret_token_or_cookie_but_the_same_account(work, serve):
+    server = serve(lambda call: (200, [call.number], {"Set-Cookie": f"visit={call.number}"}))
+    work.notebook(
+        "job.ipynb",
+        f"""
+        import nbflow, requests
+        key, cache = nbflow.secret("KEY"), {{}}
+
+        def sign(request):
+            if not cache:
+                cache["token"] = requests.post("{server.url}/token", data=account + key).text
+            request.headers["X-Signed"] = cache["token"]
+            return request
+
+        api = nbflow.Api("{server.url}", auth=sign)
+        result = [api.get("/a").json(), list(api.rows("/b")), api.get("/c").json()]
+        """,
+        RESULT,
+        params="account = 'ann'",
+    )
+    work.env["KEY"] = "the-real-key"
+    assert record_and_replay(work, server) == [[2], [3], [4]]
+    work.env["KEY"] = "a-dummy"
+    work.run("job.ipynb", "--replay", "tape")
+    work.run("job.ipynb", "--replay", "tape", "-p", "account", "bob", status=1)
+    assert len(server.calls) == 4
+
+
 def test_the_token_that_a_login_issues_is_not_recorded(work, serve):
     server = serve(lambda call: {"token": "live/session-token"} if call.path == "/login" else [call.number])
     work.notebook(

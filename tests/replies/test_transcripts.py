@@ -13,6 +13,12 @@ from tests.workspace import wait_until
 DAYS = ["2024-01-01", "2024-01-02", "2024-01-03"]
 FIRST, SECOND, THIRD = DAYS
 TWICE = sorted(DAYS * 2)
+SIGN = """
+account = {!r}
+def sign(request):
+    request.headers["X-Account"] = account
+    return request
+"""
 
 
 def write_job(work, orders, body="got.extend(rows(day))", api="", setup=""):
@@ -96,7 +102,8 @@ def test_resume_replay_gives_a_failed_item_its_replies_until_the_fix_works(work,
 
 def test_old_pages_are_never_joined_to_live_ones(work, orders):
     fail_once(work, orders, body="got.append(next(rows(day)))")
-    write_job(work, orders, body="got.extend(list(rows(day)))")
+    write_job(work, orders, body="got.extend(rows(day))")
+    assert "The next resume fetches it anew" in work.nbflow("resume", status=1).text
     work.resume()
     assert [row["day"] for row in got(work)] == TWICE
     assert min(row["request"] for row in got(work)) > 3
@@ -119,14 +126,43 @@ def test_a_rejected_reply_is_not_replayed(work, orders):
         ({"body": "got.extend(rows(day, kind=1))"}, {"body": "got.extend(rows(day, kind=2))"}),
         ({"api": "auth=nbflow.Bearer('token-of-ann')"}, {"api": "auth=nbflow.Bearer('token-of-bob')"}),
         ({"api": "headers={'X-Tenant': 'a'}"}, {"api": "headers={'X-Tenant': 'b'}"}),
+        ({"setup": SIGN.format("ann"), "api": "auth=sign"}, {"setup": SIGN.format("bob"), "api": "auth=sign"}),
     ],
-    ids=["request", "credential", "header"],
+    ids=["request", "credential", "header", "own auth"],
 )
 def test_another_request_fetches_anew(work, orders, before, after):
     fail_once(work, orders, **before)
     write_job(work, orders, **after)
     work.resume()
     assert orders.take_days() == TWICE
+
+
+def test_a_cookie_that_pages_set_is_no_part_of_the_settings(serve):
+    api = serve((200, [], {"Set-Cookie": "balancer=1"}), (200, [], {"Set-Cookie": "login=2"})).api()
+    api.cookies.set("own", "3")
+    list(api.rows())
+    api.post("/login")
+    assert api.settings()["cookies"] == {"own": "3", "login": "2"}
+
+
+def test_a_rotated_secret_keeps_the_transcript(work, orders):
+    work.env["KEY"] = "the-old-key"
+    fail_once(work, orders, api="auth=nbflow.Bearer(nbflow.secret('KEY'))")
+    work.env["KEY"] = "the-new-key"
+    work.resume()
+    assert orders.take_days() == []
+
+
+def test_an_unchanged_auth_function_keeps_the_transcript(work, orders):
+    fail_once(work, orders, setup=SIGN.format("ann"), api="auth=sign")
+    work.resume()
+    assert orders.take_days() == []
+
+
+def test_an_item_with_other_requests_fetches_anew(work, orders):
+    fail_once(work, orders, body="api.get('/orders', {'day': 'other'}); got.extend(rows(day))")
+    work.resume()
+    assert orders.take_days() == [*TWICE, "other", "other", "other"]
 
 
 def test_a_damaged_transcript_fetches_anew(work, orders):
@@ -146,7 +182,7 @@ def test_a_killed_item_fetches_anew_and_those_before_it_replay(work, orders):
     ]
     write_job(work, orders)
     process = work.start("run", "job.ipynb")
-    wait_until(lambda: len(orders.server.calls) == 4 and len(transcripts(work)) == 2)
+    wait_until(lambda: len(orders.server.calls) == 4)
     time.sleep(0.5)  # for the first item's record to be committed
     process.kill()
     process.wait()
