@@ -139,13 +139,13 @@ class ReplyRecorder:
 
 
 def _substitute(reply: RecordedReply, substitutes: dict[str, str]) -> RecordedReply:
+    original = content = decompress(reply.body)
+    headers = reply.headers
     for old, new in substitutes.items():
-        content = decompress(reply.body)
-        for spelling in (old.encode(), old.replace("/", "\\/").encode()):  # JSON may escape a slash
-            if spelling in content:
-                reply = replace(reply, body=compress(content := content.replace(spelling, new.encode())))
-        reply = replace(reply, headers={name: value.replace(old, new) for name, value in reply.headers.items()})
-    return reply
+        for spelling in (old, old.replace("/", "\\/")):  # JSON may escape a slash
+            content = content.replace(spelling.encode(), new.encode())
+        headers = {name: value.replace(old, new) for name, value in headers.items()}
+    return replace(reply, headers=headers, body=reply.body if content == original else compress(content))
 
 
 def secret_in(content: bytes, secrets: Secrets) -> str | None:

@@ -169,7 +169,7 @@ def test_a_damaged_transcript_fetches_anew(work, orders):
     fail_once(work, orders, body="got.extend(list(rows(day)))")
     cut, changed, _ = transcripts(work)
     cut.write_bytes(cut.read_bytes()[:-5])
-    changed.write_bytes(changed.read_bytes().replace(b'"page": 2', b'"page": 7'))
+    changed.write_bytes(changed.read_bytes().replace(b"cursor=2", b"cursor=7"))
     work.resume()
     assert len(orders.take_days()) == 4
     assert [row["page"] for row in got(work)] == [1, 2] * 3
