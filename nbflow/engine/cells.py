@@ -116,6 +116,10 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
             sentence = "sys.exit() ended the notebook before its last cell. To stop on purpose, call nbflow.exit()."
             self.warnings.append((index, sentence))
 
+    def left_kernel_idle(self) -> bool:
+        """Whether the kernel said, after the last cell that ran, that it has no pools or threads of the user's."""
+        return {"source": "nbflow.idle"} in self._reply.get("payload", ())
+
     def traceback(self) -> str:
         """Of the last cell that answered, as plain text."""
         lines = _ANSI.sub("", "\n".join(self._reply.get("traceback") or ())).splitlines()

@@ -37,7 +37,7 @@ def import_notebook_engine() -> None:
     try:
         importlib.import_module(_ENGINE)
     finally:  # whoever imports papermill later gets a whole one
-        for name in [name for name in sys.modules if name.partition(".")[0] == "papermill"]:
+        for name in [name for name in list(sys.modules) if name.partition(".")[0] == "papermill"]:
             del sys.modules[name]
     # Checking an output against the schema costs more than all else that is done with it, and `Cells` mends them.
     vars(sys.modules["nbformat.v4.nbbase"])["validate"] = lambda *_: None

@@ -55,7 +55,7 @@ async def run_notebook(launcher: Launcher, spec: Spec, job: Job, secrets: Secret
                 cells = Cells(manager, kernel, recording.log)
                 error = await cells.run(sources)
                 warnings = [f"Cell {numbers[index]}: {text}" for index, text in cells.warnings]
-                if not error:
+                if not error and not cells.left_kernel_idle():
                     problem, left_running = await kernel.watch(kernel.finish_background_work())
                     error = Failure(problem) if problem else None
                     warnings += left_running

@@ -35,11 +35,17 @@ def install(shell: Any) -> None:
         error, warnings = finish_background_work(own_threads)
         shell.payload_manager.write_payload({"source": "nbflow.background", "error": error, "warnings": warnings})
 
+    def report_if_idle() -> None:
+        """Saves the driver a request after the last cell."""
+        if not _has_pools() and not _user_threads(own_threads):
+            shell.payload_manager.write_payload({"source": "nbflow.idle"})
+
     # IPython has no event for a `!command`. Wrapping `shell.system` would hide the caller's variables from it.
     vars(zmqshell)["system"] = run_and_report
     # IPython's own `exit(1)` lets the notebook go on, and then succeed.
     shell.ask_exit = lambda: sys.exit(shell.keepkernel_on_exit or 0)
     shell.finish_background_work = finish_and_report
+    shell.events.register("post_execute", report_if_idle)
 
 
 def finish_background_work(own_threads: Collection[threading.Thread] = ()) -> tuple[str, list[str]]:
@@ -78,9 +84,13 @@ def _pool_threads() -> list[threading.Thread]:
     return [*threads, *processes]
 
 
+def _has_pools() -> bool:
+    return bool(_pool_threads()) or "multiprocessing.pool" in sys.modules
+
+
 def _pool_work() -> list[Any]:
     """The unfinished futures of concurrent.futures, and the unfinished results of multiprocessing's pools."""
-    if not _pool_threads() and "multiprocessing.pool" not in sys.modules:
+    if not _has_pools():
         return []
     modules = [sys.modules.get(f"concurrent.futures.{name}") for name in ("thread", "process")]
     work_items = {module._WorkItem for module in modules if module}
