@@ -103,12 +103,12 @@ def _cell(value: Any) -> str | None:
     return None if value is None else text(value)
 
 
-def read_json(content: bytes, schema: pa.Schema) -> pa.Table:
-    """Raises ArrowInvalid for any field or value that the schema doesn't have a place for."""
+def read_json(content: bytes, schema: pa.Schema, others: str = "error") -> pa.Table:
+    """Raises ArrowInvalid for a value that the schema has no place for, and for a field unless `others` is "ignore"."""
     return pyarrow.json.read_json(
         pa.BufferReader(content),
         pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
-        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
     )
 
 

@@ -6,6 +6,9 @@ that the save's own earlier records had as dicts, and whatever doesn't fit those
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+from operator import attrgetter
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -15,9 +18,10 @@ from pyarrow import types
 
 from nbflow.model import exactjson
 from nbflow.model.errors import NbflowError
-from nbflow.saving.columns import is_json_type, read_json
+from nbflow.saving.cells import ENCODER
+from nbflow.saving.columns import JsonLines, build, is_json_type, read_json
 from nbflow.saving.inference import EXACT_IN_FLOAT, field_of, infer, keys_of
-from nbflow.saving.widening import widen_schema
+from nbflow.saving.widening import JSON, widen_schema
 
 SAMPLE = 64  # records whose types are taken first
 
@@ -61,11 +65,14 @@ class JsonReader:
         self._suited = False
         if set(map(type, records)) == {dict}:
             try:
-                found = {name: infer(name, field_of(records, name), {}).kind for name in keys_of(records)}
+                found = {name: self._type_of(name, field_of(records, name)) for name in keys_of(records)}
                 self._schema = widen_schema(self._schema, pa.schema(found))
             except (NbflowError, UnicodeError):
                 return
             self._suited = all(self._suits(field.name, field.type) for field in self._schema)
+
+    def _type_of(self, name: str, values: list[Any]) -> pa.DataType:
+        return infer(name, values, {}).kind
 
     def _suits(self, name: str, kind: pa.DataType) -> bool:
         """A declared type must be converted from the value as it was sent, which a float or a struct has lost."""
@@ -74,6 +81,50 @@ class JsonReader:
         if types.is_struct(kind):
             return all(self._suits(f"{name}.{field.name}", field.type) for field in kind)
         return self._suits(name, kind.value_type) if types.is_list(kind) else is_json_type(kind)
+
+
+class SqlJsonReader(JsonReader):
+    """For a table, which stores a nested field as JSON: Arrow reads the flat fields, and the others stay text."""
+
+    def __init__(self, declared: Mapping[str, pa.DataType], upsert: bool) -> None:
+        super().__init__(declared)
+        self._upsert = upsert
+
+    def _type_of(self, name: str, values: list[Any]) -> pa.DataType:
+        return super()._type_of(name, values) if {dict, list}.isdisjoint(map(type, values)) else JSON
+
+    def _suits(self, name: str, kind: pa.DataType) -> bool:
+        if kind == JSON:
+            return all(path.partition(".")[0] != name or wanted == JSON for path, wanted in self._declared.items())
+        return super()._suits(name, kind)
+
+    def _as_table(self, texts: list[msgspec.Raw]) -> pa.Table | None:
+        flat = pa.schema([field for field in self._schema if field.type != JSON])
+        try:
+            # An upsert tells an absent field from a null one, which Arrow doesn't, so there all must be present.
+            decoder = _field_splitter(tuple(self._schema.names), required=self._upsert)
+            records = decoder.decode(msgspec.json.format(b"[%b]" % b",".join(texts), indent=-1))
+            table = read_json(b"\n".join(texts), flat, others="ignore")
+            found = dict(zip(flat.names, table.columns, strict=True))
+            for place, field in enumerate(self._schema):
+                if field.type == JSON:
+                    lines = ENCODER.encode_lines(list(map(attrgetter(f"field{place}"), records)))
+                    found |= build({field.name: JsonLines(lines, len(records), JSON)})
+        except (ValueError, RecursionError, pa.ArrowException):
+            return None
+        if not all(_is_exact(chunk) for column in table.columns for chunk in column.chunks):
+            return None
+        return pa.table([found[name] for name in self._schema.names], self._schema.names)
+
+
+@lru_cache(maxsize=64)
+def _field_splitter(names: tuple[str, ...], *, required: bool) -> msgspec.json.Decoder[Any]:
+    """Decodes a list of records into the text of each field, and refuses a record with any other field."""
+    renamed = {f"field{place}": name for place, name in enumerate(names)}
+    default = msgspec.NODEFAULT if required else msgspec.Raw(b"null")
+    fields = [(field, msgspec.Raw, default) for field in renamed]
+    record = msgspec.defstruct("Record", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(GenericAlias(list, record))
 
 
 def parse(texts: list[msgspec.Raw]) -> list[Any]:

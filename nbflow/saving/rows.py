@@ -16,7 +16,7 @@ import pyarrow as pa
 from nbflow.client import effects
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Receipt
-from nbflow.saving.columns import conform
+from nbflow.saving.columns import conform, strings
 from nbflow.saving.destination import Destination
 from nbflow.saving.disk import failure
 from nbflow.saving.fingerprints import fingerprint
@@ -135,7 +135,7 @@ class Rows:
             for partition in self.partitions:
                 for table in self._tables(partition):
                     for level in partition:
-                        value = pa.scalar(level.text).cast(schema.field(level.name).type)
+                        value = strings(level.name, [level.text]).cast(schema.field(level.name).type)[0]
                         table = table.append_column(level.name, pa.repeat(value, len(table)))
                     yield table
 

@@ -13,7 +13,7 @@ from nbflow.saving.cells import record
 from nbflow.saving.columns import naming
 from nbflow.saving.destination import Destination
 from nbflow.saving.inference import field_of, keys_of
-from nbflow.saving.jsonpages import JsonReader, parse
+from nbflow.saving.jsonpages import JsonReader, SqlJsonReader, parse
 from nbflow.saving.widening import check_distinct, check_width
 
 Column: TypeAlias = list[Any] | pa.ChunkedArray
@@ -38,6 +38,8 @@ class Source:
         self._upsert = bool(destination.key)
         # Only Parquet stores what Arrow's reader makes, and that can't tell an absent field from a null one.
         self._reader = JsonReader(declared) if destination.format == "parquet" and not self._upsert else None
+        if destination.format == "sql":
+            self._reader = SqlJsonReader(declared, self._upsert)
         self.row_bytes = 0
 
     def __iter__(self) -> Iterator[Chunk]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -11,7 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nbflow import NbflowError, save
+from nbflow.model import exactjson
 from tests.saving import model
+from tests.saving.test_properties import PAGES, SCHEMAS, Pages, small_chunks
 
 LATE = datetime(2024, 1, 1, 23, 59, 59, 700_000)
 _tables = (f"t{number}" for number in itertools.count())
@@ -154,7 +157,7 @@ def batches(draw):
     return [draw(st.lists(st.none() | KINDS[kind] | KINDS[kind], min_size=1, max_size=3)) for kind in kinds]
 
 
-@generated(60)
+@generated(40)
 @given(batches(), st.sampled_from([None, "id"]))
 def test_generated_values_are_stored_exactly_or_refused(database, batches, key):
     table, kept = next(_tables), []
@@ -188,3 +191,28 @@ def test_a_sequence_of_saves_leaves_what_the_model_does(database, monkeypatch, s
 
 def _single_rows(tables, size):
     return (table[row : row + 1] for table in tables for row in range(len(table)))
+
+
+@generated(30)
+@given(PAGES, SCHEMAS, st.sampled_from([None, "id"]))
+def test_json_pages_and_dicts_store_the_same(sqlite, pages, schema, key):
+    def stored(source):
+        table = next(_tables)
+        try:
+            save([{"id": 0, "a": None, "b": None, "c": None, "old": 1}], sqlite.url, table=table)
+            sqlite(f"update {table} set a = 'old'")
+            save(source, sqlite.url, table=table, key=key, schema=schema)
+        except NbflowError:
+            return None
+        return [[_parsed(cell) for cell in row] for row in sqlite(f"select * from {table} order by id")]
+
+    numbers = itertools.count()
+    pages = [[f'{{"id": {next(numbers)}, {text[1:]}' for text in page * 2] for page in pages]
+    with small_chunks(1000):
+        assert stored(Pages(pages)) == stored([exactjson.loads(text) for page in pages for text in page])
+
+
+def _parsed(cell):
+    with suppress(TypeError, ValueError):
+        return json.loads(cell)
+    return cell

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from nbflow.model.errors import NbflowError
@@ -155,7 +156,8 @@ class _KeyCounter:
     """Counts the distinct keys of each partition. Many keys are kept in a temporary file, not in memory."""
 
     def __init__(self, depth: int) -> None:
-        self._depth = depth  # how many of a key's last values name its partition
+        """The last `depth` values of a key name its partition."""
+        self._partition_of = itemgetter(slice(-depth, None) if depth else slice(0))
         self._keys: set[Key] = set()
         self._file: sqlite3.Connection | None = None
 
@@ -169,7 +171,7 @@ class _KeyCounter:
         if self._file:
             query = "select part, count(distinct key) from keys group by part"
             return Counter(dict(self._spill().execute(query)))
-        counts = Counter(key[len(key) - self._depth :] for key in self._keys)
+        counts = Counter(map(self._partition_of, self._keys))
         return Counter({_text(partition): count for partition, count in counts.items()})
 
     def close(self) -> None:
@@ -182,7 +184,7 @@ class _KeyCounter:
             self._file.execute("create table keys (part, key)")
         parts: dict[Key, list[str]] = {}
         for key in self._keys:
-            parts.setdefault(key[len(key) - self._depth :], []).append(_text(key))
+            parts.setdefault(self._partition_of(key), []).append(_text(key))
         for part, keys in parts.items():
             self._file.execute("insert into keys select ?, value from json_each(?)", [_text(part), json.dumps(keys)])
         self._keys = set()
