@@ -103,7 +103,7 @@ def _only_others_are_left(store: "Store", run: "Run", redone: "list[Task | None]
     if not all(task and task.status.ok and not task.evidence.reopened for task in redone):
         return False
     new = [task for task in causes(store.tasks.not_ok(run.id)) if (task.ended or 0) > began]
-    return all(task.kind == Kind.LOOP and task.error and not task.error.asks for task in new)
+    return all(task.kind == Kind.LOOP and task.error and not task.error.decisive for task in new)
 
 
 def _go_on(

@@ -181,7 +181,7 @@ class Items:
             self.check()
         captures, seen = self._captures, self._seen
         seen = replace(seen, changes=captures.changes or seen.changes, unknown=captures.unknown or seen.unknown)
-        note = "" if self._link.briefing.run.by_hand or (error and error.asks) else forecast(seen, self._reuse)
+        note = "" if self._link.briefing.run.by_hand or (error and error.decisive) else forecast(seen, self._reuse)
         self._link.ask(
             EndLoop(
                 self.id,
@@ -245,7 +245,7 @@ class Items:
             status, error, failure = (
                 Status.FAILED,
                 raised,
-                Failure(describe(raised), user_traceback(raised), asks=isinstance(raised, ResumeRefused)),
+                Failure(describe(raised), user_traceback(raised), decisive=isinstance(raised, Outage | ResumeRefused)),
             )
         finally:
             scope.item.reset(token)

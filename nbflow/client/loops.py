@@ -18,7 +18,7 @@ from nbflow.client.panel import Panel
 from nbflow.client.results import Results
 from nbflow.client.rows import MOST_ITEMS, listed
 from nbflow.client.steps import count
-from nbflow.model.errors import NbflowError, ResumeRefused, TaskFailed, describe
+from nbflow.model.errors import NbflowError, Outage, ResumeRefused, TaskFailed, describe
 from nbflow.model.protocol import Abandon, BeginLoop
 from nbflow.model.reuse import Facts, forecast, still_owed
 from nbflow.model.tasks import Failure, LoopOptions, NotifyMode, Status
@@ -188,7 +188,7 @@ def _looping(
     except BaseException as error:
         status = Status.FAILED if isinstance(error, Exception) else Status.CANCELLED
         if isinstance(error, Exception):
-            failure = Failure(describe(error), asks=isinstance(error, ResumeRefused))
+            failure = Failure(describe(error), decisive=isinstance(error, Outage | ResumeRefused))
         raise
     finally:
         running.end(status, failure)

@@ -288,7 +288,7 @@ class Runner:
         if not node.owed:
             return None
         node.task = replace(node.task, then=None)
-        return Failure(still_owed(list(dict.fromkeys(node.owed))), asks=True)
+        return Failure(still_owed(list(dict.fromkeys(node.owed))), decisive=True)
 
     async def _follow(self, node: Node, chain: tuple[str, ...]) -> Failure | None:
         node.position, node.in_order = _AFTER_ALL, True

@@ -103,14 +103,14 @@ def send_with_retries(
             time.sleep(_backoff(failures, settings))
 
 
-def wait_to_retry(error: ErrorInReply, attempt: int, settings: RetrySettings) -> None:
+def wait_to_retry(error: ErrorInReply, attempt: int, settings: RetrySettings, repeatable: bool) -> None:
     """Waits before another attempt at a request whose reply reported an error, or raises if there is to be none."""
     response = error.response
     assert response is not None
-    if is_idempotent(response.request) and attempt <= settings.retries and _rewind(response.request):
+    if repeatable and attempt <= settings.retries and _rewind(response.request):
         time.sleep(_asked_wait(response, settings) or _backoff(attempt, settings))
         return
-    outcome = f"Gave up after attempt {attempt}." if is_idempotent(response.request) else _NOT_REPEATED
+    outcome = f"Gave up after attempt {attempt}." if repeatable else _NOT_REPEATED
     problem, _, excerpt = str(error).partition("\n")
     raise ErrorInReply(f"{problem} {outcome}\n{excerpt}", response=response) from None
 

@@ -129,7 +129,9 @@ class _PageReader:
                     page = self._read(response, pagination, start)
                     break
                 except ErrorInReply as error:
-                    retry.wait_to_retry(error, attempt, self._session)
+                    # A query that the server says has failed may be sent again, even as a POST.
+                    repeatable = getattr(response.request, "idempotent", None) is not False
+                    retry.wait_to_retry(error, attempt, self._session, repeatable)
             health.answered()
             # Only a first page is safe to ask for again: a later one may move a cursor that the server keeps.
             if not pagination.pages and retry.is_idempotent(response.request):

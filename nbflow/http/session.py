@@ -154,7 +154,7 @@ class Session(requests.Session):
                 check_ok(self.ok, Body(response, ParseOptions()).parse(), response)
                 break
             except ErrorInReply as error:
-                retry.wait_to_retry(error, attempt, self)
+                retry.wait_to_retry(error, attempt, self, retry.is_idempotent(response.request))
         return response
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:

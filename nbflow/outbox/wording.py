@@ -64,7 +64,7 @@ class Wording:
         remarks: Sequence[str] = (),
     ) -> News:
         lines = [
-            f"{each.name}: {brief(_error(each) or each.status, 600 if each.error and each.error.asks else 200)}"
+            f"{each.name}: {brief(_error(each) or each.status, 600 if each.error and each.error.decisive else 200)}"
             for each in failed[:FAILURES_LISTED]
         ]
         lines += [f"… and more: nbflow show {task.run}"] * (len(failed) > FAILURES_LISTED)

@@ -104,13 +104,19 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
 
 
 def causes(not_ok: Sequence[Task]) -> list[Task]:
-    """The failures that are not just a child's failure again. What the user must decide comes first."""
+    """The failures that are not just a child's failure again. What stopped the work comes first."""
     failed = [task for task in not_ok if task.error]
     parents = {task.parent for task in failed}
-    asking = {task.parent for task in failed if task.error and task.error.asks}
-    found = [task for task in failed if task.id not in (asking if task.error and task.error.asks else parents)]
+    passing_on = {task.parent for task in failed if task.error and task.error.decisive}
+    found = [task for task in failed if task.id not in (passing_on if task.error and task.error.decisive else parents)]
     return sorted(
-        found, key=lambda task: (task.id not in parents, task.kind != Kind.ITEM, task.parent or "", task.position)
+        found,
+        key=lambda task: (
+            not (task.error and task.error.decisive),
+            task.kind != Kind.ITEM,
+            task.parent or "",
+            task.position,
+        ),
     )
 
 

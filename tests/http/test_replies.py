@@ -210,11 +210,11 @@ def test_ok_takes_the_place_of_the_default_check(serve):
     assert list(serve({"errors": ["a warning"], **LAST}).api().rows(select="data", ok=lambda _: True)) == LAST["data"]
 
 
-def test_a_post_whose_reply_reports_an_error_is_sent_again_only_if_that_is_safe(serve):
+def test_a_post_whose_reply_reports_an_error_is_sent_again_unless_that_is_unsafe(serve):
     error = {"errcode": -1, "data": []}
     with pytest.raises(ApiError, match="idempotent=True"):
-        list(serve(error, LAST).api().rows(json={}))
-    assert list(serve(error, LAST).api().rows(json={}, idempotent=True)) == LAST["data"]
+        list(serve(error, LAST).api().rows(json={}, idempotent=False))
+    assert list(serve(error, LAST).api().rows(json={})) == LAST["data"]
 
 
 @pytest.mark.parametrize(
