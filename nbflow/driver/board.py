@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 from nbflow.driver.node import Node
 from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.masking import MASK
 from nbflow.model.parameters import Origin
 from nbflow.model.tasks import Run, Task, Values
 from nbflow.store import Store
@@ -39,7 +40,10 @@ class Board:
                 above += further
                 seen.update(further)
         if self._run.only and (last := self._last(name) or self._last(f"{name}.ipynb")):
-            return self._store.tasks.whole(last, last.outputs)
+            outputs = self._store.tasks.whole(last, last.outputs)
+            if MASK.search(str(outputs)):
+                raise NbflowError(f"An output of {name} held a secret, which is not stored. Run the whole flow.")
+            return outputs
         raise NbflowError(
             f"No task {name!r} comes before {asker.process.task.name}.{suggestion(name, known)}"
             " A task can pull only from those that it waits for: order them with >>."

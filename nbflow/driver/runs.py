@@ -116,16 +116,20 @@ async def drive(
             tree.write(blank, None)
             resuming.point_out_unfinished(store, tree, stored)
         work = asyncio.ensure_future(runner.root(plan, blank))
+        failure = None  # of the store; work that can't be recorded must not go on
         while not work.done():
             try:
                 await asyncio.wait([work], timeout=0.2)
                 cancel = locks.asked_to_cancel(store.runs.folder(run.id))
             except asyncio.CancelledError:
                 cancel = True
-            if cancel and not work.cancelling():
+            failure = failure or store.database.failure
+            if (cancel or failure) and not work.cancelling():
                 work.cancel()
         with suppress(asyncio.CancelledError):
             work.result()
+        if failure:
+            raise failure
         root = store.runs.root(run)
         if root.status.active or root.retrying:  # cancelled before an attempt began
             tree.write(root := replace(root, status=Status.CANCELLED, retrying=False), None)

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from nbflow.driver.digests import Digests
 from nbflow.driver.node import Node
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.reuse import Resume
@@ -207,7 +208,11 @@ class Tree:
     def commit_soon(self) -> None:
         """At once when writes are few. In a flood, commits wait so that they take a small share of the time."""
         if not self._flush:
-            self._flush = asyncio.get_running_loop().call_later(self._pause, self.commit)
+            self._flush = asyncio.get_running_loop().call_later(self._pause, self._commit_if_possible)
+
+    def _commit_if_possible(self) -> None:
+        with suppress(DiskError):  # `drive` sees it, and stops the run
+            self.commit()
 
     def commit(self) -> None:
         while self._counted:

@@ -16,7 +16,7 @@ from nbflow.driver.runs import new_run
 from nbflow.driver.withheld import known_secrets
 from nbflow.model.errors import NbflowError
 from nbflow.model.flowfiles import read_source
-from nbflow.model.masking import Secrets, is_secret_name
+from nbflow.model.masking import MASK, Secrets, is_secret_name
 from nbflow.model.parameters import Origin, Parameter
 from nbflow.model.project import RUNS_FOLDER, Project, read_text
 from nbflow.model.tasks import Run
@@ -54,6 +54,9 @@ class Form:
     def run(self, sent: Mapping[str, str]) -> Run:
         """Only what was changed is passed, so that defaults keep their exact values."""
         presets = {field.name: field.preset for field in self.fields}
+        for name, text in given(sent).items():
+            if mask := MASK.search(text):
+                raise NbflowError(f"The value of {name} was not stored whole. Type what {mask[0]} stands for.")
         params = {name: encode(Typed(text)) for name, text in given(sent).items() if text != presets.get(name)}
         moment = parse_moment(sent["date"]) if sent.get("date") else None
         moment = moment and (moment if moment.tzinfo else moment.astimezone())
@@ -76,8 +79,8 @@ def given(sent: Mapping[str, str]) -> dict[str, str]:
 
 
 def typed_for(run: Run) -> dict[str, str]:
-    """What to type for another run like this one."""
-    names = [name for name, origin in run.origins.items() if origin != Origin.PROJECT and name not in run.withheld]
+    """What to type for another run like this one. A masked value keeps its mask, which `Form.run` refuses."""
+    names = [name for name, origin in run.origins.items() if origin != Origin.PROJECT]
     return {name: _text(run.params[name]) for name in names}
 
 

@@ -2,6 +2,10 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
+from nbflow.model.errors import NbflowError
+from nbflow.model.project import Project
+from nbflow.store import Store
+from nbflow.web.forms import PREFIX, Form, typed_for
 from tests.workspace import wait_until
 
 TOKEN = "s3cr3t/with spaces+&'\\=Zq9"
@@ -83,9 +87,13 @@ def test_running_and_killed_notebook_shows_no_part_of_a_secret(work):
         """
     work.notebook("a.ipynb", widgets, "import time; print('half:', token[:9], end='', flush=True); time.sleep(60)")
     process = work.start("run", "a.ipynb")
-    (saved,) = wait_until(
-        lambda: [text for path in work.folder.glob("nbflow-runs/*/a.ipynb") if '"half: ' in (text := path.read_text())]
-    )
+
+    def half_printed():
+        assert process.poll() is None, process.stderr.read()
+        texts = [path.read_text() for path in work.folder.glob("nbflow-runs/*/a.ipynb")]
+        return next((text for text in texts if '"half: ' in text), None)
+
+    saved = wait_until(half_printed)
     process.kill()
     assert '"value": "[secret:VENDOR]"' in saved
     assert "czNjcjN0" not in saved  # the start of the secret in base64
@@ -131,3 +139,31 @@ def test_output_notebook_does_not_run_again_on_its_masks(work):
     output = work.run("a.ipynb", "-p", "token", "first-one")["notebook"]
     assert "-p token VALUE" in work.run(output, status=1)["error"]
     work.run(output, "-p", "token", "first-two")
+
+
+def test_task_that_runs_alone_cannot_pull_a_mask(work):
+    work.env = {"VENDOR": TOKEN}
+    flow = """
+        import nbflow
+
+        @nbflow.task
+        def login(): return nbflow.secret("VENDOR")
+
+        @nbflow.task
+        def use(): assert nbflow.pull("login") == nbflow.secret("VENDOR")
+
+        @nbflow.flow
+        def main(): login() >> use()
+        """
+    work.run(work.write("flow.py", flow))
+    assert "held a secret" in work.nbflow("run", "flow.py", "--only", "use", status=1).stderr
+
+
+def test_form_for_a_run_like_an_earlier_one_asks_for_its_masked_values(work):
+    work.notebook("a.ipynb", "pass", params="url = 'sqlite://'")
+    work.run("a.ipynb", "-p", "url", "postgresql://etl:first-one@db/x")
+    with Store(project := Project(work.folder)) as store:
+        typed = typed_for(store.runs.find())
+    assert typed == {"url": "postgresql://etl:[secret:url]@db/x"}
+    with pytest.raises(NbflowError, match="url was not stored whole"):
+        Form(project, "a.ipynb").run({PREFIX + "url": typed["url"]})

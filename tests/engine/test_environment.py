@@ -1,5 +1,7 @@
 """Changes to os.environ and sys.path reach the imports and the subtasks that come after them."""
 
+import sys
+
 import pytest
 
 from nbflow.engine.preload import choose
@@ -51,3 +53,62 @@ def test_interpreter_keeps_its_folder_before_the_callers_path(monkeypatch):
     own, changes = {"PATH": "/venv/bin:/usr/bin", "PYTHONPATH": "/bridge"}, {"PATH": "/mine", "PYTHONPATH": "/src"}
     environment = task_environment(own, changes)
     assert (environment["PATH"], environment["PYTHONPATH"]) == ("/venv/bin:/mine", "/bridge:/src")
+
+
+SHOW = """
+import nbflow, os, sys
+nbflow.output(url=os.environ.get("DB_URL"), gone=os.environ.get("GONE"), optimized=sys.flags.optimize)
+"""
+
+
+@pytest.mark.parametrize("driven", [True, False], ids=["run", "script"])
+def test_each_subtask_gets_the_environment_of_its_call(work, driven):
+    work.env = {"GONE": "here"}
+    work.notebook("show.ipynb", SHOW)
+    work.notebook("middle.ipynb", "import nbflow; nbflow.output(**nbflow.invoke('show.ipynb'))")
+    code = f"""
+        import os
+        os.environ["DB_URL"] = "one"
+        import nbflow
+        assert nbflow.invoke("show.ipynb") == dict(url="one", gone="here", optimized=0)
+        os.environ["DB_URL"] = "two"
+        del os.environ["GONE"]
+        expected = dict(url="two", gone=None, optimized=0)
+        assert nbflow.invoke("show.ipynb") == nbflow.invoke("middle.ipynb") == expected
+        assert nbflow.notebook("middle.ipynb", env={sys.executable!r})() == expected
+        assert nbflow.shell("echo $DB_URL ${{GONE-gone}}")() == "two gone"
+
+        @nbflow.task
+        def read():
+            return [os.environ["DB_URL"], os.environ.get("GONE")]
+
+        assert read() == ["two", None]
+        os.environ["PYTHONOPTIMIZE"] = "1"
+        assert nbflow.invoke("show.ipynb")["optimized"] == 1
+        """
+    if driven:
+        work.run(work.notebook("a.ipynb", code))
+    else:
+        work.nbflow(work.write("script.py", code), program="python")
+
+
+def test_libraries_that_read_the_environment_on_import_see_the_callers_change(work):
+    work.notebook("sub.ipynb", "import nbflow, pyarrow; nbflow.output(pool=pyarrow.default_memory_pool().backend_name)")
+    work.notebook(
+        "a.ipynb",
+        """
+        import nbflow, os
+        assert nbflow.invoke("sub.ipynb")["pool"] != "system"
+        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
+        assert [nbflow.invoke("sub.ipynb")["pool"] for _ in range(3)] == ["system"] * 3
+        """,
+    )
+    work.run("a.ipynb")
+
+
+@pytest.mark.parametrize("env", [None, sys.executable], ids=["forked", "stock"])
+def test_kernel_that_changes_nothing_reports_no_changes(work, env):
+    code = "import nbflow, pandas\nfrom nbflow.model.environment import changed_variables"
+    work.notebook("sub.ipynb", code, "nbflow.output(changes=changed_variables())")
+    work.notebook("a.ipynb", f"import nbflow; nbflow.notebook('sub.ipynb', env={env!r})()")
+    assert work.run("a.ipynb")["children"][0]["outputs"] == {"changes": {}}

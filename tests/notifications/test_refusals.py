@@ -1,4 +1,6 @@
-"""A run that is refused tells the channels, as one that fails does."""
+"""A run that is refused, or whose disk fills, tells the channels, as one that fails does."""
+
+import resource
 
 import pytest
 
@@ -38,3 +40,16 @@ def test_refusal_is_not_sent_when_runs_are_never_reported(work, hook):
     work.write("nbflow.toml", f'[notify]\nurls = ["{hook.url}"]\nrun = "never"')
     work.nbflow("run", "gone.ipynb", status=2)
     assert not hook.asked
+
+
+def test_full_disk_gives_one_error_and_a_run_that_can_be_resumed(work, hook):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+
+    work.write("nbflow.toml", f'[notify]\nurls = ["{hook.url}"]\nrun = "failure"')
+    work.notebook("a.ipynb", "import nbflow; nbflow.output(n=len(nbflow.loop(lambda n: 'x' * 2000, range(3000))))")
+    lines = work.nbflow("run", "a.ipynb", status=1, preexec_fn=small_disk).stderr.splitlines()
+    assert len(lines) < 10, lines
+    assert "disk full" in lines[-1] and "nbflow resume" in lines[-1]
+    assert "disk full" in hook.bodies("run")[-1]
+    assert work.resume()["outputs"] == {"n": 3000}
