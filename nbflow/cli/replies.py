@@ -13,7 +13,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--run", "run_id", metavar="RUN", help="Default: the latest run that has the item's replies.")
+@click.option("--run", "run_id", metavar="RUN", help="Default: the latest run where the item failed, else that has it.")
 @click.option("-n", "--number", type=int, metavar="N", help="Only this reply. The first is 1, and the last is -1.")
 @click.option("--headers", is_flag=True, help="Show each reply's headers too.")
 def replies(name: str | None, run_id: str | None, number: int | None, headers: bool) -> None:

@@ -11,7 +11,7 @@ from requests import Response
 from nbflow.client.link import Home
 from nbflow.http import recording
 from nbflow.http.fingerprints import Outgoing
-from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.errors import NbflowError, closest
 from nbflow.model.keys import keyed_digest
 from nbflow.model.project import Project
 from nbflow.model.replies import RecordedReply
@@ -100,23 +100,30 @@ def nothing_kept(what: str, run: str | None) -> str:
 
 
 def _find(store: Store, name: object, run: str | None) -> tuple[Task, Path]:
+    """A failed item goes before one that succeeded, even in a later run such as a try by hand."""
     text = name.isoformat() if isinstance(name, date) else str(name)
-    day, names = day_in(text), []
+    found: list[tuple[Task, Path]] = []
+    names: set[str] = set()
     for items in items_with_replies(store, run):
-        failed = [(task, path) for task, path in items if not task.status.ok]
-        if name is None:
-            found = failed[:1]
-        else:
-            names += [task.name for task, _ in items[:1000]]
-            found = [(task, path) for task, path in items if text in (task.id, task.name)]
-            found = found or [(task, path) for task, path in items if day and day == task.day]
-            found = [(task, path) for task, path in found if not task.status.ok] or found
-        if len(found) > 1:
-            listed = "".join(f"\n  {task.id}  {label(store, task)}" for task, _ in found[:20])
-            raise NbflowError(f"Several items of run {found[0][0].run} match {text!r}. Name one by its id:{listed}")
-        if found:
-            return found[0]
-    raise NbflowError(nothing_kept("a failed item" if name is None else repr(text), run) + suggestion(text, names))
+        names.update(task.name for task, _ in items[:1000])
+        matching = items if name is None else _named(items, text)
+        if failed := [(task, path) for task, path in matching if not task.status.ok]:
+            found = failed[:1] if name is None else failed
+            break
+        if name is not None and not found:
+            found = matching
+    if not found:
+        raise NbflowError(nothing_kept("a failed item" if name is None else repr(text), run) + closest(text, names))
+    if len(found) > 1:
+        listed = "".join(f"\n  {task.id}  {label(store, task)}" for task, _ in found[:20])
+        raise NbflowError(f"Several items of run {found[0][0].run} match {text!r}. Name one by its id:{listed}")
+    return found[0]
+
+
+def _named(items: list[tuple[Task, Path]], name: str) -> list[tuple[Task, Path]]:
+    day = day_in(name)
+    exact = [(task, path) for task, path in items if name in (task.id, task.name)]
+    return exact or [(task, path) for task, path in items if day and day == task.day]
 
 
 def label(store: Store, item: Task) -> str:

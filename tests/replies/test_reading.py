@@ -51,6 +51,14 @@ def test_a_fix_is_tried_on_the_replies_with_no_request(orders, failed):
     assert days(FIRST) == [FIRST, FIRST]
 
 
+def test_a_later_success_does_not_hide_the_failure(work, orders, failed):
+    orders.broken.clear()
+    (work / "go").unlink()
+    later = work.run("job.ipynb", status=1)["id"]
+    assert nbflow.replies(SECOND)[-1].json() == BROKEN
+    assert nbflow.replies(SECOND, run=later)[-1].json()["data"][0]["day"] == SECOND
+
+
 def test_the_error_reply_that_ended_the_retries_is_kept(work, orders, monkeypatch):
     orders.broken[SECOND, 2] = (502, "bad gateway")
     fail_once(work, orders)
