@@ -72,7 +72,8 @@ class Loop:
     @property
     def may_ask(self):
         """Whether a resume has a reason to ask: state that it can't judge, or an effect that it would repeat."""
-        return any(parts.STATES[name].may_ask for name in self.states) or (self.effect != "none" and not self.answer)
+        may_repeat = not self.answer or "upsert" in self.sink  # a receipt doesn't say which keys it wrote
+        return any(parts.STATES[name].may_ask for name in self.states) or (self.effect != "none" and may_repeat)
 
     @property
     def may_fetch_again(self):

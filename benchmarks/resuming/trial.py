@@ -5,6 +5,7 @@ its own. The seed fixes the jobs, the faults and the points.
 """
 
 import json
+import math
 import random
 import re
 import shutil
@@ -189,7 +190,7 @@ class Trial:
             (project.folder / name / "stop" / point).unlink(missing_ok=True)
             self._history[name].append((fault, self._reached.get(name)))
         self._outcome.stops[fault] += len(self._reached)
-        self._check_repeats(project.source.fetched - fetched, project.effects() - effects, fault)
+        self._check_repeats(project.source.fetched - fetched, project.effects() - effects, "--retries" in arguments)
         self._note_finished(tree, fault)
         return tree
 
@@ -226,27 +227,19 @@ class Trial:
             else:
                 self._project.start("cancel").wait()
 
-    def _check_repeats(self, fetched, effects, fault):
-        for label in sorted(fetched.keys() & self._recorded):
-            job, loop = self._loops[label.split("_")[0]]
-            if not loop.may_fetch_again:
-                self._outcome.differ(job.name, f"{label} had finished, and was fetched again")
-        for label in sorted(effects.keys() & self._finished):
-            job, loop = self._loops[label.split("_")[0]]
-            if not loop.answered or loop.answer:
-                self._outcome.differ(job.name, f"{label} had finished, and its effect was repeated unasked")
-        if fault and fault.endswith("--retries"):
-            self._check_retry(fetched, effects)
-
-    def _check_retry(self, fetched, effects):
-        """Both attempts were in one command, and only the item that failed was unfinished after the first."""
+    def _check_repeats(self, fetched, effects, retried):
+        """`retried` says that the command may have made two attempts, between which only one item was unfinished."""
         for job, loop in self._loops.values():
+            told_to_repeat = loop.answered and not loop.answer
             for label in loop.labels:
-                if not self._reached.get(job.name, "").startswith(label):
-                    if effects[label] > 1:
-                        self._outcome.differ(job.name, f"the retry repeated the effect of {label}")
-                    if fetched[label] > 1 and not loop.may_fetch_again:
-                        self._outcome.differ(job.name, f"the retry fetched {label} again")
+                stopped = self._reached.get(job.name, "").startswith(label)
+                most = 1 if retried and not stopped else math.inf
+                most_fetches = 0 if label in self._recorded and not stopped else most
+                most_effects = 0 if label in self._finished else most
+                if fetched[label] > most_fetches and not loop.may_fetch_again:
+                    self._outcome.differ(job.name, f"{label} had finished, and was fetched again")
+                if effects[label] > most_effects and not told_to_repeat:
+                    self._outcome.differ(job.name, f"{label} had finished, and its effect was repeated unasked")
 
     def _note_finished(self, tree, fault):
         items = [item for item in of_kind(tree, "item") if not of_kind(item, "loop") and item["printed"]]
