@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nbflow.client.transcripts import Transcript
+from nbflow.model.protocol import ADDRESS_VARIABLE
 from nbflow.model.receipts import OPENED, DataSet, Mode, Receipt, file_stamp
 from nbflow.model.tasks import ANY_FILE
 
@@ -144,8 +145,10 @@ def start_observing() -> None:
 
 
 def _users_path(file: Any) -> str:
-    """The absolute path, or "" for a descriptor, or a file of the system or of a library."""
+    """The absolute path, or "" for a descriptor, or a file of the system, of a library or of the driver."""
     if isinstance(file, int):
         return ""
     path = os.path.abspath(os.fsdecode(file or "."))  # noqa: PTH100
+    if (address := os.environ.get(ADDRESS_VARIABLE)) and path.startswith(address):
+        return ""
     return "" if path.startswith(_SYSTEM) or any(part in path for part in _LIBRARY_PARTS) else path

@@ -64,8 +64,9 @@ VALUES = _names("""
 """Libraries whose objects are plain data, which pickling describes in full."""
 
 INERT = _names("""
-    abc annotated_types backoff jinja2 jmespath logging loguru pydantic pydantic_core rich stamina structlog tenacity
+    abc annotated_types backoff jinja2 jmespath logging loguru pydantic pydantic_core stamina structlog tenacity
     thread threading.BoundedSemaphore threading.Semaphore tqdm typing typing_extensions
+    rich.console rich.logging rich.progress rich.status
 """)
 """Libraries and classes whose objects hold nothing that a result depends on."""
 
