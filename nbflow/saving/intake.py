@@ -4,8 +4,11 @@ For Parquet those have the values' own types. For SQL a nested column is JSON. I
 Lines every column is JSON.
 """
 
+import gc
 import reprlib
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -19,9 +22,10 @@ from nbflow.saving.declarations import Declarations
 from nbflow.saving.inference import Typed, infer
 from nbflow.saving.partitions import Level
 from nbflow.saving.rows import DELETED, GIVEN, PARTITION, Rows
-from nbflow.saving.sources import Chunk, Column, Source
+from nbflow.saving.sources import FIRST_RECORDS, Chunk, Column, Source
 from nbflow.saving.widening import JSON, Clash, check_distinct, check_width, portable
 
+_COLLECTION_THRESHOLD = 200_000
 _GAPLESS = frozenset({type(None), bool, int, str, dict, list})  # no value of these types stands for null
 
 
@@ -29,9 +33,37 @@ def collect(source: Any, rows: Rows, declared: Mapping[str, pa.DataType]) -> Non
     """Reads the source to its end, so a generator that raises half way changes nothing."""
     intake = _Intake(rows, declared)
     chunks = Source(source, rows.destination, declared)
-    for chunk in chunks:
-        chunks.row_bytes = intake.add(chunk) // max(chunk.rows, 1) + 1
+    with ExitStack() as stack:
+        for chunk in chunks:
+            if not rows.count and chunk.rows >= FIRST_RECORDS:
+                stack.enter_context(_rare_collection)
+            chunks.row_bytes = intake.add(chunk) // max(chunk.rows, 1) + 1
     intake.finish()
+
+
+class _RareCollection:
+    """While any large save reads rows, Python looks for cycles less often: among rows it takes a sixth of the time."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._saves = 0
+        self._usual = gc.get_threshold()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._saves:
+                self._usual = gc.get_threshold()
+                gc.set_threshold(max(self._usual[0], _COLLECTION_THRESHOLD))
+            self._saves += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._saves -= 1
+            if not self._saves:
+                gc.set_threshold(*self._usual)
+
+
+_rare_collection = _RareCollection()
 
 
 class _Intake:

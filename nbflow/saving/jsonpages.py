@@ -25,6 +25,7 @@ from nbflow.saving.widening import JSON, widen_schema
 
 SAMPLE = 64  # records whose types are taken first
 
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _EMPTY_DICT = re.compile(rb"\{\s*\}")  # it is stored as null, but Arrow makes a struct of nulls
 
 
@@ -109,12 +110,20 @@ class SqlJsonReader(JsonReader):
             for place, field in enumerate(self._schema):
                 if field.type == JSON:
                     lines = ENCODER.encode_lines(list(map(attrgetter(f"field{place}"), records)))
-                    found |= build({field.name: JsonLines(lines, len(records), JSON)})
+                    found |= build({field.name: JsonLines(_respelled(lines), len(records), JSON)})
         except (ValueError, RecursionError, pa.ArrowException):
             return None
         if not all(_is_exact(chunk) for column in table.columns for chunk in column.chunks):
             return None
         return pa.table([found[name] for name in self._schema.names], self._schema.names)
+
+
+def _respelled(lines: bytes) -> bytes:
+    """Compact lines of JSON as dicts would give them. Only some escapes and numbers have more than one spelling."""
+    shape = lines.translate(_DIGITS_AS_ZERO)
+    if any(mark in shape for mark in (b"\\u", b"\\/", b"0.0", b"0e", b"0E")) or b"-0" in lines:
+        return ENCODER.encode_lines(exactjson.loads(b"[%b]" % lines[:-1].replace(b"\n", b",")))
+    return lines
 
 
 @lru_cache(maxsize=64)

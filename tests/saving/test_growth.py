@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -50,10 +51,12 @@ for start in (0, 2):
 
 def test_a_bad_row_after_many_were_spilled_leaves_the_old_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "MOST_IN_MEMORY", 1000)
+    usual = gc.get_threshold()
     save([{"n": 1}], tmp_path)
     with pytest.raises(NbflowError, match=r"row 20,001 has 'N/A'"):
         save(({"n": n if n < 20_000 else "N/A"} for n in range(20_001)), tmp_path)
     assert pd.read_parquet(tmp_path).n.tolist() == [1]
+    assert gc.get_threshold() == usual
 
 
 def test_new_nested_keys_in_every_partition_cost_linear_rewriting_and_all_are_read(tmp_path, monkeypatch):

@@ -19,7 +19,8 @@ from hypothesis import strategies as st
 from nbflow import NbflowError, save
 from nbflow.client import ledger
 from nbflow.model import exactjson
-from nbflow.saving import jsonpages, rows, sources
+from nbflow.saving import intake, jsonpages, rows, sources
+from nbflow.saving.destination import Destination
 from tests.saving import model
 
 DUCKDB = duckdb.connect(config={"threads": 1})
@@ -176,6 +177,25 @@ def test_json_pages_and_dicts_store_the_same_in_any_chunks(pages, schema, size, 
     with small_chunks(size) as folder:
         assert outcome(Pages(pages), folder / f"b.{format}", schema=schema) == whole
         assert outcome(dicts, folder / f"c.{format}", schema=schema) == whole
+
+
+def for_a_table(source, **options):
+    """What a database would be given."""
+    with rows.Rows(Destination.parse("sqlite:///unused.db", table="t", **options)) as kept:
+        try:
+            intake.collect(source, kept, {})
+        except NbflowError:
+            return "refused"
+        return kept.schema, [row for batch in kept for row in batch.table.to_pylist()], kept.summary(())
+
+
+@settings(max_examples=200)
+@given(PAGES, st.sampled_from([1, 2, 100]), st.sampled_from([None, "a"]))
+@example([['{"a":["\\u00e9"],"b":[1.50],"c":[1E2],"d":[-0]}'] * 3], 1, None)
+def test_json_pages_and_dicts_give_a_table_the_same(pages, size, key):
+    whole = for_a_table([exactjson.loads(text) for page in pages for text in page], key=key)
+    with small_chunks(size):
+        assert for_a_table(Pages(pages), key=key) == whole
 
 
 def test_usual_pages_become_dicts_only_for_a_sample(tmp_path):
