@@ -79,7 +79,8 @@ class Loop:
     def may_fetch_again(self):
         """Whether a finished item's rows may be gone, or it must run again and made requests that aren't recorded."""
         unrecorded = self.fetch == "requests" or self.effect.endswith("post")
-        return bool(self.cleared_in) or not parts.SINKS[self.sink].keeps_all or (unrecorded and not self.answer)
+        gone = self.cleared_in or not parts.SINKS[self.sink].keeps_all or "TemporaryDirectory" in self.states
+        return bool(gone) or (unrecorded and not self.answer)
 
     def cells(self):
         states = [parts.STATES[name] for name in self.states]

@@ -252,12 +252,14 @@ class Trial:
         self._finished |= succeeded
 
     def _asking(self, tree):
-        """The unanswered loops that a task's error asks about, with that error."""
+        """The unanswered loops in whose cell a notebook has stopped to ask, with the question."""
         asking = {}
-        for task in _walk(tree):
+        for task in of_kind(tree, "notebook"):
             error = task["error"] or ""
-            if "reuse=True" in error and "reuse=False" in error:
-                names = re.findall(r"j\d\d[ab]", f"{task['name']} {error}")
+            if "reuse=True" in error and "reuse=False" in error and task["cell"]:
+                (path,) = self._project.folder.glob(f"j*/{task['name']}")
+                cell = json.loads(path.read_text())["cells"][task["cell"] - 1]
+                names = re.findall(r"results_(j\d\d[ab])", "".join(cell["source"]))
                 asking |= {name: error for name in names if not self._loops[name][1].answered}
         return asking
 
