@@ -262,6 +262,13 @@ def test_a_table_from_the_first_release_counts_as_created_by_save(request, name,
     assert database("select id from t") == [(9,), (9,)]
 
 
+def test_a_postgres_table_that_the_first_release_widened_counts_as_created_by_save(postgres):
+    postgres(CREATE.format(empty="TEXT"))
+    postgres("; ".join(['alter table "t" alter "id" type DOUBLE PRECISION', *INSERTS]))
+    save([{"id": 0.5}], postgres.url, table="t")
+    assert postgres("select id from t") == [(0.5,)]
+
+
 def test_a_mariadb_table_from_the_first_release_keeps_cases_and_microseconds(mariadb):
     mariadb("create table t (id BIGINT, at DATETIME, shop TEXT)")
     mariadb("create index nbflow_partition_0a1b2c3d on t (shop)")

@@ -2,25 +2,28 @@
 
 import re
 import time
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import duckdb
+import platformdirs
 import pyarrow as pa
 from pyarrow import types
 
 from nbflow.model.errors import NbflowError
 from nbflow.saving.destination import Destination
+from nbflow.saving.disk import Disk
 from nbflow.saving.rows import Rows
 from nbflow.saving.sql import column_types as ct
-from nbflow.saving.sql.connections import file_of, turn_at
+from nbflow.saving.sql.connections import file_of
 from nbflow.saving.sql.managed import CREATED, GUESSED, ManagedTable, input_text, standard_type
 from nbflow.saving.sql.table import Chunk, Column, Values
 from nbflow.saving.widening import DIGITS, JSON
 
-FILE_TIMEOUT = 60  # seconds to wait for another process to close the file
+FILE_TIMEOUT = 60  # seconds to wait for another program to close the file
 
 _PARTITIONED = " Partitioned by "
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
@@ -61,7 +64,7 @@ class DuckdbTable(ManagedTable):
     def open(cls, destination: Destination, *, alone: bool) -> Iterator[Self]:
         path, options = file_of(destination.resolved())
         path.parent.mkdir(parents=True, exist_ok=True)
-        with turn_at(path), _connect(path, options) as connection:
+        with _turn(path), _connect(path, options) as connection:
             connection.begin()
             yield cls(connection, destination.table)
             connection.commit()
@@ -73,7 +76,7 @@ class DuckdbTable(ManagedTable):
         if not path.exists():
             yield None
             return
-        with turn_at(path), _connect(path, options) as connection:
+        with _turn(path), _connect(path, options) as connection:
             yield cls(connection, destination.table)
 
     def execute(self, statement: str) -> Sequence[Sequence[Any]]:
@@ -151,6 +154,12 @@ class DuckdbTable(ManagedTable):
 
     def strict(self, expression: str) -> str:
         return f"encode({expression})"
+
+
+def _turn(path: Path) -> AbstractContextManager[None]:
+    """DuckDB doesn't wait for another process, and trying again would seldom hit a gap between a loop's saves."""
+    name = f"duckdb-{zlib.crc32(bytes(path)) % 256}"
+    return Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name))
 
 
 def _connect(path: Path, options: dict[str, Any]) -> duckdb.DuckDBPyConnection:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from pyarrow import types
 from pymysql.constants import ER
 
 from nbflow.model.errors import NbflowError
+from nbflow.saving.columns import strings
 from nbflow.saving.destination import Destination
 from nbflow.saving.rows import Rows
 from nbflow.saving.sql import column_types as ct
@@ -31,7 +33,7 @@ from nbflow.saving.sql.table import (
     Column,
     Filter,
     TableChanged,
-    rows_of,
+    Values,
     same_name,
 )
 from nbflow.saving.widening import JSON
@@ -39,6 +41,7 @@ from nbflow.saving.widening import JSON
 Connection: TypeAlias = "pymysql.Connection[pymysql.cursors.Cursor]"
 
 _UTC_NOTE, _JSON_NOTE = "UTC", "JSON"  # comments on columns whose type doesn't say this much
+_STATEMENT_LENGTH = 500_000  # well within the server's max_allowed_packet
 _INDEXED_CHARACTERS = 700  # an index holds 3,072 bytes, and a character takes four
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _SESSION = (
@@ -94,7 +97,7 @@ class MysqlTable(ManagedTable):
     drop_stage = f"drop temporary table if exists {STAGE}"
 
     def __init__(self, connection: Connection, name: str, *, alone: bool = False) -> None:
-        self._connection, self._locked = connection, False
+        self._connection, self._cursor, self._locked = connection, connection.cursor(), False
         self._is_mariadb = "MariaDB" in connection.get_server_info()
         schema, _, self.name = name.rpartition(".")
         self.schema = schema or self.execute("select database()")[0][0]
@@ -127,20 +130,38 @@ class MysqlTable(ManagedTable):
             connection.rollback()
 
     def execute(self, statement: str) -> Sequence[Sequence[Any]]:
-        with self._connection.cursor() as cursor:
-            cursor.execute(statement)
-            return cursor.fetchall()
+        self._cursor.execute(statement)
+        return self._cursor.fetchall()
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
     def literal(self, value: Any) -> str:
-        return self._connection.cursor().mogrify("%s", [value])
+        if isinstance(value, bytes):
+            return f"x'{value.hex()}'"
+        return self._cursor.mogrify("%s", [value])
 
     def load(self, target: str, columns: list[str], chunk: Chunk) -> None:
-        start = f"insert into {target} ({', '.join(columns)}) values ".replace("%", "%%")
-        with self._connection.cursor() as cursor:
-            cursor.executemany(f"{start}({', '.join(['%s'] * len(columns))})", list(rows_of(chunk)))
+        # PyMySQL's executemany takes ten times as long, since it visits each value in Python.
+        rows = pc.binary_join_element_wise(*map(self._literals, chunk.values()), _scalar(",")).to_pylist()
+        start, size = 0, 0
+        for stop, row in enumerate(rows, 1):
+            size += len(row)
+            if size > _STATEMENT_LENGTH or stop == len(rows):
+                self.execute(f"insert into {target} ({', '.join(columns)}) values ({'),('.join(rows[start:stop])})")
+                start, size = stop, 0
+
+    def _literals(self, values: Values) -> pa.ChunkedArray:
+        if isinstance(values, list):
+            return strings("", [self.literal(value) for value in values])
+        if types.is_timestamp(values.type):
+            values = values.cast(pa.timestamp("us"))
+        texts = values.cast(pa.string())
+        if not types.is_integer(values.type) and not types.is_boolean(values.type):
+            # The session's sql_mode and character set leave only these two characters a meaning inside quotes.
+            escaped = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), "'", "''")
+            texts = pc.binary_join_element_wise(_scalar("'"), escaped, _scalar("'"), _scalar(""))
+        return pc.coalesce(texts, _scalar("null"))
 
     def reflect(self) -> None:
         self.columns, self.indexes = {}, {}
@@ -313,6 +334,12 @@ class _Flag(ct.Boolean):
 
     def read(self, value: Any) -> Any:
         return value
+
+
+@cache
+def _scalar(text: str) -> pa.Scalar:
+    """`pa.scalar` would import pandas."""
+    return strings("", [text])[0]
 
 
 def _single(value: float) -> float:

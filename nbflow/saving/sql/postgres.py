@@ -14,7 +14,9 @@ import pyarrow.csv
 from psycopg import sql
 from pyarrow import types
 
+from nbflow.saving.columns import strings
 from nbflow.saving.destination import Destination
+from nbflow.saving.rows import Rows
 from nbflow.saving.sql import column_types as ct
 from nbflow.saving.sql.connections import Address, Pool
 from nbflow.saving.sql.managed import CREATED, GUESSED, KEY_INDEX, STAGE, ManagedTable, input_text, standard_type
@@ -63,12 +65,19 @@ _UNMARKED = """
     with written as (
         select count(distinct xmin::text) = 1 and count(distinct cmin::text) = count(*) as singly,
             min(xmin::text) as transaction, min(cmin::text::bigint) as first from {target}
+        where (  -- a sample spares reading a large table that plainly came about in another way
+            select count(distinct xmin::text) = 1 and count(distinct cmin::text) = count(*)
+            from (select xmin, cmin from {target} limit 1000) as sample
+        )
     ), catalogued as (
         select xmin, cmin from pg_attribute where attrelid = {oid}
         union all select xmin, cmin from pg_depend where refclassid = 'pg_class'::regclass and refobjid = {oid}
+        union all select xmin, cmin from pg_description where classoid = 'pg_class'::regclass and objoid = {oid}
     )
-    select singly and first = 2 + (
-        select coalesce(max(cmin::text::bigint), -1) from catalogued where xmin::text = transaction
+    select singly and (
+        select first = 2 + coalesce(max(cmin::text::bigint), -1)
+            or count(*) > 0 and pg_relation_filenode({oid}) <> {oid}  -- an ALTER that rewrote it took more commands
+        from catalogued where xmin::text = transaction
     ) or exists (
         select from pg_index join pg_class i on i.oid = indexrelid join pg_type t on t.typrelid = indrelid
         where indrelid = {oid} and starts_with(i.relname, '{key_index}') and i.xmin = t.xmin
@@ -197,7 +206,13 @@ class PostgresTable(ManagedTable):
             return False
         if self._owned:
             self.execute(f"comment on table {self.target} is {self.literal(CREATED)}")
+            self._comment = CREATED
         return True
+
+    def alter(self, rows: Rows) -> None:
+        if self.columns:
+            self.created_by_save()  # marks an unmarked table, before a new type rewrites the rows that show its origin
+        super().alter(rows)
 
     def spell(self, kind: pa.DataType) -> str:
         if types.is_timestamp(kind):
@@ -269,12 +284,10 @@ def _column_type(declared: str) -> ct.ColumnType:
     return ct.ColumnType()
 
 
-def _for_csv(values: Values) -> pa.ChunkedArray | pa.Array:
+def _for_csv(values: Values) -> pa.ChunkedArray:
     if not isinstance(values, list):
         return values
-    if values.count(None) == len(values):
-        return pa.nulls(len(values))
-    return pa.array([None if value is None else _input_text(value) for value in values], pa.string())
+    return strings("", [None if value is None else _input_text(value) for value in values])
 
 
 def _input_text(value: Any) -> str:

@@ -10,7 +10,7 @@ from pyarrow import types
 
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import DataSet, Partition, Receipt, Written
-from nbflow.saving.destination import Destination, passwords
+from nbflow.saving.destination import DATABASE_FILE, Destination, passwords
 from nbflow.saving.partitions import Levels
 from nbflow.saving.rows import Rows
 from nbflow.saving.sql.column_types import spelling
@@ -66,6 +66,8 @@ def stamps(data_set: DataSet, partitions: list[Partition], url: str = "") -> lis
 def _database(destination: Destination, failure: str) -> Iterator[type[Table]]:
     """Gives the class for the database's tables, and explains its driver's errors."""
     backend = destination.data_set().location.partition("://")[0]
+    if backend == "sqlite" and not DATABASE_FILE.fullmatch(destination.location):
+        backend = ""  # such as an encrypted file, which only its own driver can write
     try:
         kind: type[Table] = pkgutil.resolve_name(f"{__package__}.{_TABLES.get(backend, 'other:OtherTable')}")
         try:
