@@ -1,7 +1,7 @@
 """Arrow columns from Python values, and from columns of another type. Nothing is rounded or dropped on the way."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -126,12 +126,17 @@ def cast(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArr
     if _is_spelled_out(column.type, kind):
         return _array(name, Typed([convert(plain(value), kind) for value in values_of(column)], kind))
     with naming(name):
-        if any(map(types.is_dictionary, leaves(column.type))):  # Arrow can't decode those of Polars as they are
+        if _has(column.type, types.is_dictionary):  # Arrow can't decode those of Polars as they are
             column = column.cast(with_leaves(column.type, _with_portable_labels))
-        if any(map(types.is_decimal, leaves(kind))):
+        if _has(kind, types.is_decimal):
             # Arrow doesn't notice when more places make a decimal overflow, but does when a wide one is narrowed.
             column = column.cast(with_leaves(kind, _widest))
         return column.cast(kind)
+
+
+@lru_cache(maxsize=1024)
+def _has(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    return any(map(test, leaves(kind)))
 
 
 def values_of(column: pa.ChunkedArray) -> list[Any]:

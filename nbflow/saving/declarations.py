@@ -43,6 +43,10 @@ class Declarations:
     def reaches_into(self, name: str) -> bool:
         return name in self._parents
 
+    def inside(self, name: str) -> dict[str, str]:
+        """The declared fields of a column, for messages."""
+        return {path: str(kind) for path, kind in self.kinds.items() if path.startswith(f"{name}.")}
+
     def notice(self, names: Iterable[str]) -> None:
         self._seen.update(names)
 
@@ -86,7 +90,7 @@ class Declarations:
 def declared_types(schema: Mapping[str, object] | pa.Schema | None) -> dict[str, pa.DataType]:
     if isinstance(schema, pa.Schema):
         schema = dict(zip(schema.names, schema.types, strict=True))
-    if schema is not None and not isinstance(schema, Mapping):
+    if schema is not None and not (isinstance(schema, Mapping) and all(isinstance(name, str) for name in schema)):
         raise NbflowError(
             'schema= gives the types of columns, as in {"price": "decimal(12,2)"}, or is an Arrow schema. '
             "A Postgres schema goes in the table's name: table='sales.orders'."

@@ -88,6 +88,8 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
             delete=delete or "",
             replace=replace,
         )
+        if not all(isinstance(name, str) for name in destination.key):
+            raise NbflowError(f"key= takes the names of columns, not {key!r}.")
         if key is not None and not destination.key:
             raise NbflowError("key= names no column. Name one to upsert, or leave it out to replace the rows.")
         if replace and key:

@@ -45,9 +45,8 @@ class Disk:
     def is_folder(self, path: PurePosixPath) -> bool:
         return os.path.isdir(path)
 
-    def files(self, folder: PurePosixPath) -> Iterator[PurePosixPath]:
-        for parent, _, names in os.walk(folder, followlinks=True):
-            yield from (PurePosixPath(parent, name) for name in names)
+    def files(self, folder: str) -> Iterator[str]:
+        return (f"{parent}/{name}" for parent, _, names in os.walk(folder, followlinks=True) for name in names)
 
     def stamp(self, path: PurePosixPath | str) -> str:
         """A file's size and time, or "" if there is none."""

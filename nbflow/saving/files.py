@@ -139,7 +139,7 @@ class _Writer:
 
     def _widening(self, manifest: Manifest | None) -> tuple[pa.Schema, list[PurePosixPath]]:
         """The schema that holds all rows, and the other partitions' files that must be rewritten to have it."""
-        own = set(self._paths.values())
+        own = set(map(str, self._paths.values()))
         others = [path for path in self._data_files(self._root) if path not in own]
         if (
             manifest
@@ -148,8 +148,10 @@ class _Writer:
             and (schema := self._with_new_keys(manifest.columns))
         ):
             # pandas, DuckDB and Spark read a key that a file lacks as null, provided that the first file has it.
-            return schema, list({others[0], min(others)})  # readers sort by text, or folder by folder
-        schemas = {path: self._schema_of(path) for path in others}
+            # Some sort the paths as text, and some folder by folder.
+            firsts = {others[0], min(others, key=lambda path: path.split("/"))}
+            return schema, list(map(PurePosixPath, firsts))
+        schemas = {path: self._schema_of(path) for path in map(PurePosixPath, others)}
         schema = self._common_schema([*schemas.values(), *map(self._schema_of, self._surviving())])
         return schema, [path for path, found in schemas.items() if found != schema]
 
@@ -305,12 +307,15 @@ class _Writer:
             ) from None
         yield pa.Table.from_batches([], _NO_COLUMNS)
 
-    def _data_files(self, folder: PurePosixPath) -> list[PurePosixPath]:
-        """Those that readers see. One that doesn't belong would be wiped, or counted twice, so it stops the save."""
-        found, wanted = [], self._destination.partition_names
-        for path in self._storage.files(folder):
-            *folders, name = parts = path.parts[len(self._root.parts) :]
-            if path.suffix not in SUFFIXES or any(part.startswith((".", "_")) for part in parts):
+    def _data_files(self, folder: PurePosixPath) -> list[str]:
+        """Those that readers see. One that doesn't belong would be wiped, or counted twice, so it stops the save.
+
+        They stay text, because making a path of each takes longer than listing it.
+        """
+        found, wanted, root = [], self._destination.partition_names, str(self._root)
+        for path in self._storage.files(str(folder)):
+            *folders, name = parts = path.removeprefix(root).lstrip("/").split("/")
+            if not name.endswith(tuple(SUFFIXES)) or any(part.startswith((".", "_")) for part in parts):
                 continue
             names = tuple(folder.partition("=")[0] for folder in folders if "=" in folder)
             if names != wanted:
@@ -325,7 +330,7 @@ class _Writer:
                     "saved. Move it away, or save to another folder."
                 )
             found.append(path)
-        return sorted(found, key=str)
+        return sorted(found)
 
 
 def _widens_often(manifest: Manifest, files: int) -> bool:

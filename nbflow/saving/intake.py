@@ -108,8 +108,7 @@ class _Intake:
         stored = columns.build({name: self._stored(name, column) for name, column in found.items()})
         if not stored and not marks:  # a table with no columns would forget how many rows it has
             return pa.table([pa.nulls(chunk.rows)], [""]).drop_columns("")
-        with columns.naming("a name"):
-            return pa.Table.from_arrays([*stored.values(), *marks.values()], names=[*stored, *marks])
+        return pa.Table.from_arrays([*stored.values(), *marks.values()], names=[*stored, *marks])
 
     def _cleaned(self, name: str, column: Column) -> Column:
         """The column with nulls for its gaps, and its declared parts converted."""
@@ -121,7 +120,8 @@ class _Intake:
         values = _without_gaps(_values(column))
         if kind == JSON:
             return values
-        return self._each(name, values, partial(self._declared, name), str(kind or "as schema= declares it"))
+        wanted = str(kind or self._declarations.inside(name))
+        return self._each(name, values, partial(self._declared, name), wanted)
 
     def _declared(self, name: str, value: Any) -> Any:
         return self._declarations.apply(name, plain(value))

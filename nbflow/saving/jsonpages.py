@@ -24,6 +24,7 @@ from nbflow.saving.inference import EXACT_IN_FLOAT, field_of, infer, keys_of
 from nbflow.saving.widening import JSON, widen_schema
 
 SAMPLE = 64  # records whose types are taken first
+MOST_MISSES = 3  # chunks in a row that didn't fit, after which trying only costs time
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _EMPTY_DICT = re.compile(rb"\{\s*\}")  # it is stored as null, but Arrow makes a struct of nulls
@@ -36,19 +37,24 @@ class JsonReader:
         self._declared = declared
         self._schema = pa.schema([])
         self._suited = True
+        self._misses = 0
 
     def read(self, texts: list[msgspec.Raw]) -> pa.Table | list[Any]:
         """A table, or else the parsed records."""
-        if self._suited and len(texts) > 2 * SAMPLE:
-            if not self._schema:
-                self._learn(parse(texts[:SAMPLE]))
-            if self._suited and (table := self._as_table(texts)) is not None:
-                return table
-            records = parse(texts)
+        if not self._suited or len(texts) <= 2 * SAMPLE:
+            return parse(texts)
+        if not self._schema:
+            self._learn(parse(texts[:SAMPLE]))
+        if self._suited and (table := self._as_table(texts)) is not None:
+            self._misses = 0
+            return table
+        records = parse(texts)
+        self._misses += 1
+        if self._misses < MOST_MISSES:
             self._learn(records)
-            return records
-        self._suited = False  # too few to gain from; and fields that only these have would lose their place
-        return parse(texts)
+        else:
+            self._suited = False
+        return records
 
     def _as_table(self, texts: list[msgspec.Raw]) -> pa.Table | None:
         content = b"\n".join(texts)

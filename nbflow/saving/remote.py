@@ -44,8 +44,8 @@ class Remote:
     def is_folder(self, path: PurePosixPath) -> bool:
         return bool(self._system.isdir(str(path)))
 
-    def files(self, folder: PurePosixPath) -> Iterator[PurePosixPath]:
-        return map(PurePosixPath, self._system.find(str(folder)))
+    def files(self, folder: str) -> Iterator[str]:
+        return iter(self._system.find(folder))
 
     def stamp(self, path: PurePosixPath) -> str:
         """A file's ETag, or else its size and time, or "" if there is none."""

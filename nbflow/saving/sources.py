@@ -1,5 +1,6 @@
 """Whatever was passed as rows, read in chunks of a few megabytes."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice, repeat
 from operator import contains
@@ -22,6 +23,8 @@ CHUNK_BYTES = 4_000_000
 FIRST_RECORDS = 1_000  # before their size is known
 LEAST_RECORDS, MOST_RECORDS = 10, 5_000
 FRAME_ROWS = 50_000
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Chunk(NamedTuple):
@@ -87,7 +90,7 @@ class Source:
         names = keys_of(records)
         check_width(names, ())
         for name in names:
-            if not isinstance(name, str):
+            if not isinstance(name, str) or _SURROGATE.search(name):
                 raise NbflowError(f"A row has the key {name!r}. The names of columns must be text.")
         given = {}
         if self._upsert and min(map(len, records)) < len(names):
@@ -154,6 +157,9 @@ def _from_pandas(frame: Any) -> Iterator[Chunk]:
 def _from_series(name: str, series: Any) -> Column:
     if series.dtype.name.startswith(("float", "datetime")) and series.isna().all():
         return [None] * len(series)  # pandas gives these types to a column that has no values
+    labels = getattr(series.dtype, "categories", series)
+    if labels.dtype.name.startswith(("period", "interval")):  # Arrow would store a month as 648
+        return [None if gap else str(value) for value, gap in zip(series, series.isna(), strict=True)]
     if series.dtype == object:
         return series.tolist()
     with naming(name):

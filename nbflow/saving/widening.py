@@ -35,7 +35,10 @@ class Clash(NbflowError):
 
     def pointing(self, values: list[Any], first_row: int) -> "Clash":
         """The same error, showing a value of the rarest type. `values` are the column's, from that row on."""
-        found = [(row, leaf) for row, value in enumerate(values, first_row) for leaf in _leaves(value, self.path[1:])]
+        # Where the clash is between a list and a single value, the list is what to show.
+        whole = str(self.one).startswith("list") != str(self.other).startswith("list")
+        rows = enumerate(values, first_row)
+        found = [(row, leaf) for row, value in rows for leaf in _values_at(value, self.path[1:], whole)]
         if not found:
             return self
         counts = Counter(type(leaf) for _, leaf in found)
@@ -43,12 +46,12 @@ class Clash(NbflowError):
         return Clash(self.path, self.one, self.other, f" (row {row:,} has {reprlib.repr(leaf)})")
 
 
-def _leaves(value: Any, keys: FieldPath) -> Iterator[Any]:
-    if isinstance(value, list):
+def _values_at(value: Any, keys: FieldPath, whole_lists: bool) -> Iterator[Any]:
+    if isinstance(value, list) and (keys or not whole_lists):
         for element in value:
-            yield from _leaves(element, keys)
+            yield from _values_at(element, keys, whole_lists)
     elif keys and isinstance(value, dict):
-        yield from _leaves(value.get(keys[0]), keys[1:])
+        yield from _values_at(value.get(keys[0]), keys[1:], whole_lists)
     elif not keys and value is not None:
         yield value
 

@@ -299,3 +299,13 @@ def test_a_polars_frame_is_stored_as_its_rows_are(tmp_path, name):
     save(rows, tmp_path / f"rows-{name}")
     read = pq.read_table if name == "a.parquet" else Path.read_text
     assert read(tmp_path / name) == read(tmp_path / f"rows-{name}")
+
+
+def test_pandas_periods_and_intervals_are_stored_as_text(stored):
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2024-01", None], freq="M"), "band": pd.cut([1, 9], [0.5, 5.5])})
+    assert stored(frame) == [{"month": "2024-01", "band": "(0.5, 5.5]"}, {"month": None, "band": None}]
+
+
+def test_duckdb_reads_a_timedelta_as_microseconds(tmp_path):
+    save([{"v": timedelta(seconds=2)}], tmp_path / "a.parquet")
+    assert duckdb.connect().sql(f"from '{tmp_path}/a.parquet'").fetchall() == [(2_000_000,)]
