@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -15,7 +15,7 @@ import pytest
 import sqlalchemy as sa
 
 from nbflow import NbflowError, save
-from nbflow.client import scope
+from nbflow.client import ledger, scope
 from nbflow.model.receipts import DataSet
 from nbflow.saving.sql import stamps
 
@@ -87,6 +87,14 @@ def test_an_upsert_indexes_its_key_once_if_nothing_does(database, constraint, ad
     if database.name in indexes:
         assert sum(name.startswith("nbflow") for (name,) in database(indexes[database.name])) == added
     assert database("select id from t") == [(1,)]
+
+
+def test_an_index_on_part_of_the_key_is_not_enough(sqlite):
+    sqlite("create table t (account bigint, at datetime, id bigint)")
+    sqlite("create index by_account on t (account)")
+    for key in (["account", "id"], ["account", "at"]) * 2:
+        save([{"account": 1, "id": 1, "at": NOON}], sqlite.url, table="t", key=key)
+    assert sqlite("select count(*) from sqlite_master where name like 'nbflow_key%'") == [(2,)]
 
 
 def test_an_upsert_needs_no_more_than_the_right_to_change_rows(postgres):
@@ -177,6 +185,23 @@ def test_stamps_are_counts_and_reading_them_creates_nothing(database, tmp_path):
     assert not list(tmp_path.iterdir())
     save([{"id": 1}, {"id": 2}], database.url, {"date": date(2024, 1, 1)}, "orders")
     assert stamps(orders, [ONE, TWO, {}, {"other": "x"}]) == ["2", "", "2", ""]
+
+
+def test_an_upsert_reports_what_it_found_and_is_refused_only_if_a_key_exists(database, monkeypatch):
+    receipts = []
+    monkeypatch.setattr(ledger, "saved", lambda written, url="": receipts.extend(written.receipts))
+    for rows in ([], [{"id": 1}]):
+        save(rows, database.url, ONE, "t", "id")
+    monkeypatch.setattr(ledger, "claim", lambda *_, **__: nullcontext("a later run saved it"))
+    with pytest.raises(NbflowError, match="a later run saved it"):
+        save([{"id": 2}, {"id": 1}], database.url, ONE, "t", "id")
+    save([{"id": 2}, {"id": 2}], database.url, ONE, "t", "id")
+    assert database("select id from t order by id") == [(1,), (2,)]
+    assert [(r.rows, bool(r.stamp), r.into_empty) for r in receipts] == [
+        (0, False, True),
+        (1, True, True),
+        (1, True, False),
+    ]
 
 
 def test_stamps_find_a_partition_however_the_column_spells_it(database):

@@ -6,6 +6,7 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -131,8 +132,9 @@ class ManagedTable(Table):
         statement = f"alter table {self.target} alter {self.quote(column.name)} type {self.spell(kind)}"
         return [f"{statement} using null", self._note(column.name, None)] if column.guessed else [statement]
 
-    def is_indexed(self, key: list[Column]) -> bool:
-        return any(names[0] == column.name for names in self.indexes.values() if names for column in key)
+    def is_indexed(self, key: set[str], known: set[str]) -> bool:
+        """Whether an index begins with columns whose values are `known`, and all of the key's are among those."""
+        return any(key <= set(takewhile(known.__contains__, names)) for names in self.indexes.values())
 
     def may_index(self) -> bool:
         return True
@@ -149,8 +151,9 @@ class ManagedTable(Table):
 
     def _needs_key_index(self, rows: Rows) -> bool:
         """Without one, each upsert reads the whole table."""
-        key = self.named(rows.destination.row_key)
-        return bool(key) and not self.is_indexed(key) and self.may_index()
+        key = {column.name for column in self.named(rows.destination.row_key)}
+        known = key | {column.name for column in self.named(rows.destination.partition_names)}
+        return bool(key) and not self.is_indexed(key, known) and self.may_index()
 
     def _needs_tombstones(self, rows: Rows) -> bool:
         return bool(rows.destination.newest and rows.destination.delete) and not Tombstones.of(self)

@@ -244,7 +244,7 @@ class PostgresTable(ManagedTable):
         super().stage(chunk, key, absent)
         names = {column.name for column in key}
         row_key = names - set(self.partition_names())
-        if row_key and any(row_key <= set(indexed) <= names for indexed in self.indexes.values()):
+        if row_key and self.is_indexed(row_key, names):
             # The statistics of a table that is being filled lag behind, and lead to reading all of it for each save.
             self.execute("; ".join(f"set local enable_{plan} = off" for plan in ("hashjoin", "mergejoin", "seqscan")))
 

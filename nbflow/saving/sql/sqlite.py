@@ -194,10 +194,13 @@ class SqliteTable(ManagedTable):
             f" and ({stored} = {given} or nbflow_moment({stored}) = nbflow_moment({given}))"
         )
 
-    def is_indexed(self, key: list[Column]) -> bool:
-        if any(name.startswith(KEY_INDEX) and names[0] is None for name, names in self.indexes.items()):
-            return _holds_times(key[0]) or super().is_indexed(key)
-        return super().is_indexed([column for column in key if not _holds_times(column)])
+    def is_indexed(self, key: set[str], known: set[str]) -> bool:
+        if times := {name for name in key if _holds_times(self.columns[name])}:
+            query = "select sql from sqlite_master where type = 'index' and tbl_name = ? and sql not null"
+            definitions = [row[0] for row in self._connection.execute(query, [self.name])]
+            parts = [f"julianday({self.quote(name)})" if name in times else self.quote(name) for name in key]
+            return any(all(part in definition for part in parts) for definition in definitions)
+        return super().is_indexed(key, known)
 
     def may_index(self) -> bool:
         return self._definition.startswith("CREATE TABLE")
