@@ -45,7 +45,7 @@ class Remote:
         return bool(self._system.isdir(str(path)))
 
     def files(self, folder: str) -> Iterator[str]:
-        return iter(self._system.find(folder))
+        return map(str, self._system.find(folder))
 
     def stamp(self, path: PurePosixPath) -> str:
         """A file's ETag, or else its size and time, or "" if there is none."""
