@@ -1,8 +1,9 @@
 """`save`, in two halves: gather the rows where they are, then write them where the destination is."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from nbflow.client.link import Home, SaveHome, link
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Written
 from nbflow.saving import files
+from nbflow.saving.columns import FEW_ROWS
 from nbflow.saving.declarations import declared_types
 from nbflow.saving.destination import DATABASE_FILE, Destination, FileFormat, passwords
 from nbflow.saving.disk import failure
@@ -21,6 +23,8 @@ from nbflow.saving.rows import Rows
 
 MOST_SENT = 1_000_000_000
 """Bytes that one save may send to the project from another machine."""
+
+_turn = threading.Lock()
 
 
 def save(
@@ -99,9 +103,22 @@ def write(rows: Rows, refusal: str = "") -> Written:
             from nbflow.saving import sql
 
             return sql.write(rows, refusal)
-        return files.write(rows, refusal)
+        is_small = rows.count <= FEW_ROWS and on_disk(destination)
+        with _taking_turns() if is_small else nullcontext():
+            return files.write(rows, refusal)
     except (OSError, pa.ArrowException) as error:
         raise failure(f"Could not save to {destination.target()}: {error}", error) from None
+
+
+@contextmanager
+def _taking_turns() -> Iterator[None]:
+    """A small write is many short system calls, and side by side each one is a fight for the interpreter."""
+    turn = _turn.acquire(timeout=0.25)  # behind a widening or a slow disk, waiting gains nothing
+    try:
+        yield
+    finally:
+        if turn:
+            _turn.release()
 
 
 def on_disk(destination: Destination) -> tuple[str, str, str] | None:

@@ -21,7 +21,7 @@ Column: TypeAlias = list[Any] | pa.ChunkedArray
 
 CHUNK_BYTES = 4_000_000
 FIRST_RECORDS = 1_000  # before their size is known
-LEAST_RECORDS, MOST_RECORDS = 10, 5_000
+LEAST_RECORDS, MOST_RECORDS = 10, 2_000
 FRAME_ROWS = 50_000
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
