@@ -1,5 +1,6 @@
 """Draws a job at random: a notebook with its loops, subtasks and follower, and what its author knows about it."""
 
+import itertools
 import re
 import textwrap
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class Loop:
     cleared_in: str | None  # the notebook whose set-up cell clears the sink: "main" or "own"
     on_error: str
     workers: int = 1
+    may_be_stale: bool = False  # it invokes subtasks, and a resume may change what the loop before it gives
     answered: bool = False
 
     @property
@@ -67,7 +69,7 @@ class Loop:
     def answer(self):
         """The `reuse=` that its author gives: True if skipping the finished items loses nothing."""
         skippable = parts.SHAPES[self.shape].skippable and all(parts.STATES[name].skippable for name in self.states)
-        return skippable and not self.cleared_in and not parts.SINKS[self.sink].ordered
+        return skippable and not (self.cleared_in or self.may_be_stale or parts.SINKS[self.sink].ordered)
 
     @property
     def may_ask(self):
@@ -80,7 +82,7 @@ class Loop:
         """Whether a finished item's rows may be gone, or it must run again and made requests that aren't recorded."""
         unrecorded = self.fetch == "requests" or self.effect.endswith("post")
         gone = self.cleared_in or not parts.SINKS[self.sink].keeps_all or "TemporaryDirectory" in self.states
-        return bool(gone) or (unrecorded and not self.answer)
+        return bool(gone) or self.may_be_stale or (unrecorded and not self.answer)
 
     def cells(self):
         states = [parts.STATES[name] for name in self.states]
@@ -160,6 +162,8 @@ class Job:
 def draw_job(dice, name):
     loops = [_draw_loop(dice, name + letter) for letter in "ab"[: dice.choice([1, 1, 2])]]
     loops.sort(key=lambda loop: loop.notebook == "then")
+    for earlier, loop in itertools.pairwise(loops):
+        loop.may_be_stale = loop.fetch == "subtask" and (earlier.on_error == "ignore" or earlier.effect == "append")
     follower = dice.choice([None, "then", "then" if loops[-1].notebook == "then" else "invoke"])
     return Job(name, loops, follower)
 
