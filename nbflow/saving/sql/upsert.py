@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from datetime import date
 from operator import itemgetter
 from typing import Any
 
@@ -21,6 +22,7 @@ from nbflow.saving.widening import JSON
 Key = tuple[Any, ...]
 
 _MOST_KEYS_IN_MEMORY = 100_000
+_ONE_SPELLING = frozenset({int, str, date})
 
 
 @dataclass(slots=True)
@@ -184,7 +186,9 @@ class _KeyCounter:
             self._file.execute("create table keys (part, key)")
         parts: dict[Key, list[str]] = {}
         for key in self._keys:
-            parts.setdefault(self._partition_of(key), []).append(_text(key))
+            # Integers, text and dates have one spelling each, and `repr` is much quicker.
+            spelled = repr(key) if _ONE_SPELLING.issuperset(map(type, key)) else _text(key)
+            parts.setdefault(self._partition_of(key), []).append(spelled)
         for part, keys in parts.items():
             self._file.execute("insert into keys select ?, value from json_each(?)", [_text(part), json.dumps(keys)])
         self._keys = set()
