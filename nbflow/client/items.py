@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from nbflow.client import effects, libraries, printing, scope
 from nbflow.client.captures import Captures
 from nbflow.client.effects import Effects
-from nbflow.client.link import Home, link
+from nbflow.client.link import link
 from nbflow.client.outputs import Stop
 from nbflow.client.results import Results
 from nbflow.client.resuming import Resumption, Stored
@@ -77,6 +77,7 @@ class Items:
         self._next_check = 0.0
         self._reused = 0
         self._checksum = 0
+        self._gives_data = False
         self._ran = False
         self._seen = Facts()  # what running the body has shown
         self._first_failed = math.inf
@@ -121,6 +122,7 @@ class Items:
 
     def plan(self, todos: list[Todo]) -> list[str]:
         """Call when all items are added, with those that have not started. Returns the names of the owed ones."""
+        self._resumption.check_consumed()
         dropped = (self._begun.results.keys() | self._begun.failures.keys()) - {todo.id for todo in todos}
         again = tuple(todo.id for todo in todos if todo.stored and not _skips(todo))
         reused = self._reused + sum(map(_skips, todos))
@@ -190,6 +192,7 @@ class Items:
                 note=note if self.results else "There were no items.",
                 reason=self._resumption.reason(),
                 reused=self._reused,
+                gives_data=self._gives_data,
                 checksum=self._checksum,
                 unseen_work=self._ran and bool(seen.unknown),
             )
@@ -201,6 +204,7 @@ class Items:
         self.results.settle(todo.position, status, stored.result, reason or "")
         self._checksum += _checksum(todo.id, stored.encoded)
         self._reused += 1
+        self._gives_data |= not isinstance(stored.encoded, int | None)
 
     def _record(self, task: Task) -> None:
         """Until the captured variables have been compared, the record says that the item has changed one."""
@@ -293,12 +297,9 @@ class Items:
 
     def _report_files(self, observed: Effects) -> None:
         if observed.wrote:
-            home = Home.find()
             with effects.ignored():
                 receipts = list(observed.receipts())
             for mode, receipt in receipts:
-                if home and (path := home.path(receipt.data_set.location)):
-                    receipt = replace(receipt, data_set=replace(receipt.data_set, location=path))
                 self._link.tell(Saved(scope.task_id(), mode, (receipt,)))
         if self._outer and self._outer.effects:
             observed.pass_on(self._outer.effects)
@@ -310,7 +311,7 @@ class Items:
                 evidence,
                 effect=observed.outside,
                 unknown=evidence.unknown or observed.unknown,
-                reads=evidence.reads or tuple(observed.reads),
+                reads=evidence.reads or observed.reads,
             )
         if item.incomplete:
             evidence = replace(evidence, incomplete=item.incomplete)

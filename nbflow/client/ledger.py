@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 import msgspec
 
-from nbflow.client import scope
+from nbflow.client import effects, scope
 from nbflow.client.byhand import shell
 from nbflow.client.bytecode import users_frames
 from nbflow.client.link import connected, driven, link
@@ -18,13 +18,6 @@ from nbflow.model.protocol import Claim, Release, Saved
 from nbflow.model.receipts import DataSet, Mode, Partition, Written
 
 _claimed: ContextVar[Claim | None] = ContextVar("nbflow_claimed", default=None)
-_fetched = False
-
-
-def note_fetch() -> None:
-    """An `Api` has sent a request from this process."""
-    global _fetched
-    _fetched = True
 
 
 @contextmanager
@@ -60,7 +53,7 @@ def claim(
         fingerprint=fingerprint,
         # A script has no cells, so its saves may be hours apart.
         replace=replace or not (driven() or item or in_kernel),
-        fetched=observed.fetched or observed.transcript.fetched_live if observed else _fetched,
+        fetched=observed.fetched or observed.transcript.fetched_live if observed else effects.task_has_fetched(),
         replayed=bool(observed and observed.transcript.replayed_from),
     )
     refusal = link().ask(request)

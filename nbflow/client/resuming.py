@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from nbflow.client.captures import Captures
+from nbflow.client.effects import CONSUMED
 from nbflow.client.link import link
 from nbflow.model.errors import ResumeRefused
 from nbflow.model.protocol import Begun, Keep
@@ -33,6 +34,7 @@ class Resumption:
         self._reuse = reuse
         self._outer_reuse = outer_reuse
         self._facts = {id: facts for facts, ids in begun.facts for id in ids}
+        self._left_out = 0  # finished items with results, which the list no longer has
         self._reasons: Counter[str] = Counter()
 
     def take(self, id: str, position: int) -> Stored | None:
@@ -67,7 +69,7 @@ class Resumption:
     def admit(self, again: dict[str, Decision], in_turn: bool = False) -> None:
         """Let these finished items run again. Raises ResumeRefused if that takes the user's word."""
         if questions := [decision.reason for decision in again.values() if decision.action == Action.ASK]:
-            many = "" if in_turn else f" {len(questions):,}"
+            many = f" {len(questions):,}" if len(questions) > 1 else ""
             raise ResumeRefused(
                 f"The resume has stopped at {self._name}, which has{many} finished items. {questions[0]}"
             )
@@ -79,6 +81,21 @@ class Resumption:
             )
         self._reasons.update(decision.reason for decision in again.values())
 
+    def check_consumed(self) -> None:
+        """Call once all items are taken. Refuses if finished ones have left the list by moving their own sources."""
+        consumed = [
+            id
+            for id, result in self._begun.results.items()
+            if not isinstance(result, int | None) and self._facts.get(id, _NO_FACTS).effect == CONSUMED
+        ]
+        self._left_out = sum(not isinstance(result, int | None) for result in self._begun.results.values())
+        if consumed and not (self._reuse or self._outer_reuse):
+            raise ResumeRefused(
+                f"The list of {self._name} no longer has {len(consumed):,} of its finished items, each of which"
+                f" {CONSUMED}, so their results would be left out. Put the files back and pass reuse=False,"
+                " or pass reuse=True to go on without them."
+            )
+
     def leaves(self, id: str) -> bool:
         """Whether `nbflow redo` leaves this failed or unstarted item as it is."""
         begun = self._begun
@@ -87,7 +104,10 @@ class Resumption:
         return id in begun.failures or not begun.starts_new
 
     def reason(self) -> str:
-        return " ".join(
+        sentences = [
             f"{count:,} finished {'item' if count == 1 else 'items'} ran again, because {reason}."
             for reason, count in self._reasons.most_common(3)
-        )
+        ]
+        if self._left_out:
+            sentences.append(f"The list no longer has {self._left_out:,} of its finished items, nor their results.")
+        return " ".join(sentences)

@@ -105,7 +105,8 @@ class Claims:
             return f"{since}, and some of these keys exist. Nothing was saved. Let newest= decide. Or: {_FORCE}"
         if not partition:
             raise NbflowError(f"{since}, so it was not replaced. {_FORCE}")
-        if claim.replayed or (not claim.fetched and any(above.has_stored_results for above in node.lineage())):
+        inherited = not claim.fetched and any(above.has_stored_results for above in node.lineage())
+        if claim.replayed or node.has_stored_results or inherited:
             raise NbflowError(f"{since}, and these rows may come from before that, so they were not saved. {_FORCE}")
         return ""
 

@@ -65,6 +65,8 @@ class Desk:
                 self._claims.release(node, request)
             case protocol.Saved():
                 self._receipts.add(node, request)
+            case protocol.Opened():
+                node.opened.add(request.path)
             case protocol.Hello():
                 run, task = replace(self._run, params={}), node.task
                 settings = replace(self._settings, params={}, schedules={})

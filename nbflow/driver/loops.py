@@ -117,6 +117,7 @@ class Loops:
         self._kept[loop] = kept = {}
         changed = _changed_inputs(stored, loop.task)
         revised, old_code = loop.revised_before(), 0
+        appended: set[str] = set()
         by_facts: dict[Facts, list[str]] = defaultdict(list)
         facts_of: dict[Evidence, Facts] = {}
         for item in self._tasks.items(stored.id):
@@ -127,6 +128,7 @@ class Loops:
                 begun.only.add(item.id)
             if not item.status.ok:
                 begun.failures[item.id] = item.error.message if item.error else str(item.status)
+                appended |= {each.data_set for each in receipts.get(item.id, ()) if _has_appended(each)}
                 continue
             self._recall_result(loop.task, item, request, begun)
             old_code += item.code != request.code
@@ -150,6 +152,8 @@ class Loops:
                 by_facts[facts].append(item.id)
         begun.facts.extend(by_facts.items())
         self._awaiting_turn[loop] = {id: kept.pop(id) for id in begun.ordered}
+        for file in sorted(appended)[:3]:
+            self._tree.remark(f"Failed items of {request.name} had added to {file}, and will add to it again.")
         if old_code and not loop.redo:
             self._tree.remark_old_code(f"{old_code} finished items", request.name)
 
@@ -163,13 +167,10 @@ class Loops:
 
     def plan(self, loop: Node, request: Plan) -> list[str]:
         """Returns the names of the owed items."""
-        owed = []
-        for id in request.dropped:
-            item = self._tasks.get(id)
-            if item and not item.status.ok and not loop.task.options.ignores_failures:
-                owed.append(item)
-            else:
-                self._tree.drop(id, f"{loop.path}/{id}")
+        dropped = [item for id in request.dropped if (item := self._tasks.get(id))]
+        owed = [item for item in dropped if not item.status.ok and not loop.task.options.ignores_failures]
+        for item in () if owed else dropped:  # putting the owed ones back may bring the others back too
+            self._tree.drop(item.id, f"{loop.path}/{item.id}")
         gone = {*request.again, *request.dropped}
         for id, receipts in self._kept.pop(loop, {}).items():
             if id not in gone:
@@ -212,10 +213,14 @@ class Loops:
         if request.error and loop.process.closing:
             request = EndLoop(request.task, Status.CANCELLED)
         self._tree.revise(loop, request.checksum, regardless=request.unseen_work)
-        if request.reused and loop.parent and not loop.saved:  # else its results are mostly counts of rows
+        if loop.parent and request.reused and (request.gives_data or not loop.saved):
             loop.parent.has_stored_results = True
         changes = {"note": request.note, "reason": request.reason, "reused": request.reused}
         self._tree.close(loop, request.status, request.error, **changes)
+
+
+def _has_appended(receipt: CheckedReceipt) -> bool:
+    return receipt.stored.mode == Mode.APPEND and not receipt.lost
 
 
 def _may_be_overtaken(receipt: CheckedReceipt) -> bool:

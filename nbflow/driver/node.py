@@ -27,6 +27,8 @@ class Node:
     after: float = 0  # in a flow, when a task that it waits for last ran
     revised: float = 0  # when one of its steps last came to another result
     writes: dict[str, float] = field(default_factory=dict)  # when its steps last wrote each target
+    opened: set[str] = field(default_factory=set)  # the files that its own code has written
+    twins: dict[str, dict[str, str]] = field(default_factory=dict)  # for equal calls: the stored ids, and their inputs
     saved: bool = False  # the ledger has receipts below it
     has_stored_results: bool = False  # a step of it has answered from the store
     owed: list[str] = field(default_factory=list)  # failed items of loops that it no longer has

@@ -16,7 +16,7 @@ from nbflow.driver.node import Node
 from nbflow.driver.tree import Tree
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import Saved
-from nbflow.model.receipts import DataSet, Mode, Partition, file_stamp
+from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt, file_stamp
 from nbflow.model.tasks import Run
 from nbflow.store import Store
 from nbflow.store.ledger import Entry, Latest, Stored
@@ -33,7 +33,11 @@ class CheckedReceipt(NamedTuple):
 
     @property
     def data_set(self) -> str:
-        return str(self.stored.entry.receipt.data_set)
+        """Its name for people. Files that tasks opened go by their folder, since each item may have its own."""
+        data_set = self.stored.entry.receipt.data_set
+        if data_set.format == OPENED and self.stored.mode in (Mode.WRITE, Mode.FOLDER):
+            return f"{os.path.dirname(data_set.location) or '.'}/"  # noqa: PTH120
+        return str(data_set)
 
 
 class Receipts:
@@ -91,6 +95,12 @@ class Receipts:
         for restamp in saved.restamps:
             self._ledger.restamp(self.target(restamp.data_set, restamp.partition), restamp.before, restamp.after)
         self._tree.commit_soon()
+
+    def add_opened(self, node: Node) -> None:
+        """Call once the task's own code has ended."""
+        stamps = {path: file_stamp(Path(path)) for path in node.opened}
+        receipts = [Receipt(DataSet(path, OPENED), {}, 0, time.time(), stamp, stamp) for path, stamp in stamps.items()]
+        self.add(node, Saved(node.task.id, Mode.WRITE, tuple(receipt for receipt in receipts if receipt.stamp)))
 
     async def check(self, path: str, texts: Sequence[str] = (), earlier: bool = False) -> list[CheckedReceipt]:
         """Check the receipts of a task and of all inside it. `texts` may hold the passwords that this takes."""

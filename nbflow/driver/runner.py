@@ -1,6 +1,7 @@
 """Runs the tasks that need a process: reuse, attempts, timeouts, cancelling, and what follows them."""
 
 import asyncio
+import itertools
 import math
 import re
 import time
@@ -121,8 +122,21 @@ class Runner:
         ]
         position = call.spot.position if call.spot else position
         evidence = Evidence(inputs=digest(inputs) if any(inputs) else "")
+        if parent.task.attempt > 1 and has_twin:
+            id = self._choose_twin(parent, first, evidence.inputs) or id
         blank = replace(blank, id=id, parent=parent.task.id, position=position, follows=follows, evidence=evidence)
         return await self._attempts(parent, plan, blank, chain, own_names)
+
+    def _choose_twin(self, parent: Node, first: str, inputs: str) -> str | None:
+        """Of the stored calls that are equal but for their inputs, the one with these inputs, or else the first."""
+        if first not in parent.twins:
+            ids = itertools.chain([first], (digest(ordinal, first) for ordinal in itertools.count(1)))
+            stored = itertools.takewhile(bool, map(self._tree.tasks.get, ids))
+            parent.twins[first] = {task.id: task.evidence.inputs for task in stored if task}
+        unused = parent.twins[first]
+        chosen = next((id for id, theirs in unused.items() if theirs == inputs), None) or next(iter(unused), None)
+        unused.pop(chosen or "", None)
+        return chosen
 
     def _secret_names(self, plan: Plan, by_caller: bool) -> dict[str, str]:
         """The task's secret parameters that are known by name. One that a caller passes must be annotated."""
@@ -255,6 +269,7 @@ class Runner:
                 error = outcome.error
                 skipped = not error and node.leave is not None and node.leave.status == Status.SKIPPED
                 if runs_own_code:
+                    self._receipts.add_opened(node)
                     # With no receipts to compare, a task that the user had redone counts as changed.
                     tree.revise(node, [bool(error), skipped, node.task.outputs], node.redo and not node.saved)
                 if not error and not skipped:

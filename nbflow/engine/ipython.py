@@ -104,7 +104,13 @@ def prepare() -> None:
         getattr(BaseIPythonApplication, step)(app)
     shell: Any = ZMQInteractiveShell.instance(parent=app, profile_dir=app.profile_dir, compiler_class=XCachingCompiler)
     atexit.unregister(shell.atexit_operations)
-    for module in ("faulthandler", "tornado.platform.asyncio", "IPython.core.logger", "IPython.extensions.storemagic"):
+    for module in (
+        "faulthandler",
+        "tornado.platform.asyncio",
+        "IPython.core.logger",
+        "IPython.extensions.storemagic",
+        "nbflow.client.effects",
+    ):
         importlib.import_module(module)
     if "StoreMagics" not in app.config:  # which can have it load the user's objects
         shell.extension_manager.load_extension("storemagic")

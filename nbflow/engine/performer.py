@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.client import outputs, scope
+from nbflow.client import effects, outputs, scope
 from nbflow.engine import leaving, startup
 from nbflow.engine.jobs import Job, Outcome
 from nbflow.flows import commands, functions, loading, packing
@@ -26,6 +26,7 @@ def perform(request: str, answer: str) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     sys.argv = [job.source or job.call.name]
+    effects.observe_task()
     outcome = _outcome(job)
     if not outcome.error:
         problem, warnings = startup.finish_background_work()

@@ -4,12 +4,14 @@ A kernel may have no nbflow to import, so it is sent this file's source. Import 
 """
 
 import gc
+import importlib
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Collection
 from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from typing import Any
 
 WORK_LIMIT = 600.0
@@ -23,6 +25,8 @@ def install(shell: Any) -> None:
     """Set up an ipykernel's shell for running unattended."""
     from ipykernel import zmqshell
 
+    with suppress(ImportError):
+        importlib.import_module("nbflow.client.effects").observe_task()
     run_command, own_threads = vars(zmqshell)["system"], threading.enumerate()
 
     def run_and_report(command: str) -> Any:

@@ -14,7 +14,7 @@ from requests import Response
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers
 
-from nbflow.client import ledger, scope
+from nbflow.client import effects, scope
 from nbflow.client.link import driven, link
 from nbflow.client.transcripts import Transcript
 from nbflow.http.errors import ApiError
@@ -89,7 +89,7 @@ class PageExchange:
                 "These rows began from an item's recorded replies, and that item has ended."
                 " Read them inside the loop's body, like list(api.rows(...))."
             )
-        ledger.note_fetch()
+        effects.note_fetch()
         if reader:
             reader.fetched_live = True
             if reader is not transcript:  # these pages are not in the transcript of the item that reads them

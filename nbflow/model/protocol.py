@@ -215,6 +215,7 @@ class EndLoop(_Request, frozen=True):
     note: str = ""
     reason: str = ""
     reused: int = 0
+    gives_data: bool = False  # the results from the store are more than counts of rows
     checksum: int = 0  # of its results
     unseen_work: bool = False  # items ran whose work the ledger can't see
 
@@ -238,6 +239,12 @@ class Saved(_Request, frozen=True):
     restamps: tuple[Restamp, ...] = ()
     url: str = ""  # reaches the database or bucket
     site: str = ""
+
+
+class Opened(_Request, frozen=True):
+    """The task's own code is writing this file."""
+
+    path: str
 
 
 class Abandon(_Request, frozen=True):
@@ -313,7 +320,7 @@ class Replies(_Request, frozen=True):
 
 Request = (
     Hello | Start | Follow | Leave | Glue | Saved | Abandon | Describe | Replies
-    | BeginLoop | Plan | Keep | Record | Restart | Checked | EndLoop | BeginFlow | EndFlow | Release
+    | BeginLoop | Plan | Keep | Record | Restart | Checked | EndLoop | BeginFlow | EndFlow | Release | Opened
     | NewCell | LastParams | Reveal | Notify | Claim | Reserve | Pause | Omit | Reject | Pull | LastInputs
 )  # fmt: skip
 

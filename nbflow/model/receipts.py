@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 OPENED = "file"
-"""The format of a file that a loop's item wrote by itself."""
+"""The format of a file that a task wrote by itself."""
 
 Partition = dict[str, str]
 """A partition's names, each with its value as text. Empty for a whole file, folder or table."""
@@ -17,9 +17,10 @@ class Mode(StrEnum):
     REPLACE = "replace"  # `save` replaced the partition
     UPSERT = "upsert"  # `save` merged rows into it, and the last one of a key wins
     NEWEST = "newest"  # likewise, but `newest=` decides, so the order of saves doesn't matter
-    WRITE = "write"  # a loop's item wrote a file by itself
+    WRITE = "write"  # a task wrote a file by itself
     UPDATE = "update"  # it read a file, and then wrote it
     APPEND = "append"  # it added to a file
+    FOLDER = "folder"  # it made a folder
 
     @property
     def merges(self) -> bool:
@@ -76,18 +77,18 @@ class Written(Struct, frozen=True, omit_defaults=True):
     restamps: tuple[Restamp, ...] = ()
 
 
-def file_stamp(path: Path, start: int | None = None, end: int | None = None) -> str:
-    """The place and checksum of a file's content, or of the part from `start`. "" if it can't be read.
+def file_stamp(path: Path, start: int = 0, end: int | None = None) -> str:
+    """The place and checksum of a part of a file, or of that part's last 8 MB. "" if it can't be read.
 
     Not its time, which differs between a cluster's copy of the file and the project's.
     """
     if not path.is_file():
-        return ""
+        return "0:0:0" if path.is_dir() else ""
     try:
         with path.open("rb") as file:
-            first, checksum = file.seek(start or 0), 0
-            while block := file.read(1 << 20 if end is None else min(1 << 20, end - file.tell())):
-                checksum = zlib.crc32(block, checksum)
+            end = path.stat().st_size if end is None else end
+            first = file.seek(max(start, end - (8 << 20)))
+            checksum = zlib.crc32(file.read(max(0, end - first)))
             return f"{first}:{file.tell()}:{checksum}"
     except OSError:
         return ""

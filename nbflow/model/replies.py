@@ -3,7 +3,6 @@
 import re
 from functools import lru_cache
 
-import zstandard
 from msgspec import Struct
 
 from nbflow.model.errors import NbflowError
@@ -106,10 +105,14 @@ RepliesMessage = (
 
 
 def compress(content: bytes) -> bytes:
+    import zstandard
+
     return zstandard.compress(content, level=1)
 
 
 def decompress(body: bytes) -> bytes:
+    import zstandard
+
     return zstandard.decompress(body)
 
 

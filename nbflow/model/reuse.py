@@ -52,8 +52,8 @@ def decide(facts: Facts, reuse: bool | None = None) -> Decision:
     """Decide for one finished task. `reuse` is the user's word on its loop's body."""
     if facts.redo:
         return Decision(Action.FETCH, "a redo was asked for")
-    if reuse and (facts.effect or facts.unknown):  # told to skip them, rather than repeat that for the order's sake
-        facts = replace(facts, overtaken="")
+    if reuse and (facts.effect or facts.unknown):  # told to skip them, rather than repeat that for another step's sake
+        facts = replace(facts, overtaken="", stale=False)
     objection = _objection(facts)
     if reuse is None and facts.unknown:
         also = f" It also changes `{facts.changes}`, which skipping would leave out." if facts.changes else ""
@@ -70,7 +70,7 @@ def decide(facts: Facts, reuse: bool | None = None) -> Decision:
     if not reason:
         return Decision(Action.SKIP)
     if reuse is None and facts.effect:
-        otherwise = "run only those that must" if _objection(replace(facts, overtaken="")) else "skip them"
+        otherwise = "run only those that must" if _objection(replace(facts, overtaken="", stale=False)) else "skip them"
         return Decision(
             Action.ASK,
             f"They would run again because {reason}, but each {facts.effect}, which would then happen twice."

@@ -43,7 +43,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     message: str
     traceback: str = ""
     cell: int | None = None  # counts all cells of the source notebook, from 1
-    decisive: bool = False  # it stopped the work, so it is shown before other failures: an outage, or a question
+    decisive: bool = False  # it stopped the work, so it is shown in place of other failures: an outage, or a question
 
     def passed_up(self, name: str) -> str:
         """For the message of the task that waited for this one. The cause is at the end, however deep it lay."""

@@ -104,20 +104,13 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
 
 
 def causes(not_ok: Sequence[Task]) -> list[Task]:
-    """The failures that are not just a child's failure again. What stopped the work comes first."""
+    """The failures that are not just a child's failure again. If some stopped the work, only those."""
     failed = [task for task in not_ok if task.error]
+    if decisive := [task for task in failed if task.error and task.error.decisive]:
+        failed = decisive
     parents = {task.parent for task in failed}
-    passing_on = {task.parent for task in failed if task.error and task.error.decisive}
-    found = [task for task in failed if task.id not in (passing_on if task.error and task.error.decisive else parents)]
-    return sorted(
-        found,
-        key=lambda task: (
-            not (task.error and task.error.decisive),
-            task.kind != Kind.ITEM,
-            task.parent or "",
-            task.position,
-        ),
-    )
+    deepest = [task for task in failed if task.id not in parents]
+    return sorted(deepest, key=lambda task: (task.kind != Kind.ITEM, task.parent or "", task.position))
 
 
 def failures(store: Store, run: str, most: int = 3) -> Iterator[str]:

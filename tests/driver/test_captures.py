@@ -148,8 +148,8 @@ answers = st.sampled_from([None, True, False])
 def test_policy_never_skips_against_a_fact_and_never_repeats_an_effect_unasked(facts, reuse):
     decision = decide(facts, reuse)
     if decision.action == Action.SKIP:
-        assert not any([facts.redo, facts.lost, facts.unchecked, facts.other_inputs, facts.stale, facts.incomplete])
-        assert reuse or not (facts.changes or facts.unknown)
+        assert not any([facts.redo, facts.lost, facts.unchecked, facts.other_inputs, facts.incomplete])
+        assert reuse or not (facts.changes or facts.unknown or facts.stale)
     else:
         assert decision.reason
     if decision.action in (Action.REPLAY, Action.FETCH) and reuse is None and not facts.redo:

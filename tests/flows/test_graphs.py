@@ -193,7 +193,7 @@ def test_maps_nest_over_results_known_only_at_run_time(run_flow):
         @task
         def times(x, by): return nbflow.skip("zero") if x * by == 0 else x * by
         @task
-        def total(xs): return sum(xs)
+        def total(xs): return sum(x for x in xs if x is not None)
         @flow
         def row(n): return total(times.map(upto(n), by=n))
         @flow

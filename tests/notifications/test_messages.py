@@ -47,7 +47,7 @@ def test_a_redo_is_news(work, job, hook):
 
 
 def test_items_that_merely_run_again_are_not_news(work, hook):
-    body = "import nbflow; nbflow.loop(lambda n: print(n, file=open('ran', 'a')), [1, 2], notify='each')"
+    body = "import nbflow; nbflow.loop(lambda n: print(n, file=open('ran', 'a')), [1, 2], notify='each', reuse=False)"
     work.notebook("job.ipynb", body, "1 / 0")
     work.run("job.ipynb", "--notify", hook.url, status=1)
     work.resume("--notify", hook.url, status=1)

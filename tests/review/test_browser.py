@@ -112,7 +112,6 @@ def test_start_watch_cancel_and_resume_with_a_secret(work, site, tab):
 def test_redo_a_date_from_the_calendar_by_keyboard(work, site, tab):
     write_days(work)
     work.run("days.ipynb", "-p", "days", "2024-01-01,2024-01-03,2024-01-04")
-    (work / "fetched").unlink()
     tab.goto(site.url)
     tab.keyboard.press("Tab")
     expect(tab.get_by_role("link", name="Skip to content")).to_be_focused()
@@ -123,7 +122,7 @@ def test_redo_a_date_from_the_calendar_by_keyboard(work, site, tab):
     tab.get_by_role("button", name="Redo this date").press("Enter")
     expect(tab.locator(".facts")).to_contain_text("Attempt2")
     wait_until(lambda: work.show()["status"] == "succeeded")
-    assert work.words("fetched") == ["2024-01-03"]
+    assert work.words("fetched")[3:] == ["2024-01-03"]
 
 
 def test_pause_a_schedule_in_light_and_dark(work, site, tab):
