@@ -37,7 +37,8 @@ def _number(text: str) -> float:
     number = float(text)
     if len(text) <= _EXACT_DIGITS + 1 and 1e-300 < abs(number) < 1e15:
         return number
-    shortest = repr(number)
+    # A whole float stands for its exact value, which for 1e23 is not what it prints.
+    shortest = str(int(number)) if number.is_integer() else repr(number)
     try:
         if shortest == text or Decimal(shortest) == Decimal(text):
             return number

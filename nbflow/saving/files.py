@@ -5,7 +5,6 @@ vouches for that. A save to one partition that fits the manifest touches that pa
 Any other takes the lock for itself, works the schema out from the files, and brings them all up to it.
 """
 
-import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -28,7 +27,8 @@ from nbflow.saving.rows import Batch, Rows
 from nbflow.saving.storage import UNFINISHED, open_storage, unfinished
 from nbflow.saving.widening import Clash, check_distinct, only_adds_keys, widen_schema
 
-FREE_WIDENINGS = 8
+MOST_KEY_WIDENINGS = 50
+"""How often new keys inside one column may have a data set rewritten. With no limit, the time would be quadratic."""
 
 _NO_COLUMNS = pa.schema([])
 
@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct, frozen=True):
     format: str
     partition: tuple[str, ...]
     schema: bytes
-    widenings: int = 0
+    key_widenings: dict[str, int] = {}  # by column
 
     @property
     def columns(self) -> pa.Schema:
@@ -119,7 +119,8 @@ class _Writer:
             self._publish(self._contents(manifest.columns))
             return self._finish()
 
-        schema, outdated = self._widening(manifest)
+        schema, outdated = self._widening()
+        key_widenings = self._count_key_widenings(manifest, schema) if manifest and outdated else {}
         check_distinct([*schema.names, *self._destination.partition_names])
         before = {path: self._storage.stamp(path) for path in outdated}
 
@@ -131,37 +132,35 @@ class _Writer:
 
         self._publish(contents())
         if self._destination.partition_names:
-            widenings = manifest.widenings + 1 if manifest else 0
             layout = (self._destination.format, self._destination.partition_names)
-            content = msgspec.json.encode(Manifest(*layout, bytes(schema.serialize()), widenings))
+            content = msgspec.json.encode(Manifest(*layout, bytes(schema.serialize()), key_widenings))
             self._storage.replace([(self._root / ".nbflow", content)])
         return self._finish(tuple(self._restamp(path, stamp) for path, stamp in before.items()))
 
-    def _widening(self, manifest: Manifest | None) -> tuple[pa.Schema, list[PurePosixPath]]:
+    def _widening(self) -> tuple[pa.Schema, list[PurePosixPath]]:
         """The schema that holds all rows, and the other partitions' files that must be rewritten to have it."""
         own = set(map(str, self._paths.values()))
         others = [path for path in self._data_files(self._root) if path not in own]
-        if (
-            manifest
-            and others
-            and _widens_often(manifest, len(others))
-            and (schema := self._with_new_keys(manifest.columns))
-        ):
-            # pandas, DuckDB and Spark read a key that a file lacks as null, provided that the first file has it.
-            # Some sort the paths as text, and some folder by folder.
-            firsts = {others[0], min(others, key=lambda path: path.split("/"))}
-            return schema, list(map(PurePosixPath, firsts))
         schemas = {path: self._schema_of(path) for path in map(PurePosixPath, others)}
         schema = self._common_schema([*schemas.values(), *map(self._schema_of, self._surviving())])
         return schema, [path for path, found in schemas.items() if found != schema]
 
-    def _with_new_keys(self, schema: pa.Schema) -> pa.Schema | None:
-        """The wider schema, if all that the rows add to it is keys inside dicts."""
-        with suppress(Clash):
-            wider = self._widened(schema)
-            if len(wider) == len(schema) and only_adds_keys(pa.struct(schema), pa.struct(wider)):
-                return wider
-        return None
+    def _count_key_widenings(self, manifest: Manifest, wider: pa.Schema) -> dict[str, int]:
+        """The manifest's counts, with this widening. Refuses one that is past the limit."""
+        counts = dict(manifest.key_widenings)
+        for field in manifest.columns:
+            name = field.name
+            if name not in wider.names or name in self._destination.declared:
+                continue
+            if field.type != wider.field(name).type and only_adds_keys(field.type, wider.field(name).type):
+                counts[name] = counts.get(name, 0) + 1
+                if counts[name] > MOST_KEY_WIDENINGS:
+                    raise NbflowError(
+                        f"Column {name!r} has a new key again, and {self._root} has already been rewritten for its new "
+                        f"keys {MOST_KEY_WIDENINGS} times, so nothing was saved. Declare the column as JSON, which "
+                        f'takes any keys: schema={{"{name}": "json"}}.'
+                    )
+        return counts
 
     def _publish(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
         """While several partitions take their places, a file lists them, and if it stays none of them counts."""
@@ -333,11 +332,6 @@ class _Writer:
         return sorted(found)
 
 
-def _widens_often(manifest: Manifest, files: int) -> bool:
-    """Rewriting every file each time would then take quadratic time, so that is done when the count has doubled."""
-    return manifest.widenings >= max(FREE_WIDENINGS, math.isqrt(files)) and manifest.widenings.bit_count() > 1
-
-
 def _tombstones_of(path: PurePosixPath) -> PurePosixPath:
     """A hidden Parquet file, under a name that no reader's pattern matches."""
     return path.with_name(f".{path.name}.deleted")
@@ -347,4 +341,4 @@ def _conformed(batch: Batch, schema: pa.Schema) -> Batch:
     """A column that only the older rows have is absent from every new one."""
     everywhere = pa.nulls(len(batch.table)).is_null()
     lacking = dict.fromkeys(set(schema.names).difference(batch.table.column_names), everywhere)
-    return Batch(conform(batch.table, schema), batch.absent | lacking, batch.deleted)
+    return batch._replace(table=conform(batch.table, schema), absent=batch.absent | lacking)

@@ -15,13 +15,14 @@ from typing import Any
 import pyarrow as pa
 
 from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.exactjson import LongFloat
 from nbflow.saving import columns
 from nbflow.saving.cells import SCALARS, plain
 from nbflow.saving.conversions import truth
 from nbflow.saving.declarations import Declarations
 from nbflow.saving.inference import Typed, infer
 from nbflow.saving.partitions import Level
-from nbflow.saving.rows import DELETED, GIVEN, PARTITION, Rows
+from nbflow.saving.rows import DELETED, GIVEN, LONG_FLOATS, PARTITION, Rows
 from nbflow.saving.sources import FIRST_RECORDS, Chunk, Column, Source
 from nbflow.saving.widening import JSON, Clash, check_distinct, check_width, portable
 
@@ -105,6 +106,8 @@ class _Intake:
             marks[PARTITION] = self._partitions(found, chunk.rows)
         for level in self._destination.partition:
             level.check(_values(found.pop(level.name, [])))
+        if self._format == "sql" and (texts := _long_floats(found)):
+            marks[LONG_FLOATS] = pa.StructArray.from_arrays(list(texts.values()), list(texts))
         stored = columns.build({name: self._stored(name, column) for name, column in found.items()})
         if not stored and not marks:  # a table with no columns would forget how many rows it has
             return pa.table([pa.nulls(chunk.rows)], [""]).drop_columns("")
@@ -214,6 +217,15 @@ class _Intake:
 
 def _values(column: Column) -> list[Any]:
     return column if isinstance(column, list) else columns.values_of(column)
+
+
+def _long_floats(found: dict[str, Column]) -> dict[str, pa.StringArray]:
+    """Whether their digits are needed is known only once the table is open."""
+    return {
+        name: pa.array([value.text if type(value) is LongFloat else None for value in column], pa.string())
+        for name, column in found.items()
+        if isinstance(column, list) and LongFloat in set(map(type, column))
+    }
 
 
 def _is_nested(values: list[Any], declared: pa.DataType | None) -> bool:

@@ -114,8 +114,12 @@ class SqlJsonReader(JsonReader):
             table = read_json(b"\n".join(texts), flat, others="ignore")
             found = dict(zip(flat.names, table.columns, strict=True))
             for place, field in enumerate(self._schema):
+                if field.type not in (JSON, pa.float64()):
+                    continue
+                lines = ENCODER.encode_lines(list(map(attrgetter(f"field{place}"), records)))
+                if field.type != JSON and _has_long_float(lines):
+                    return None
                 if field.type == JSON:
-                    lines = ENCODER.encode_lines(list(map(attrgetter(f"field{place}"), records)))
                     found |= build({field.name: JsonLines(_respelled(lines), len(records), JSON)})
         except (ValueError, RecursionError, pa.ArrowException):
             return None
@@ -128,8 +132,20 @@ def _respelled(lines: bytes) -> bytes:
     """Compact lines of JSON as dicts would give them. Only some escapes and numbers have more than one spelling."""
     shape = lines.translate(_DIGITS_AS_ZERO)
     if any(mark in shape for mark in (b"\\u", b"\\/", b"0.0", b"0e", b"0E")) or b"-0" in lines:
-        return ENCODER.encode_lines(exactjson.loads(b"[%b]" % lines[:-1].replace(b"\n", b",")))
+        return ENCODER.encode_lines(_parse_lines(lines))
     return lines
+
+
+def _has_long_float(lines: bytes) -> bool:
+    """Whether Arrow would drop digits of these numbers. Most are too short to need parsing."""
+    shape = lines.translate(_DIGITS_AS_ZERO, delete=b".")
+    if not any(mark in shape for mark in (b"0" * 16, b"e", b"E")):
+        return False
+    return exactjson.LongFloat in map(type, _parse_lines(lines))
+
+
+def _parse_lines(lines: bytes) -> Any:
+    return exactjson.loads(b"[%b]" % lines[:-1].replace(b"\n", b","))
 
 
 @lru_cache(maxsize=64)

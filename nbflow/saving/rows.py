@@ -29,6 +29,8 @@ DELETED = "\0deleted"
 """A field of GIVEN that is true where the row removes its key."""
 PARTITION = "\0partition"
 """In a table whose rows name their own partitions, each row's place in `Rows.partitions`."""
+LONG_FLOATS = "\0long floats"
+"""For SQL, a struct with a field for each column that had a `LongFloat`: its text, and null in the other rows."""
 
 MOST_PARTITIONS = 50_000
 MOST_IN_MEMORY = 16_000_000
@@ -41,6 +43,7 @@ class Batch(NamedTuple):
     table: pa.Table
     absent: dict[str, pa.BooleanArray]  # in an upsert, for each column that some rows lack: true for those rows
     deleted: pa.BooleanArray | None  # with delete=: true for the rows that remove their key
+    long_floats: dict[str, pa.StringArray]
 
 
 class Summary(NamedTuple):
@@ -63,7 +66,7 @@ class Rows:
         self.destination = destination
         self.partitions: list[Levels] = [] if destination.partition_columns else [destination.partition]
         self.count = 0
-        self._schema = pa.schema([])  # of the added tables, so with GIVEN and PARTITION
+        self._schema = pa.schema([])  # of the added tables, so with GIVEN, PARTITION and LONG_FLOATS
         self._unsorted: list[pa.Table] = []
         self._unsorted_bytes = 0
         self._pieces: dict[int, list[pa.Table | _Spilled]] = {}
@@ -114,9 +117,9 @@ class Rows:
     @property
     def stored_schema(self) -> pa.Schema:
         """The columns, apart from those that name the partition."""
-        if not self.destination.key and not self.destination.partition_columns:
+        if not self.destination.key and not self.destination.partition_columns and self.destination.format != "sql":
             return self._schema
-        return pa.schema([field for field in self._schema if field.name not in (GIVEN, PARTITION)])
+        return pa.schema([field for field in self._schema if field.name not in (GIVEN, PARTITION, LONG_FLOATS)])
 
     @property
     def schema(self) -> pa.Schema:
@@ -225,7 +228,7 @@ class Rows:
                 yield conform(piece, self._schema)
 
     def _batch(self, table: pa.Table) -> Batch:
-        absent, deleted = {}, None
+        absent, deleted, long_floats = {}, None, {}
         if self.destination.key:
             given = table[GIVEN].combine_chunks()
             masks = zip(given.type.names, given.flatten(), strict=True)
@@ -236,7 +239,11 @@ class Rows:
             table = table.drop_columns(GIVEN)
         if self.destination.partition_columns:
             table = table.drop_columns(PARTITION)
-        return Batch(table, absent, deleted)
+        if LONG_FLOATS in table.column_names:
+            texts = table[LONG_FLOATS].combine_chunks()
+            long_floats = dict(zip(texts.type.names, texts.flatten(), strict=True))
+            table = table.drop_columns(LONG_FLOATS)
+        return Batch(table, absent, deleted, long_floats)
 
     def _summarize(self, partition: Levels) -> Summary:
         nulls: dict[str, int] = {}
@@ -255,6 +262,7 @@ class Rows:
         count = self._counts[self._places[partition]]
         digest = fingerprint(counted(), schema, count)
         nulls.pop(GIVEN, None)
+        nulls.pop(LONG_FLOATS, None)
         return Summary(count, digest, nulls)
 
 

@@ -135,7 +135,7 @@ def widen_schema(old: pa.Schema, new: pa.Schema, declared: Collection[str] = ())
 def only_adds_keys(old: pa.DataType, new: pa.DataType) -> bool:
     """Whether the wider type differs from the old one in nothing but new fields of its structs."""
     if types.is_struct(old) and types.is_struct(new):
-        return all(only_adds_keys(field.type, new.field(field.name).type) for field in old)
+        return all(field.name in new.names and only_adds_keys(field.type, new[field.name].type) for field in old)
     if types.is_list(old) and types.is_list(new):
         return only_adds_keys(old.value_type, new.value_type)
     return bool(old == new)

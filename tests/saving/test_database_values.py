@@ -216,3 +216,27 @@ def _parsed(cell):
     with suppress(TypeError, ValueError):
         return json.loads(cell)
     return cell
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize("number", ["12345678.123456789012", "1e23"])
+def test_a_long_json_number_keeps_its_digits_except_in_a_float_column(database, key, number):
+    database("create table t (id bigint, exact decimal(38,12), near double precision)")
+    page = [f'{{"id": {n}, "exact": 0.5, "near": 0.5}}' for n in range(1000)]
+    last = [*page[:200], f'{{"id": 1000, "exact": {number}, "near": {number}}}']
+    for source in (Pages([page, last]), [exactjson.loads(text) for text in page + last]):
+        if database.name == "sqlite":  # it has no decimals
+            with pytest.raises(NbflowError, match=f"can't hold {number}"):
+                save(source, database.url, table="t", key=key)
+        else:
+            database("delete from t")
+            save(source, database.url, table="t", key=key)
+            assert database("select exact, near from t where id = 1000") == [(Decimal(number), float(number))]
+
+
+def test_a_long_json_number_is_refused_by_a_short_decimal_and_widens_an_integer(database):
+    database("create table t (price decimal(6,2), n bigint)")
+    with pytest.raises(NbflowError, match=r"can't hold 1\.10000000000000000001"):
+        save(exactjson.loads('[{"price": 1.10000000000000000001}]'), database.url, table="t")
+    save(exactjson.loads('[{"n": 0.10000000000000001}]'), database.url, table="t")
+    assert database("select n from t") == [(0.1,)]

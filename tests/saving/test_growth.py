@@ -1,15 +1,17 @@
 import gc
+import json
+import shutil
 import subprocess
 import sys
 
 import duckdb
 import pandas as pd
-import pyarrow.parquet as pq
+import polars as pl
 import pytest
 
 from nbflow import NbflowError, save
 from nbflow.client import ledger
-from nbflow.saving import rows
+from nbflow.saving import files, rows
 
 STREAM = """
 import sys, nbflow
@@ -59,20 +61,34 @@ def test_a_bad_row_after_many_were_spilled_leaves_the_old_rows(tmp_path, monkeyp
     assert gc.get_threshold() == usual
 
 
-def test_new_nested_keys_in_every_partition_cost_linear_rewriting_and_all_are_read(tmp_path, monkeypatch):
+def filled(found):
+    return sorted((key, value) for counts in found for key, value in counts.items() if value is not None)
+
+
+def test_every_reader_gets_every_nested_key_from_any_partitions(tmp_path):
+    for day in range(10, 30):
+        save([{"counts": {f"k{day}": day}}], tmp_path, {"day": day})
+    shutil.rmtree(tmp_path / "day=10")
+    expected = [(f"k{day}", day) for day in range(11, 30)]
+    assert filled(pd.read_parquet(tmp_path).counts) == expected
+    assert filled(pl.read_parquet(f"{tmp_path}/*/*.parquet")["counts"]) == expected
+    found = duckdb.connect().sql(f"select counts from '{tmp_path}/day=2*/*.parquet'").fetchall()
+    assert filled(counts for (counts,) in found) == expected[9:]
+
+
+def test_endless_new_keys_are_refused_until_the_column_is_json(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MOST_KEY_WIDENINGS", 3)
+    for day in range(4):
+        save([{"counts": {f"k{day}": day}, "other": {"a": 1}}], tmp_path, {"day": day})
+    for _ in range(2):
+        with pytest.raises(NbflowError, match='"counts": "json"'):
+            save([{"counts": {"k4": 4}}], tmp_path, {"day": 4})
+    assert len(pd.read_parquet(tmp_path)) == 4
+    save([{"counts": {"k0": 0}, "other": {"b": 1}}], tmp_path, {"day": 0})
+
     rewritten = []
     monkeypatch.setattr(ledger, "saved", lambda written, url="": rewritten.extend(written.restamps))
-    days = [(day * 37 + 50) % 80 for day in range(80)]
-    for day in days:
-        save([{"id": day, "counts": {f"k{day}": day}}], tmp_path, {"day": day})
-    assert len(rewritten) < 4 * len(days)
-
-    def filled(found):
-        return sorted((key, value) for counts in found for key, value in counts.items() if value is not None)
-
-    expected = sorted((f"k{day}", day) for day in days)
-    assert filled(pd.read_parquet(tmp_path).counts) == expected
-    found = duckdb.connect().sql(f"select counts from '{tmp_path}/*/*.parquet'").fetchall()
-    assert filled(counts for (counts,) in found) == expected
-    save([{"new": 1}], tmp_path, {"day": 80})
-    assert len({pq.read_schema(path) for path in tmp_path.rglob("*.parquet")}) == 1
+    for day in range(4, 80):
+        save([{"counts": {f"k{day}": day}}], tmp_path, {"day": day}, schema={"counts": "json"})
+    assert len(rewritten) == 4
+    assert filled(map(json.loads, pd.read_parquet(tmp_path).counts)) == sorted((f"k{day}", day) for day in range(80))

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from nbflow.model.exactjson import LongFloat
 from nbflow.saving.cells import json_text, text
 from nbflow.saving.widening import JSON
 
@@ -47,6 +48,10 @@ class ColumnType:
     def read(self, value: Any) -> Any:
         """What `convert` gave, from what the driver returns for it."""
         return value
+
+    def is_for_floats(self) -> bool:
+        """Whether a JSON number that no float equals is rightly stored as the nearest one."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,9 @@ class Float(ColumnType):
         if self.read_back and exact.is_finite() and self.read_back(near) != near:
             raise ValueError
         return near
+
+    def is_for_floats(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -293,6 +301,8 @@ def spelling(value: Any) -> str:
 
 def number(value: Any) -> Decimal:
     """The number that a value stands for. A float with a fraction stands for the digits that it prints."""
+    if isinstance(value, LongFloat):
+        return Decimal(value.text)
     if isinstance(value, float):
         return Decimal(value) if value.is_integer() or not math.isfinite(value) else Decimal(repr(value))
     if isinstance(value, int | Decimal) or (isinstance(value, str) and _NUMBER.fullmatch(value)):

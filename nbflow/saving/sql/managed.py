@@ -393,7 +393,7 @@ def input_text(value: Any) -> str:
 def _all_fit(column: Column, name: str, rows: Rows) -> bool:
     try:
         for batch in rows:
-            column.fit(batch.table[name])
+            column.fit(batch.table[name], long_floats=batch.long_floats.get(name))
     except NbflowError:
         return False
     return True

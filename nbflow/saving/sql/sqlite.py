@@ -34,6 +34,7 @@ class _Number(ct.ColumnType):
     """A column with integer or numeric affinity keeps both integers and floats."""
 
     declared: ct.Numeric
+    is_decimal: bool = False
 
     def cast(self, values: pa.ChunkedArray) -> pa.ChunkedArray | None:
         is_number = types.is_integer(values.type) or types.is_floating(values.type)
@@ -44,6 +45,9 @@ class _Number(ct.ColumnType):
         with suppress(ValueError):
             return ct.Integer().convert(value)
         return ct.Float().convert(value)
+
+    def is_for_floats(self) -> bool:
+        return not self.is_decimal  # an integer column takes fractions without being widened
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,9 @@ class _Stored(ct.ColumnType):
         with suppress(ValueError):
             return self.convert(value)
         return value
+
+    def is_for_floats(self) -> bool:
+        return self.declared.is_for_floats()
 
     def _stored(self, value: Any) -> Any:
         if isinstance(value, Decimal | date | timedelta):
@@ -229,7 +236,7 @@ def _column_type(declared: str) -> _Stored:
     if re.search("REAL|FLOA|DOUB", declared):
         return _Stored(ct.Float(), True)
     if re.match("NUM|DEC", declared):
-        return _Stored(_Number(ct.Numeric(*map(int, re.findall(r"\d+", declared)))), True)
+        return _Stored(_Number(ct.Numeric(*map(int, re.findall(r"\d+", declared))), is_decimal=True), True)
     named = {"JSON": ct.Json(), "BOOL": ct.Boolean(), "DATETIME|TIMESTAMP": ct.Timestamp(None), "DATE": ct.Date()}
     return _Stored(next((kind for name, kind in named.items() if re.match(name, declared)), _Anything()), True)
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import pyarrow as pa
 
 from nbflow.model.errors import NbflowError
+from nbflow.model.exactjson import LongFloat
 from nbflow.saving.destination import Destination
 from nbflow.saving.rows import Batch, Rows
 from nbflow.saving.sql.column_types import ColumnType
@@ -37,16 +38,23 @@ class Column:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def fit(self, values: pa.ChunkedArray, first_row: int | None = None) -> Values:
+    def fit(self, values: pa.ChunkedArray, first_row: int | None = None, long_floats: pa.Array | None = None) -> Values:
         """The values in the form to load. Refuses any that the column would change."""
         if values.null_count == len(values):
             return [None] * len(values)
         if pa.types.is_timestamp(values.type) and values.type.tz:
             values = values.cast(pa.timestamp("us", "UTC"))
-        if (whole := self.type.cast(values)) is not None:
+        if self.type.is_for_floats():
+            long_floats = None
+        if long_floats is None and (whole := self.type.cast(values)) is not None:
             return whole
         convert = self.type.convert_json if values.type == JSON else self.type.convert
         given, converted = values.to_pylist(), []
+        if long_floats is not None:
+            restore = str if values.type == JSON else LongFloat
+            given = [
+                restore(text) if text else value for value, text in zip(given, long_floats.to_pylist(), strict=True)
+            ]
         try:
             for value in given:
                 converted.append(None if value is None else convert(value))
@@ -62,8 +70,9 @@ class Column:
             raise self._refusal(value, "") from None
 
     def _refusal(self, value: object, row: str) -> NbflowError:
+        shown = value.text if isinstance(value, LongFloat) else repr(value)
         return NbflowError(
-            f"Column {self.name!r} is {self.declared}, which can't hold {value!r:.200}{row} unchanged. Nothing was "
+            f"Column {self.name!r} is {self.declared}, which can't hold {shown:.200}{row} unchanged. Nothing was "
             "saved. Convert the values, with schema= for one, or alter the column."
         )
 
@@ -121,8 +130,10 @@ class Table(ABC):
         for batch in rows:
             # Rows that name their own partitions have been sorted, so their numbers would mislead.
             number = None if rows.destination.partition_columns else first_row
-            pairs = zip(self.named(batch.table.column_names), batch.table.columns, strict=True)
-            yield batch, {column: column.fit(values, number) for column, values in pairs}
+            names, chunk = batch.table.column_names, {}
+            for name, column in zip(names, self.named(names), strict=True):
+                chunk[column] = column.fit(batch.table[name], number, batch.long_floats.get(name))
+            yield batch, chunk
             first_row += len(batch.table)
 
     @abstractmethod
