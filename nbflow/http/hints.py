@@ -13,7 +13,7 @@ from requests import Response
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _NULL_WORDS = ("", "null", "none", "nil", "undefined")
-_SECTIONS = re.compile("meta(data)?|pagination|paging|page(info)?|links|cursors?|responsemetadata|info")
+_SECTIONS = re.compile("meta(data)?|pagination|paging|page(info)?|links|cursors?|responsemetadata|(result)?info")
 _PAGE_SECTIONS = ("paging", "pagination", "page", "pageinfo")
 _DEEPEST_SECTION = 8
 
@@ -27,11 +27,11 @@ class Role(Enum):
     TRUNCATED = "(is)?truncated|exceededtransferlimit"  # false does not mean that this page is the last
     NEXT = "(odata)?next(page|records)?(url|uri|link|href|cursor|token|offset|key|marker|number|id|start|position)?"
     CURSOR = (
-        "(end|after)?cursor|after|continu(e|ation)(token)?|(page|pagination)token|(scroll|last|max)id"
-        "|lastevaluatedkey|marker|bookmark"
+        "(end|after)?cursor|after|(ms)?continu(e|ation)(token)?|(page|pagination)token|(scroll|last|max)id"
+        "|lastevaluatedkey|marker|bookmark|sforcelocator"
     )
     OFFSET = "offset"  # a cursor at some servers, and the page's own position at others
-    TOTAL = "total(count|results|items|elements|records|rows|entries|size|hits)?|odatacount|numfound"
+    TOTAL = "total(count|results|items|elements|records|rows|entries|size|hits)?|odatacount|numfound|nbhits"
     COUNT = "count"  # of all rows at some servers, and of this page's at others
     PAGES = "totalpages|pagecount|(num|nb)?pages"
 
@@ -107,7 +107,7 @@ def _value(role: Role, given: Any) -> Any:
 
 def _header_fields(response: Response) -> Iterator[tuple[str, str, Any]]:
     for name, value in response.headers.lower_items():
-        if name.startswith("x-"):
+        if name.startswith(("x-", "sforce-")):
             yield "", name.title(), header_value(value)
         elif name == "content-range" and not value.startswith("bytes"):
             yield "", "total", value.rpartition("/")[2]

@@ -91,6 +91,11 @@ class Page:
                 text = json.dumps(self._listed).encode()
         return text[1:-1].strip()
 
+    def overlaps(self, earlier: "Page") -> bool:
+        """Whether its first row is the earlier page's last, and neither page has that row twice."""
+        row = self._listed[0]
+        return row == earlier._listed[-1] and self._listed.count(row) == earlier._listed.count(row) == 1
+
     def check_select(self) -> None:
         """Raises if `select` finds something that can't be records."""
         if self.lacks_list:

@@ -6,7 +6,7 @@ from typing import Any
 from nbflow.http.errors import ApiError, reply_error
 from nbflow.http.hints import Hint, Role, as_count, as_flag
 from nbflow.http.page import Page
-from nbflow.http.paginators import Counting, Cursor, LinkHeader, Pages, Paginator, Query
+from nbflow.http.paginators import Counting, Cursor, LinkHeader, Offset, Pages, Paginator, Query
 from nbflow.model.errors import closest
 
 _NO_SUCH_PAGE = (400, 404, 410, 416, 422)
@@ -38,7 +38,8 @@ class Pagination:
         # A caller who starts in the middle, or distrusts the server's count, can't be held to that count.
         self._counts_apply = self._paginator.total is not False and self._paginator.starts_at_first_page(self._first)
         self._said_last = False  # the latest page said that it is the last
-        self._may_be_last = False  # the same on weaker evidence, which is too weak to drop a repeat
+        self._said_more = False  # the latest flag, such as `has_more`, was true
+        self._may_be_last = False  # the latest page seems the last, on evidence that is too weak to drop a repeat
         self._announced: set[Role] = set()  # hints that have foretold a page, and so are in use at this server
         self._flags_wrong = False  # rows came after a page whose flag said that there were no more
 
@@ -65,6 +66,7 @@ class Pagination:
                 raise self._repeat_error(page)
             self.query = None
             return False
+        self._check_overlap(page)
         self._count(page)
         self.query = self._next_query(sent, page)
         self._note_hints(page)
@@ -87,6 +89,18 @@ class Pagination:
         # A server that clamps a position past the end sends the last rows again, cut at another place.
         may_clamp = isinstance(self._paginator, Counting) or self._said_last
         return may_clamp and (_ends_with_rows(text, previous) or _ends_with_rows(previous, text))
+
+    def _check_overlap(self, page: Page) -> None:
+        """A server that counts rows from 1 takes an offset of 0 for 1, so its second page begins a row too early."""
+        paginator, earlier = self._paginator, self.last_with_rows
+        if not isinstance(paginator, Offset) or paginator.on_repeat == "keep" or paginator.position(self._first):
+            return
+        if self.pages == 2 and earlier and page.size and page.overlaps(earlier):
+            raise reply_error(
+                page.response,
+                "begins with the last row of the page before. If the API counts rows from 1, pass the paginator"
+                " start=1. If its rows really can be equal, pass on_repeat='keep'.",
+            )
 
     def _count(self, page: Page) -> None:
         self._saw_list |= not page.lacks_list
@@ -147,6 +161,8 @@ class Pagination:
 
     def _note_hints(self, page: Page) -> None:
         more, has_next = self._more(page), bool(page.hint(Role.NEXT))
+        if more is not None:
+            self._said_more = more
         if more:
             self._announced.add(Role.MORE)
         if has_next:
@@ -199,9 +215,10 @@ class Pagination:
     def _check_end(self, page: Page) -> None:
         sign = self._sign_of_more(page)
         if not self._chosen and self.pages == 1 and (sign or self._rows_are_missing()):
+            sign = sign or page.hints.get(Role.TOTAL) or page.hints.get(Role.COUNT)
             raise reply_error(
                 page.response,
-                f"says there is more ({sign or f'{self._total:,} rows in all'}). Pass paginate= with Cursor, NextUrl,"
+                f"says there is more ({sign}). Pass paginate= with Cursor, NextUrl,"
                 " Pages or Offset, or paginate=False to take this page alone.",
             )
         if sign:
@@ -212,6 +229,20 @@ class Pagination:
                 f"ended the paging after {self._rows:,} of {self._total:,} rows. Check {self._paginator} against the"
                 " API, or ask for less at a time. If that number is not a count of rows, pass it total=False.",
             )
+        if page.lacks_list and self._said_more:
+            raise reply_error(page.response, "has no list of records, though the page before said that there is more.")
+        if self._skipped_page_zero():
+            raise reply_error(
+                page.response,
+                "ended the paging with rows from one page fewer than the API counts. If it numbers its pages from 0,"
+                " pass the paginator start=0. If its last page can be empty, pass total=False.",
+            )
+
+    def _skipped_page_zero(self) -> bool:
+        paginator, last = self._paginator, self.last_with_rows
+        if not (isinstance(paginator, Pages) and last and self._counts_apply and self._total is None):
+            return False
+        return paginator.position(self._first) == 1 and self._page_count(last) == self.pages - self._empty_pages + 1
 
     def _sign_of_more(self, page: Page) -> Hint | None:
         """The field of the final page that says that it is not the last."""

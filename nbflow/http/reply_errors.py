@@ -93,8 +93,9 @@ def _holds_error(value: Any) -> bool:
     if isinstance(value, str):
         return not _is_harmless(value)
     if isinstance(value, dict):
-        codes = [_as_code(inner) for name, inner in value.items() if plain_name(name) in (*_STATUSES, *_ERROR_CODES)]
-        return any(value.values()) and not (codes and all(code in (0, 200) for code in codes))
+        codes = [inner for name, inner in value.items() if plain_name(name) in (*_STATUSES, *_ERROR_CODES)]
+        fine = codes and all(_as_code(code) in (0, 200) or str(code).lower() in ("ok", "success") for code in codes)
+        return any(value.values()) and not fine
     return value is True or (isinstance(value, list) and bool(value))
 
 

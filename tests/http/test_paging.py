@@ -117,6 +117,8 @@ WHOLE = {
     "a Link header needs no paginator": (None, [(200, {"data": A}, {"Link": "<?p=2>; rel=next"}), *pages(B + C)]),
     "a key holds a dot": (NextUrl("@odata.nextLink"), [{"data": A, "@odata.nextLink": "?p=2"}, *pages(B + C)]),
     "nothing is said of more": (None, pages(ROWS, next=None, total=25, offset=0, page=1, next_update="soon")),
+    "the last page is counted and empty": (Pages(total=False), pages(ROWS, [], total_pages=2)),
+    "an error object says ok": (None, pages(ROWS, error={"code": "ok", "message": "", "log_id": "7"})),
     "the caller wants one page": (False, pages(ROWS, next="b")),
 }
 
@@ -171,6 +173,12 @@ BROKEN = {
     "the code changes": (Pages(), [*pages(A, code=0), *pages([], code=7)], "code is 7"),
     "the message changes": (Pages(), [*pages(A, msg="ok"), *pages(None, msg="Später")], "msg"),
     "a cursor is taken for a URL": (NextUrl("next"), cursors((A, "b")), "use Cursor"),
+    "a promised page has no list": (Cursor("next"), [*pages(A, next="b", has_more=True), {}], "the page before"),
+    "a promised page's parent is null": (Pages(more="go"), [*pages(A, go=True), {"data": None}], "the page before"),
+    "pages are numbered from 0": (Pages(), pages(B, C, [], total_pages=3), "start=0"),
+    "Algolia's pages are numbered from 0": (Pages(), pages(B, C, [], nbHits=25), "15 of 25"),
+    "rows are numbered from 1": (Offset(), pages(A, ROWS[9:19], ROWS[19:], []), "start=1"),
+    "an invoice has a total": (None, pages(A, total=1999), "total is 1999"),
     "a named total is missing": (Pages(total="n"), pages(A), "total='n'"),
 }
 
@@ -208,6 +216,9 @@ def test_endless_paging_is_an_error(serve, rows):
         ({"truncated": True}, {}),
         ({}, {"X-Total-Count": 25}),
         ({}, {"X-Next-Page": 2}),
+        ({"result_info": {"count": 10, "total_count": 25}}, {}),
+        ({}, {"Sforce-Locator": "MTAw"}),
+        ({}, {"x-ms-continuation": "b"}),
         ({}, {"Content-Range": "0-9/25"}),
     ],
     ids=str,
