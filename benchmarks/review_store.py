@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 from nbflow.model.keys import digest
 from nbflow.model.project import Project
-from nbflow.model.tasks import Failure, Kind, Run, Status, Task
+from nbflow.model.tasks import Failure, Kind, Run, Status, Task, record_type
 from nbflow.store import Store
 from nbflow.store.notifications import News, Notification, Notifications
 
@@ -78,6 +78,7 @@ def _item(run: Run, position: int, items: int) -> Task:
 
 def _task(run: Run, id: str, parent: str | None, kind: Kind, name: str, failed: bool, **fields) -> Task:
     status, error = (Status.FAILED, _FAILURE) if failed else (Status.SUCCEEDED, None)
-    source = name if kind == Kind.NOTEBOOK else ""
+    if kind == Kind.NOTEBOOK:
+        fields["source"] = name
     times = {"started": run.created, "ended": run.created + 5}
-    return Task(id, run.id, parent, kind, name, status, error=error, source=source, **times, **fields)
+    return record_type(kind)(id, run.id, parent, kind, name, status, error=error, **times, **fields)

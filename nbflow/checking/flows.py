@@ -14,7 +14,7 @@ from nbflow.flows.graph import STAND_IN, Graph, Node, Refusal
 from nbflow.flows.pending import Pending, fill, held_in
 from nbflow.model.errors import describe
 from nbflow.model.flowfiles import FlowFile
-from nbflow.model.protocol import Call
+from nbflow.model.protocol import FlowCall
 from nbflow.model.tasks import Kind
 
 
@@ -27,7 +27,7 @@ class Findings:
 
 def _stand_in(flow: Flow) -> Pending:
     """For a value that only a run would give."""
-    return Pending(Node(Graph(None, ""), flow, Call(Kind.FLOW, ""), STAND_IN, -1, "", {}))
+    return Pending(Node(Graph(None, ""), flow, FlowCall(""), STAND_IN, -1, "", {}))
 
 
 def examine(file: FlowFile, params: dict[str, Any]) -> Findings:

@@ -21,7 +21,7 @@ from nbflow.model.errors import DiskError
 from nbflow.model.observer import Observer
 from nbflow.model.project import Project
 from nbflow.model.reuse import Resume
-from nbflow.model.tasks import Kind, Run, Status, Task
+from nbflow.model.tasks import Kind, Run, Status, Task, day_of
 from nbflow.store import Store
 from nbflow.store.replies import Transcripts
 from nbflow.views import text
@@ -120,6 +120,6 @@ def report(store: Store, root: Task, as_json: bool) -> None:
     if unfinished := store.tasks.not_ok(root.run, limit=100):
         kept = Transcripts(store.project, root.run).paths()
         if item := next((task for task in unfinished if task.id in kept), None):
-            click.echo(f"\nTo read its replies: nbflow replies {shlex.quote(item.day or item.id)}", err=True)
+            click.echo(f"\nTo read its replies: nbflow replies {shlex.quote(day_of(item) or item.id)}", err=True)
         move = "" if Project.find() == store.project else f"cd {shlex.quote(str(store.project.folder))} && "
         click.echo(f"\nTo finish it: {move}nbflow resume {root.run}", err=True)

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from nbflow.cli.reviewing import COLOURS
 from nbflow.model.observer import Observer
-from nbflow.model.tasks import Kind, Task
+from nbflow.model.tasks import Kind, LoopTask, Task
 from nbflow.views import text
 
 _ENDED_SHOWN = 3
@@ -62,7 +62,7 @@ class LiveTree(Observer):
 
 def _row(task: Task, indent: str) -> RenderableType:
     words = Text(indent + text.line(task), COLOURS[task.status] or "", no_wrap=True, overflow="ellipsis")
-    if task.kind != Kind.LOOP or not task.status.active:
+    if not isinstance(task, LoopTask) or not task.status.active:
         return words
     row = Table.grid(padding=(0, 2))
     row.add_row(words, ProgressBar(task.total, sum(task.counts.values()), width=30))

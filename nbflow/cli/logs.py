@@ -27,7 +27,7 @@ def logs(run_id: str | None, follow: bool, name: str | None) -> None:
         while True:
             store.runs.settle()
             root = store.runs.root(run)  # read before the logs, so that their last lines are not missed
-            tasks = [task for task in store.tasks.outline(run.id) if task.notebook]
+            tasks = [task for task in store.tasks.steps(run.id) if task.notebook]
             chosen = [task for task in tasks if name in (None, task.id, task.name, Path(task.name).stem)]
             for task in chosen:
                 printer.catch_up(task)

@@ -1,6 +1,7 @@
 """Runs a loop's items, and has each recorded as it ends."""
 
 import inspect
+import itertools
 import math
 import threading
 import time
@@ -19,13 +20,13 @@ from nbflow.client.outputs import Stop
 from nbflow.client.results import Results
 from nbflow.client.resuming import Resumption, Stored
 from nbflow.client.transcripts import ReplayDiverged, Transcript
-from nbflow.model.backoff import backoff
 from nbflow.model.errors import NbflowError, Outage, ResumeRefused, describe, user_traceback
 from nbflow.model.keys import Keys
 from nbflow.model.masking import Secrets
 from nbflow.model.protocol import BeginLoop, Begun, Checked, EndLoop, Plan, Record, Restart, Saved
+from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Action, Decision, Facts, forecast
-from nbflow.model.tasks import ANY_FILE, Evidence, Failure, Kind, Status, Task
+from nbflow.model.tasks import ANY_FILE, Evidence, Failure, ItemTask, Kind, Status
 from nbflow.model.values import Unstorable, brief, encode, encode_exactly
 
 _QUICK = 0.001
@@ -50,15 +51,12 @@ class Todo(NamedTuple):
 
 
 class Items:
-    def __init__(
-        self, begin: BeginLoop, body: Callable[[Any], Any], captures: Captures, retries: int, retry_delay: float
-    ) -> None:
+    def __init__(self, begin: BeginLoop, body: Callable[[Any], Any], captures: Captures, retry: RetryPolicy) -> None:
         self._link = link()
         self._begun = msgspec.convert(self._link.ask(begin), Begun)
         self._body = body
         self._captures = captures
-        self._retries = retries
-        self._retry_delay = retry_delay
+        self._retry = retry
         self._outer = scope.item.get()
         outer_reuse = self._outer.reuse if self._outer else None
         self._reuse = outer_reuse if begin.options.reuse is None else begin.options.reuse
@@ -140,16 +138,17 @@ class Items:
         recorded = todo.stored is not None or todo.id in self._begun.failures
         earlier = self._begun.attempts.get(todo.id, int(recorded))
         self._begun.failures.pop(todo.id, None)
-        for failures in range(self._retries + 1):
+        for failures in itertools.count():
             replay = not failures and decision is not None and decision.action == Action.REPLAY
             task, result, error = self._attempt(todo, earlier + failures + 1, replay)
             if isinstance(error, Outage | ResumeRefused):
                 self.fatal_error = self.fatal_error or error
                 self.stopping.set()
-            if not error or failures == self._retries or self.stopping.is_set():
+            wait = self._retry.wait_after(failures + 1) if error else None
+            if wait is None or self.stopping.is_set():
                 break
             self._link.tell(Record(self.id, replace(task, retrying=True)))
-            self.stopping.wait(backoff(failures + 1, self._retry_delay))
+            self.stopping.wait(wait)
         with self._lock:
             if error and todo.position < self._first_failed:
                 self._first_failed, self.first_error = todo.position, error
@@ -206,7 +205,7 @@ class Items:
         self._reused += 1
         self._gives_data |= not isinstance(stored.encoded, int | None)
 
-    def _record(self, task: Task) -> None:
+    def _record(self, task: ItemTask) -> None:
         """Until the captured variables have been compared, the record says that the item has changed one."""
         captures = self._captures
         affordable = 0.002 if task.evidence.effect or not self._quick else 0.0001  # seconds
@@ -229,9 +228,9 @@ class Items:
         self._check_cost = time.thread_time() - start
         self._next_check = time.monotonic() + self._check_cost / _CHECK_SHARE
 
-    def _attempt(self, todo: Todo, attempt: int, replay: bool) -> tuple[Task, Any, BaseException | None]:
+    def _attempt(self, todo: Todo, attempt: int, replay: bool) -> tuple[ItemTask, Any, BaseException | None]:
         started = time.time()
-        task = Task(
+        task = ItemTask(
             todo.id, self._link.briefing.run.id, self.id, Kind.ITEM, brief(todo.encoded), Status.RUNNING, todo.position,
             {"item": todo.encoded}, attempt=attempt, started=started, code=self._captures.code,
         )  # fmt: skip

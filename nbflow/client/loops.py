@@ -20,6 +20,7 @@ from nbflow.client.rows import MOST_ITEMS, listed
 from nbflow.client.steps import count
 from nbflow.model.errors import NbflowError, Outage, ResumeRefused, TaskFailed, describe
 from nbflow.model.protocol import Abandon, BeginLoop
+from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Facts, forecast, still_owed
 from nbflow.model.tasks import Failure, LoopOptions, NotifyMode, Status
 from nbflow.model.times import Duration, seconds
@@ -144,7 +145,7 @@ def _looping(
         raise NbflowError("A loop's first argument is its body: a plain function, without `async` or `yield`.")
     if not isinstance(options.reuse, bool | None):
         raise NbflowError(f"reuse must be True, False or None, not {options.reuse!r}.")
-    retries, delay, name = count(retries, "retries"), seconds(retry_delay), _name(body)
+    retry, name = RetryPolicy(count(retries, "retries"), seconds(retry_delay)), _name(body)
     with effects.ignored():
         captures = Captures(body)
         around = for_variables(sys._getframe()) if key is None else encode_all({"key": key}, "argument")
@@ -163,7 +164,7 @@ def _looping(
         notify=notify,
         message=message,
     )
-    running = Items(begin, call, captures, retries, delay)
+    running = Items(begin, call, captures, retry)
     results, panel, outermost = running.results, Panel(), not scope.item.get()
     due = time.monotonic() if outermost and not driven() else float("inf")
 

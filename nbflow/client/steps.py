@@ -4,13 +4,16 @@ import os
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from nbflow.model.environment import changed_variables
 from nbflow.model.errors import NbflowError, closest
-from nbflow.model.protocol import Call
-from nbflow.model.tasks import Kind, Values
+from nbflow.model.protocol import AnyCall, Call
+from nbflow.model.retry import RetryPolicy
+from nbflow.model.tasks import Values
 from nbflow.model.times import seconds
+
+C = TypeVar("C", bound=Call)
 
 TRIGGERS = ("all_succeeded", "all_done", "one_failed", "none_failed")
 
@@ -87,7 +90,7 @@ class Step:
         """A call's arguments, each under a name."""
         raise NotImplementedError
 
-    def prepared(self) -> Call:
+    def prepared(self) -> AnyCall:
         """All that the driver needs but the parameters, as things stand now."""
         raise NotImplementedError
 
@@ -98,19 +101,10 @@ class Step:
     def run_now(self, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    def _call(self, kind: Kind, target: str, **more: Any) -> Call:
-        return Call(
-            kind,
-            target,
-            {},
-            self.name,
-            self.retries,
-            self.retry_delay,
-            self.timeout,
-            self.env,
-            changed_variables(),
-            **more,
-        )
+    def _call(self, kind: type[C], target: str, **more: Any) -> C:
+        retry = RetryPolicy(self.retries, self.retry_delay)
+        options: dict[str, Any] = {"name": self.name, "retry": retry, "timeout": self.timeout, "env": self.env}
+        return kind(target, variables=changed_variables(), **options | more)
 
     def __rshift__(self, _: object) -> Any:
         raise NbflowError(f"`>>` and `<<` order calls of tasks. Call {self.name} first, by adding ().")

@@ -21,8 +21,8 @@ from nbflow.client.steps import Step
 from nbflow.model.environment import changed_variables
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
 from nbflow.model.masking import MASK
-from nbflow.model.protocol import Abandon, Call, Describe, Follow, LastParams, Start
-from nbflow.model.tasks import ANY_FILE, Kind, Task, Then, Values
+from nbflow.model.protocol import Abandon, AnyCall, Describe, Follow, LastParams, NotebookCall, Start
+from nbflow.model.tasks import ANY_FILE, Task, Then, Values
 from nbflow.model.times import Duration
 from nbflow.model.tokens import expand
 from nbflow.model.values import Unstorable, brief, decode, encode, encode_all
@@ -51,10 +51,10 @@ class NotebookTask(Step):
             raise NbflowError(f"{self.path} takes its parameters by name, as keywords or in one dict.")
         return dict(*args) | kwargs
 
-    def prepared(self) -> Call:
-        return self._call(Kind.NOTEBOOK, _locate(self.path))
+    def prepared(self) -> NotebookCall:
+        return self._call(NotebookCall, _locate(self.path))
 
-    def call(self, params: Values) -> Call:
+    def call(self, params: Values) -> NotebookCall:
         return msgspec.structs.replace(self.prepared(), params=params)
 
     def run_now(self, arguments: dict[str, Any]) -> Outputs:
@@ -107,7 +107,7 @@ def preview(path: NotebookPath | None = None) -> None:
     print("From the last parent:", *lines or ["nothing"], sep="\n  ")
 
 
-def run(call: Call) -> Task:
+def run(call: AnyCall) -> Task:
     """Have the driver run a task, and wait for it to succeed."""
     asker = scope.task_id()
     effects.note_read(ANY_FILE)

@@ -7,7 +7,7 @@ from nbflow.driver.node import Node
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.masking import MASK
 from nbflow.model.parameters import Origin
-from nbflow.model.tasks import Run, Task, Values
+from nbflow.model.tasks import Run, StepTask, Values
 from nbflow.store import Store
 
 
@@ -23,7 +23,7 @@ class Board:
         # Kept here because the store has only masked values.
         self._ended: WeakKeyDictionary[Node, dict[str, _Entry]] = WeakKeyDictionary()
 
-    def post(self, flow: Node, task: Task) -> None:
+    def post(self, flow: Node, task: StepTask) -> None:
         self._ended.setdefault(flow, {})[task.name] = _Entry(task.upstream, task.outputs if task.status.ok else {})
 
     def pull(self, asker: Node, name: str) -> Values:
@@ -31,7 +31,8 @@ class Board:
         known: dict[str, Values] = {}
         for node in asker.lineage():
             ended = self._ended.get(node.parent, {}) if node.parent else {}
-            above, seen = list(node.task.upstream), set(node.task.upstream)
+            above = list(node.task.upstream) if isinstance(node.task, StepTask) else []
+            seen = set(above)
             for earlier in above:
                 if name in (earlier, earlier.removesuffix(".ipynb")):
                     return ended[earlier].outputs
@@ -55,9 +56,10 @@ class Board:
         passed = {key: value for key, value in task.params.items() if task.origins.get(key) != Origin.DEFAULT}
         return self._store.tasks.whole(task, passed)
 
-    def _last(self, name: str) -> Task | None:
+    def _last(self, name: str) -> StepTask | None:
         condition = """parent IN (SELECT id FROM runs WHERE source = ? AND id != ?) AND NOT stale
                        AND json_extract(CAST(record AS TEXT), '$.name') = ?
                        AND json_extract(CAST(record AS TEXT), '$.started') IS NOT NULL
                        ORDER BY json_extract(CAST(record AS TEXT), '$.started') DESC LIMIT 1"""
-        return next(self._store.tasks.select(condition, self._run.source, self._run.id, name), None)
+        found = next(self._store.tasks.select(condition, self._run.source, self._run.id, name), None)
+        return found if isinstance(found, StepTask) else None

@@ -14,7 +14,7 @@ from nbflow.driver.withheld import known_secrets
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import skip_format_checkers
 from nbflow.model.project import Project
-from nbflow.model.tasks import Failure, Kind, Status, Task
+from nbflow.model.tasks import Failure, Kind, Status, StepTask
 
 
 async def serve(kernel: socket.socket, notebook: Path) -> None:
@@ -28,7 +28,7 @@ async def serve(kernel: socket.socket, notebook: Path) -> None:
             server,
         ):
             store.runs.add(replace(run, params={}, origins={}))
-            task = Task(run.id, run.id, None, Kind.NOTEBOOK, notebook.name, Status.RUNNING, started=time.time())
+            task = StepTask(run.id, run.id, None, Kind.NOTEBOOK, notebook.name, Status.RUNNING, started=time.time())
             root = tree.open(Node(task, None, notebook.parent))
             _, connection = await asyncio.get_running_loop().create_unix_connection(server.connection, sock=kernel)
             await connection.closed

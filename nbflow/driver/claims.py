@@ -9,7 +9,7 @@ from nbflow.driver.tree import Tree
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import Claim, Release
 from nbflow.model.receipts import Mode, Partition
-from nbflow.model.tasks import Kind, Run, Task
+from nbflow.model.tasks import Kind, LoopTask, Run, Task
 from nbflow.model.values import brief
 from nbflow.store import Store
 from nbflow.store.ledger import Stored
@@ -131,7 +131,7 @@ def _name(lineage: list[Task], other: list[Task]) -> str:
 
 def _difference(task: Task, other: list[Task]) -> str:
     twin = next((each for each in other if (each.kind, each.name) == (task.kind, task.name)), task)
-    if task.kind == Kind.LOOP:
+    if isinstance(task, LoopTask) and isinstance(twin, LoopTask):
         names = [name for name, digest in task.options.captured.items() if digest != twin.options.captured.get(name)]
         return f" (with its own `{'`, `'.join(names)}`)" if names else ""
     return "".join(

@@ -44,7 +44,7 @@ class Desk:
         self._flows = Flows(tree)
         self._budgets = Budgets(store.project.runs)
         self._board = Board(run, store)
-        self._packages: WeakKeyDictionary[Node, dict[str, protocol.Call]] = WeakKeyDictionary()
+        self._packages: WeakKeyDictionary[Node, dict[str, protocol.PackedFunction]] = WeakKeyDictionary()
         self._cell_start = 0
         self.replies = ReplyRecorder(run, store, settings, tree)
 
@@ -141,18 +141,17 @@ class Desk:
                 return self._last_params(node, request.path)
         return None
 
-    def _start(self, node: Node, call: protocol.Call) -> asyncio.Task[Task]:
+    def _start(self, node: Node, call: protocol.AnyCall) -> asyncio.Task[Task]:
         _check_open(node, call.name or call.target)
         return _as_request(node, self._child(node, self._whole(node.process, call)))
 
-    def _whole(self, process: Node, call: protocol.Call) -> protocol.Call:
+    def _whole(self, process: Node, call: protocol.AnyCall) -> protocol.AnyCall:
         """A function that a flow calls many times is sent once."""
-        if not (call.package and call.spot):
+        if not (isinstance(call, protocol.FunctionCall) and call.spot):
             return call
-        first = self._packages.setdefault(process, {}).setdefault(call.package, call)
-        return replace(call, **{part: getattr(first, part) for part in protocol.PACKAGED})
+        return replace(call, function=self._packages.setdefault(process, {}).setdefault(call.package, call.function))
 
-    async def _child(self, node: Node, call: protocol.Call) -> Task:
+    async def _child(self, node: Node, call: protocol.AnyCall) -> Task:
         task = await self._runner.start(node, call)
         if not call.spot:
             return task

@@ -80,7 +80,7 @@ class Executor:
             document=plan.notebook.document if plan.notebook else None,
             params=binding.injected,
             shown=binding.masked(self._tree.secrets, binding.injected),
-            output=str(self._project.runs / run.id / str(node.task.notebook)),
+            output=str(self._project.runs / run.id / str(node.step.notebook)),
             driver=self._address,
             share_spark=self._settings.spark.share and plan.notebook is not None and "pyspark" in plan.notebook.text,
         )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nbflow.driver.node import Node
 from nbflow.driver.tree import Tree
 from nbflow.model.protocol import BeginFlow, EndFlow, Omit, Reject
-from nbflow.model.tasks import Kind, Status, Task
+from nbflow.model.tasks import Kind, Status, StepTask
 
 
 class Flows:
@@ -23,7 +23,7 @@ class Flows:
         params = {} if request.mapped else request.params
         id, _ = parent.keys.next(Kind.FLOW, spot.key if spot else request.name, None, secrets.value(params), {})
         stored = self._tasks.get(id)
-        task = Task(
+        task = StepTask(
             id=id,
             run=parent.task.run,
             parent=parent.task.id,
@@ -40,9 +40,9 @@ class Flows:
         self._tree.open(Node(task, parent, parent.folder, params, in_order=False))
         return id
 
-    def omit(self, flow: Node, request: Omit) -> Task:
+    def omit(self, flow: Node, request: Omit) -> StepTask:
         flow.next_position()
-        task = Task(
+        task = StepTask(
             id=flow.keys.next("omitted", request.spot.key)[0],
             run=flow.task.run,
             parent=flow.task.id,
@@ -59,10 +59,11 @@ class Flows:
         return task
 
     def reject(self, flow: Node, request: Reject) -> None:
-        if task := self._tasks.get(request.child):
+        if task := self._tasks.step(request.child):
             self._tree.write(replace(task, status=Status.FAILED, error=request.error, then=None), flow)
 
-    def end(self, node: Node, request: EndFlow) -> Task:
+    def end(self, node: Node, request: EndFlow) -> StepTask:
         if request.error and node.process.closing:
             request = EndFlow(request.task, Status.CANCELLED)
-        return self._tree.close(node, request.status, request.error, outputs=request.outputs, note=request.note)
+        self._tree.close(node, request.status, request.error, outputs=request.outputs, note=request.note)
+        return node.step

@@ -16,7 +16,13 @@ from nbflow.model.keys import digest
 from nbflow.model.protocol import BeginLoop, Begun, EndLoop, Plan
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Facts
-from nbflow.model.tasks import Evidence, Kind, Status, Task
+from nbflow.model.tasks import (
+    Evidence,
+    ItemTask,
+    Kind,
+    LoopTask,
+    Status,
+)
 from nbflow.model.times import day_in
 from nbflow.model.values import brief, plain, tag
 from nbflow.store.tasks import Recalled
@@ -28,7 +34,7 @@ _NO_FACTS = Facts()
 class _Siblings:
     """The loops that a task's earlier attempts began."""
 
-    stored: list[Task]
+    stored: list[LoopTask]
     taken: set[str] = field(default_factory=set)
 
 
@@ -52,7 +58,7 @@ class Loops:
         inputs = digest(captured, parent.process.task.evidence.inputs)
         by_secret = self._tree.secrets.value(request.key) != request.key
         stored, ambiguous = self._match(parent, request, identity, inputs)
-        task = Task(
+        task = LoopTask(
             id=stored.id if stored else self._new_id(parent, request.name, identity),
             run=parent.task.run,
             parent=parent.task.id,
@@ -84,12 +90,12 @@ class Loops:
             await self._recall(node, stored, request, begun, ambiguous)
         return begun
 
-    def _match(self, parent: Node, request: BeginLoop, identity: str, inputs: str) -> tuple[Task | None, bool]:
+    def _match(self, parent: Node, request: BeginLoop, identity: str, inputs: str) -> tuple[LoopTask | None, bool]:
         """The stored loop that this one continues, and whether only its order tells it from another."""
         if parent.task.attempt == 1:
             return None, False
         if parent not in self._siblings:
-            loops = [task for task in self._tasks.stale_children(parent.task.id) if task.kind == Kind.LOOP]
+            loops = [task for task in self._tasks.stale_children(parent.task.id) if isinstance(task, LoopTask)]
             self._siblings[parent] = _Siblings(loops)
         siblings = self._siblings[parent]
         alike = [
@@ -109,13 +115,13 @@ class Loops:
             pass
         return id
 
-    async def _recall(self, loop: Node, stored: Task, request: BeginLoop, begun: Begun, ambiguous: bool) -> None:
+    async def _recall(self, loop: Node, stored: LoopTask, request: BeginLoop, begun: Begun, ambiguous: bool) -> None:
         """Fill in what the loop's earlier attempts left, and the facts about each finished item."""
         receipts: dict[str, list[CheckedReceipt]] = defaultdict(list)
         for receipt in await self._receipts.check(loop.path, request.texts):
             receipts[receipt.stored.path[len(loop.path) + 1 :].partition("/")[0]].append(receipt)
         self._kept[loop] = kept = {}
-        changed = _changed_inputs(stored, loop.task)
+        changed = _changed_inputs(stored, loop.loop)
         revised, old_code = loop.revised_before(), 0
         appended: set[str] = set()
         by_facts: dict[Facts, list[str]] = defaultdict(list)
@@ -130,7 +136,7 @@ class Loops:
                 begun.failures[item.id] = item.error.message if item.error else str(item.status)
                 appended |= {each.data_set for each in receipts.get(item.id, ()) if _has_appended(each)}
                 continue
-            self._recall_result(loop.task, item, request, begun)
+            self._recall_result(loop.loop, item, request, begun)
             old_code += item.code != request.code
             if evidence not in facts_of:
                 facts_of[evidence] = replace(
@@ -157,7 +163,7 @@ class Loops:
         if old_code and not loop.redo:
             self._tree.remark_old_code(f"{old_code} finished items", request.name)
 
-    def _recall_result(self, loop: Task, item: Recalled, request: BeginLoop, begun: Begun) -> None:
+    def _recall_result(self, loop: LoopTask, item: Recalled, request: BeginLoop, begun: Begun) -> None:
         result = item.outputs.get("result")
         begun.results[item.id] = self._tasks.whole(loop, item.outputs)["result"] if tag(result) else result
         if item.status == Status.SKIPPED:
@@ -168,7 +174,7 @@ class Loops:
     def plan(self, loop: Node, request: Plan) -> list[str]:
         """Returns the names of the owed items."""
         dropped = [item for id in request.dropped if (item := self._tasks.get(id))]
-        owed = [item for item in dropped if not item.status.ok and not loop.task.options.ignores_failures]
+        owed = [item for item in dropped if not item.status.ok and not loop.loop.options.ignores_failures]
         for item in () if owed else dropped:  # putting the owed ones back may bring the others back too
             self._tree.drop(item.id, f"{loop.path}/{item.id}")
         gone = {*request.again, *request.dropped}
@@ -176,7 +182,7 @@ class Loops:
             if id not in gone:
                 self._claims.adopt(loop, (receipt.stored for receipt in receipts))
         if request.reused:
-            loop.task.counts[Status.SUCCEEDED] = loop.task.counts.get(Status.SUCCEEDED, 0) + request.reused
+            loop.loop.counts[Status.SUCCEEDED] = loop.loop.counts.get(Status.SUCCEEDED, 0) + request.reused
         self._tree.update(loop, total=request.total, reused=request.reused, reason=request.reason)
         return [item.name for item in sorted(owed, key=lambda item: item.position)]
 
@@ -187,7 +193,7 @@ class Loops:
         self._claims.adopt(loop, (receipt.stored for receipt in receipts))
         return ""
 
-    def record(self, loop: Node, item: Task) -> None:
+    def record(self, loop: Node, item: ItemTask) -> None:
         """An item that asked for nothing may be heard of only at its end."""
         value = item.params.get("item")
         if not isinstance(value, int):  # named after masking, since a name cuts text short
@@ -206,7 +212,7 @@ class Loops:
         else:
             self._tree.write(item, loop)
         if not item.retrying:
-            loop.task.counts[item.status] = loop.task.counts.get(item.status, 0) + 1
+            loop.loop.counts[item.status] = loop.loop.counts.get(item.status, 0) + 1
             self._tree.counted(loop)
 
     def end(self, loop: Node, request: EndLoop) -> None:
@@ -228,7 +234,7 @@ def _may_be_overtaken(receipt: CheckedReceipt) -> bool:
     return receipt.stored.mode in (Mode.UPSERT, Mode.WRITE) or receipt.stored.replaced
 
 
-def _changed_inputs(stored: Task, loop: Task) -> str:
+def _changed_inputs(stored: LoopTask, loop: LoopTask) -> str:
     before, now = stored.options.captured, loop.options.captured
     names = [name.rstrip("'") for name in now if now[name] != before.get(name)]
     return f"`{'`, `'.join(names[:5])}`" if names and before else "something that the body uses"

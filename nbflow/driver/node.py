@@ -9,7 +9,7 @@ from nbflow.engine.jobs import Interrupted
 from nbflow.model.keys import Keys
 from nbflow.model.protocol import Leave
 from nbflow.model.receipts import Mode
-from nbflow.model.tasks import Kind, Task, Then, Values
+from nbflow.model.tasks import Kind, LoopTask, StepTask, Task, Then, Values, notebook_of
 
 
 @dataclass(eq=False)
@@ -49,6 +49,16 @@ class Node:
         self.path: str = f"{self.parent.path}/{self.task.id}" if self.parent else self.task.id
         self.again: bool = self.task.attempt > 1 or bool(self.parent and self.parent.again)
 
+    @property
+    def step(self) -> StepTask:
+        assert isinstance(self.task, StepTask)
+        return self.task
+
+    @property
+    def loop(self) -> LoopTask:
+        assert isinstance(self.task, LoopTask)
+        return self.task
+
     def lineage(self) -> list["Node"]:
         node, found = self, [self]
         while node.parent:
@@ -58,7 +68,7 @@ class Node:
     @property
     def process(self) -> "Node":
         """The task whose process this one's code runs in."""
-        return self if self.task.notebook or not self.parent else self.parent.process
+        return self if notebook_of(self.task) or not self.parent else self.parent.process
 
     def secret_names(self) -> dict[str, str]:
         return {value: name for node in self.lineage() for value, name in node.names.items()}
@@ -96,7 +106,7 @@ class Node:
 
     def abandon(self) -> list[asyncio.Task[Any]]:
         """Cancel the processes that this task's own code, or its items, have started."""
-        inline = [child for child in self.children.values() if not child.task.notebook]
+        inline = [child for child in self.children.values() if not notebook_of(child.task)]
         requests = [*self.requests, *(request for child in inline for request in child.abandon())]
         for request in self.requests:
             if not request.cancelling():

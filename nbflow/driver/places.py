@@ -10,6 +10,7 @@ from nbflow.engine.local import Local
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.project import Project
+from nbflow.model.protocol import SensorCall
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Kind, Run
 
@@ -42,7 +43,7 @@ class _Places:
         call = job.call
         if "pod" not in call.env:
             # A flow's own process only hands out work, and losing it would interrupt all of its tasks.
-            stays = call.kind == Kind.FLOW or call.stays
+            stays = call.kind == Kind.FLOW or (isinstance(call, SensorCall) and call.stays)
             return await (self._here if stays else self._usual).run(job, secrets)
         async with self._connecting:
             if not self._pods:

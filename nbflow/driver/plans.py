@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.flowfiles import FlowFile, read_source
 from nbflow.model.masking import Secrets, is_secret_name
 from nbflow.model.notebooks import Notebook
 from nbflow.model.parameters import Binding, Origin, Parameter, bind, check_names
-from nbflow.model.protocol import Call
+from nbflow.model.protocol import AnyCall, FlowCall, FunctionCall, PackedFunction
 from nbflow.model.tasks import Kind, Run, Then, Values
 
 
 class Plan(NamedTuple):
-    call: Call
+    call: AnyCall
     name: str
     path: Path | None  # the file that it runs
     folder: Path  # where it runs
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     docs: str
 
 
-def plan(call: Call, folder: Path, run: Run, secrets: Secrets, named: bool = False) -> Plan:
+def plan(call: AnyCall, folder: Path, run: Run, secrets: Secrets, named: bool = False) -> Plan:
     """A task that is `named` on the command line takes the run's parameters; any task takes the project's."""
     if call.kind != Kind.NOTEBOOK:
         return _of_code(call, folder, secrets)
@@ -44,24 +44,25 @@ def plan(call: Call, folder: Path, run: Run, secrets: Secrets, named: bool = Fal
     missing = [key for key, default in source.defaults.items() if default is None and key not in binding.values]
     if missing and call.target not in run.chain:  # there, the notebook before it may still give them
         raise NbflowError(f"{path.name} needs a value for {missing[0]!r}, which has no default: -p {missing[0]} VALUE")
-    call = replace(call, kind=Kind.FLOW, target=source.name, name=name, code=source.text, docs=source.docs)
+    call = replace(FlowCall(**asdict(call)), target=source.name, name=name, source=source.text, docs=source.docs)
     return Plan(call, name, path, path.parent, None, declared, binding, source.code, source.docs)
 
 
-def _of_code(call: Call, folder: Path, secrets: Secrets) -> Plan:
+def _of_code(call: AnyCall, folder: Path, secrets: Secrets) -> Plan:
     """A function or command gets its arguments exactly as they were passed."""
     hidden = frozenset(
         name
         for name, value in call.params.items()
         if name in call.secret or (is_secret_name(name) and not isinstance(value, int))
     )
-    for name, value in (*call.params.items(), *call.captured.items()):
+    function = call.function if isinstance(call, FunctionCall) else PackedFunction()
+    for name, value in (*call.params.items(), *function.captured.items()):
         secrets.find(name, value, name in hidden)
     binding = Binding(call.params, dict.fromkeys(call.params, str(Origin.CALLER)), call.params, hidden)
-    return Plan(call, call.name, None, folder, None, {}, binding, call.version, call.docs)
+    return Plan(call, call.name, None, folder, None, {}, binding, function.version, call.docs)
 
 
-def _offers(call: Call, run: Run, named: bool) -> dict[str, tuple[Any, str]]:
+def _offers(call: AnyCall, run: Run, named: bool) -> dict[str, tuple[Any, str]]:
     given = {name: (value, run.origins[name]) for name, value in run.params.items()}
     offers = {name: offer for name, offer in given.items() if offer[1] == Origin.PROJECT}
     offers |= {name: (value, Origin.CALLER) for name, value in call.params.items()}

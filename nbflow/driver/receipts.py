@@ -185,7 +185,7 @@ class Receipts:
         """Where a password that is not stored may be found: in the body's text, the environment or a notebook."""
         project = self._store.project
         found = [*texts, *project.variables().values()]
-        for source in {task.source for task in self._store.tasks.outline(self._run.id) if task.source}:
+        for source in {task.source for task in self._store.tasks.steps(self._run.id) if task.source}:
             if (file := project.folder / source).is_file():
                 found += _URL.findall(file.read_text(encoding="utf-8", errors="replace"))
         return [*found, *(password for text in found if "://" in text for password in _passwords(text))]

@@ -12,7 +12,7 @@ from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.notebooks import read_notebook
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Action, Resume, decide
-from nbflow.model.tasks import Kind, Run, Status, Task
+from nbflow.model.tasks import Kind, LoopTask, Run, Status, StepTask, Task, day_of, source_of
 from nbflow.model.times import day_in
 from nbflow.store import Store
 from nbflow.store.notifications import Notifications
@@ -32,12 +32,16 @@ def reopen(store: Store, tree: Tree, run: Run, resume: Resume) -> None:
         tasks.mark_for_redo(task.id)
         Notifications(store.database).redo(task.id)
     # One way up for each parent is enough.
-    unfinished = {} if resume.alone else {(task.parent, task.follows): task for task in tasks.not_ok(run.id)}
+    unfinished = (
+        {}
+        if resume.alone
+        else {(task.parent, isinstance(task, StepTask) and task.follows): task for task in tasks.not_ok(run.id)}
+    )
     for task in (*again, *unfinished.values()):
         tasks.reopen_above(task.id)
     for item in given_up:
         tasks.drop(item.id)
-    notebooks = [task for task in tasks.outline(run.id) if task.kind == Kind.NOTEBOOK]
+    notebooks = [task for task in tasks.steps(run.id) if task.kind == Kind.NOTEBOOK]
     finished = {(task.source, task.code) for task in notebooks if task.status.ok and not task.evidence.reopened}
     for source in sorted({source for source, code in finished if _changed(store.project.folder / source, code)}):
         tree.remark_old_code("Finished runs", Path(source).name)
@@ -62,13 +66,13 @@ def _check_alone(store: Store, again: list[Task]) -> None:
         if not redone.isdisjoint(task.id for task in lineage[1:]):
             continue
         for index, loop in enumerate(lineage):
-            notebook = next((task for task in lineage[index:] if task.source), None)
+            notebook = next((task for task in lineage[index:] if isinstance(task, StepTask) and task.source), None)
             edited = notebook is None or _changed(store.project.folder / notebook.source, notebook.code)
-            if index and loop.kind == Kind.LOOP and not edited:
+            if index and isinstance(loop, LoopTask) and not edited:
                 _check_other_items(store, loop, "/".join(task.id for task in reversed(lineage[index:])), on_the_way)
 
 
-def _check_other_items(store: Store, loop: Task, path: str, on_the_way: set[str]) -> None:
+def _check_other_items(store: Store, loop: LoopTask, path: str, on_the_way: set[str]) -> None:
     overtaken: dict[str, str] = {}
     upserted: set[str] = set()
     for receipt in () if loop.options.parallel else store.ledger.below(path):
@@ -120,9 +124,10 @@ def latest_with(store: Store, name: str) -> Run:
 
 
 def _is_named(task: Task, name: str) -> bool:
-    if name in (task.id, task.name) or (task.day and task.day == _day_in(name)):
+    if name in (task.id, task.name) or (day_of(task) and day_of(task) == _day_in(name)):
         return True
-    return bool(task.source) and name in (task.source, Path(task.source).stem)
+    source = source_of(task)
+    return bool(source) and name in (source, Path(source).stem)
 
 
 _day_in = lru_cache(maxsize=16)(day_in)

@@ -11,7 +11,12 @@ from nbflow.driver.receipts import CheckedReceipt, Receipts
 from nbflow.driver.tree import Tree
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Action, Decision, Facts, decide
-from nbflow.model.tasks import ANY_FILE, Evidence, Kind, Task
+from nbflow.model.tasks import (
+    ANY_FILE,
+    Evidence,
+    Kind,
+    StepTask,
+)
 
 
 def from_evidence(evidence: Evidence) -> Facts:
@@ -63,7 +68,9 @@ class SubtaskReuse:
         self._claims = claims
         self._remarked: set[tuple[str, str]] = set()
 
-    async def judge(self, stored: Task, node: Node, own_code: bool = False) -> tuple[Decision, list[CheckedReceipt]]:
+    async def judge(
+        self, stored: StepTask, node: Node, own_code: bool = False
+    ) -> tuple[Decision, list[CheckedReceipt]]:
         """Decide for the whole task, or with `own_code` for all but the subtasks that follow it."""
         receipts = await self._receipts.check(node.path)
         facts = replace(
@@ -72,22 +79,26 @@ class SubtaskReuse:
             stale=is_stale(stored, node),
         )
         if own_code:
-            followers = tuple(f"{node.path}/{child.id}" for child in self._tasks.children(stored.id) if child.follows)
+            followers = tuple(
+                f"{node.path}/{child.id}"
+                for child in self._tasks.children(stored.id)
+                if isinstance(child, StepTask) and child.follows
+            )
             receipts = [receipt for receipt in receipts if not receipt.stored.path.startswith(followers)]
             facts = replace(facts, unfinished_below=False)
         return decide(with_receipts(facts, receipts, node.parent, node.path), reuse=True), receipts
 
-    async def answer(self, stored: Task, node: Node, parent: Node) -> Task | Decision:
+    async def answer(self, stored: StepTask, node: Node, parent: Node) -> StepTask | Decision:
         """The finished task's record if it answers for this call, else why not."""
         decision, receipts = await self.judge(stored, node)
         if decision.action != Action.SKIP:
             return decision
         self._claims.adopt(parent, (receipt.stored for receipt in receipts))
         parent.has_stored_results = True
-        self._remark_on_code(stored, node.task)
-        return self.keep(stored, node.task, parent)
+        self._remark_on_code(stored, node.step)
+        return self.keep(stored, node.step, parent)
 
-    def keep(self, stored: Task, blank: Task, parent: Node) -> Task:
+    def keep(self, stored: StepTask, blank: StepTask, parent: Node) -> StepTask:
         if (stored.name, stored.upstream) != (blank.name, blank.upstream):  # its siblings were reordered
             stored = replace(stored, name=blank.name, upstream=blank.upstream, position=blank.position)
             self._tasks.put(self._tree.masked(stored))
@@ -96,7 +107,7 @@ class SubtaskReuse:
         parent.revised = max(parent.revised, stored.evidence.revised)
         return replace(stored, outputs=self._tasks.whole(stored, stored.outputs))
 
-    def _remark_on_code(self, stored: Task, blank: Task) -> None:
+    def _remark_on_code(self, stored: StepTask, blank: StepTask) -> None:
         """Changed notebooks are pointed out when the run reopens. A function's code is known only once it is called."""
         versions = (stored.code, blank.code)
         if stored.kind != Kind.NOTEBOOK and stored.code != blank.code and versions not in self._remarked:
@@ -104,5 +115,5 @@ class SubtaskReuse:
             self._tree.remark_old_code("Finished runs", blank.name.partition("[")[0])
 
 
-def is_stale(stored: Task, node: Node) -> bool:
+def is_stale(stored: StepTask, node: Node) -> bool:
     return (stored.started or 0) < node.revised_before()

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -21,16 +22,23 @@ from nbflow.driver.reuse import SubtaskReuse, is_stale
 from nbflow.driver.slots import Slots
 from nbflow.driver.tree import Tree
 from nbflow.engine.jobs import Outcome
-from nbflow.model.backoff import backoff
 from nbflow.model.errors import NbflowError, PlaceLost
 from nbflow.model.flowfiles import read_source
 from nbflow.model.keys import digest
 from nbflow.model.parameters import Origin
 from nbflow.model.project import Project
-from nbflow.model.protocol import Call
+from nbflow.model.protocol import AnyCall, FunctionCall, NotebookCall, SensorCall
 from nbflow.model.reuse import Action, still_owed
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Evidence, Failure, Kind, Run, Status, Task
+from nbflow.model.tasks import (
+    Evidence,
+    Failure,
+    Kind,
+    Run,
+    Status,
+    StepTask,
+    notebook_of,
+)
 from nbflow.model.times import spell
 
 DEEPEST = 64
@@ -62,10 +70,10 @@ class Runner:
         self._reuse = SubtaskReuse(tree, receipts, claims)
         self._refusal: str | None = None
 
-    def plan(self, call: Call, parent: Node, named: bool = False) -> Plan:
+    def plan(self, call: AnyCall, parent: Node, named: bool = False) -> Plan:
         return plans.plan(call, parent.folder, self._run, self._tree.secrets, named)
 
-    async def root(self, plan: Plan, blank: Task) -> Task:
+    async def root(self, plan: Plan, blank: StepTask) -> StepTask:
         """Raises NbflowError if a flow's graph has a mistake, so that none of its tasks ran."""
         for name in self._run.params.keys() & {*self._run.withheld, *plan.binding.secret}:
             value = plan.binding.values.get(name, self._run.params[name])
@@ -75,7 +83,7 @@ class Runner:
             raise NbflowError(self._tree.secrets.text(self._refusal))
         return task
 
-    async def start(self, parent: Node, call: Call) -> Task:
+    async def start(self, parent: Node, call: AnyCall) -> StepTask:
         """Run a child for a process that waits for it."""
         with self._lending(parent.process):
             return await self._child(parent, self.plan(call, parent))
@@ -92,8 +100,8 @@ class Runner:
             if not process.waits:
                 self._slots.take_back()
 
-    async def _child(self, parent: Node, plan: Plan, follows: bool = False, chain: tuple[str, ...] = ()) -> Task:
-        above = [node.task.name for node in reversed(parent.lineage()) if node.task.notebook]
+    async def _child(self, parent: Node, plan: Plan, follows: bool = False, chain: tuple[str, ...] = ()) -> StepTask:
+        above = [node.task.name for node in reversed(parent.lineage()) if notebook_of(node.task)]
         if len(above) >= DEEPEST:
             raise NbflowError(
                 f"Subtasks nest more than {DEEPEST} deep: {' > '.join([*above[:4], '...', plan.name])}."
@@ -107,7 +115,8 @@ class Runner:
         for name, value in call.variables.items():
             self._tree.secrets.find(name, value)
         if not plan.path:
-            identity += [mask(call.target), digests.of(call.captured, names) if call.captured else {}]
+            captured = call.function.captured if isinstance(call, FunctionCall) else {}
+            identity += [mask(call.target), digests.of(captured, names) if captured else {}]
         id, first = parent.keys.next(*identity)
         # Calls that are equal but for a secret could swap places from one attempt to the next.
         has_twin = id != first or (parent.task.attempt > 1 and self._tree.tasks.get(digest(1, first)) is not None)
@@ -148,9 +157,9 @@ class Runner:
                 add_name(names, name, value)
         return {value: name for value, name in names.items() if value not in self._tree.digests.names}
 
-    def blank(self, plan: Plan) -> Task:
+    def blank(self, plan: Plan) -> StepTask:
         """The record of a root task that has not started."""
-        return Task(
+        return StepTask(
             id=self._run.id,
             run=self._run.id,
             parent=None,
@@ -166,11 +175,11 @@ class Runner:
         )
 
     async def _attempts(
-        self, parent: Node | None, plan: Plan, blank: Task, chain: tuple[str, ...], names: dict[str, str]
-    ) -> Task:
-        call, stored = plan.call, self._tree.tasks.get(blank.id)
+        self, parent: Node | None, plan: Plan, blank: StepTask, chain: tuple[str, ...], names: dict[str, str]
+    ) -> StepTask:
+        call, stored = plan.call, self._tree.tasks.step(blank.id)
 
-        def new_node(task: Task) -> Node:
+        def new_node(task: StepTask) -> Node:
             node = Node(task, parent, plan.folder, plan.binding.values, tuple(plan.declared), names=names)
             node.in_order, node.after = call.kind != Kind.FLOW, call.spot.after if call.spot else 0
             node.redo = stored is not None and stored.evidence.reopened == "redo"
@@ -178,7 +187,7 @@ class Runner:
 
         if stored and parent and stored.status.ok:
             answer = await self._reuse.answer(stored, new_node(blank), parent)
-            if isinstance(answer, Task):
+            if isinstance(answer, StepTask):
                 return answer
             blank = replace(blank, reason=f"It ran again, because {answer.reason}.")
         elif stored and parent and self._is_left_by_redo(stored, new_node(blank)):
@@ -186,30 +195,32 @@ class Runner:
                 replace(stored, error=stored.error or Failure("It has not run yet.")), blank, parent
             )
         failures = losses = 0
-        deadline = time.monotonic() + (math.inf if call.every is None or call.timeout is None else call.timeout)
+        poll = call.every if isinstance(call, SensorCall) else None
+        deadline = time.monotonic() + (math.inf if poll is None or call.timeout is None else call.timeout)
         while True:
             node = new_node(self._next_attempt(blank, stored))
             if stored and stored.then is not None and stored.code == blank.code:
                 await self._keep_own_code(stored, node)
-            last = failures == call.retries
+            wait = call.retry.wait_after(failures + 1)
+            last = wait is None
             try:
                 task = await self._attempt(node, plan, chain, last, deadline)
             except PlaceLost as lost:
                 losses += 1
-                task = self._tree.close(node, Status.FAILED, Failure(str(lost)), retrying=losses <= LOSSES or not last)
+                task = self._close(node, Status.FAILED, Failure(str(lost)), retrying=losses <= LOSSES or not last)
                 if losses <= LOSSES:
-                    stored = self._tree.tasks.get(blank.id)
+                    stored = self._tree.tasks.step(blank.id)
                     continue
             if task.status == Status.PENDING:
-                await self._pause(task, parent, min(call.every or 0, deadline - time.monotonic()))
+                await self._pause(task, parent, min(poll or 0, deadline - time.monotonic()))
             elif task.retrying:
                 failures += 1
-                await self._pause(task, parent, backoff(failures, call.retry_delay))
+                await self._pause(task, parent, wait or 0)
             else:
                 return task
-            stored = self._tree.tasks.get(blank.id)
+            stored = self._tree.tasks.step(blank.id)
 
-    async def _pause(self, task: Task, parent: Node | None, seconds: float) -> None:
+    async def _pause(self, task: StepTask, parent: Node | None, seconds: float) -> None:
         """Between attempts a task holds neither a process nor a slot."""
         try:
             await asyncio.sleep(seconds)
@@ -218,12 +229,12 @@ class Runner:
                 self._tree.write(replace(task, status=Status.CANCELLED, note=""), parent)
             raise
 
-    def _is_left_by_redo(self, stored: Task, node: Node) -> bool:
+    def _is_left_by_redo(self, stored: StepTask, node: Node) -> bool:
         """`nbflow redo` runs another failed task only if that follows from what it redoes."""
         first_try = node.parent is not None and (stored.ended or 0) < self._tree.began
         return self._tree.resume.alone and first_try and not stored.evidence.reopened and not is_stale(stored, node)
 
-    async def _keep_own_code(self, stored: Task, node: Node) -> None:
+    async def _keep_own_code(self, stored: StepTask, node: Node) -> None:
         """Its own code has succeeded. If that still stands, the same outputs are passed on to what follows it."""
         decision, receipts = await self._reuse.judge(stored, node, own_code=True)
         if decision.action == Action.SKIP:
@@ -234,7 +245,7 @@ class Runner:
             node.revised, node.has_stored_results = stored.evidence.own_revised, True
             self._claims.adopt(node, (receipt.stored for receipt in receipts))
 
-    def _next_attempt(self, blank: Task, stored: Task | None) -> Task:
+    def _next_attempt(self, blank: StepTask, stored: StepTask | None) -> StepTask:
         attempt = stored.attempt + bool(stored.started) if stored else 1
         if stored:
             earlier = stored.evidence
@@ -244,17 +255,18 @@ class Runner:
         name = stem + f"-{blank.id[:10]}" * bool(blank.parent) + f".attempt{attempt}" * (attempt > 1)
         return replace(blank, attempt=attempt, notebook=f"{name}.ipynb")
 
-    async def _attempt(self, node: Node, plan: Plan, chain: tuple[str, ...], last: bool, until: float) -> Task:
+    async def _attempt(self, node: Node, plan: Plan, chain: tuple[str, ...], last: bool, until: float) -> StepTask:
         """`until` is when a sensor gives up."""
         tree, call = self._tree, plan.call
-        runs_own_code = node.task.then is None
+        is_sensor = isinstance(call, SensorCall)
+        runs_own_code = node.step.then is None
         tree.open(node, runs_own_code)
         try:
             async with asyncio.timeout(None) as deadline:
                 await self._slots.take(len(node.lineage()))
                 try:
                     if call.timeout is not None:
-                        allowed = call.timeout if call.every is None else max(until - time.monotonic(), _SHORTEST_POLL)
+                        allowed = max(until - time.monotonic(), _SHORTEST_POLL) if is_sensor else call.timeout
                         deadline.reschedule(asyncio.get_running_loop().time() + allowed)
                     tree.update(node, status=Status.RUNNING, started=time.time())
                     outcome = await self._executor.run(node, plan) if runs_own_code else Outcome()
@@ -262,8 +274,8 @@ class Runner:
                     self._slots.give()
                 if outcome.waiting and time.monotonic() >= until:
                     raise TimeoutError
-                if outcome.waiting:
-                    return tree.close(node, Status.PENDING, note=f"Not yet. It looks every {spell(call.every or 0)}.")
+                if outcome.waiting and isinstance(call, SensorCall):
+                    return self._close(node, Status.PENDING, note=f"Not yet. It looks every {spell(call.every)}.")
                 if outcome.refused and not node.parent and not node.position and outcome.error:
                     self._refusal, last = outcome.error.message, True
                 error = outcome.error
@@ -279,24 +291,28 @@ class Runner:
                 if not node.parent and node.again:  # so that the run's total counts only what is still there
                     await self._receipts.check(node.path, earlier=True)
                 if skipped and node.leave and not error:
-                    return tree.close(node, Status.SKIPPED, note=node.leave.note)
+                    return self._close(node, Status.SKIPPED, note=node.leave.note)
         except TimeoutError:
-            error, last = _timed_out(node, call), last or call.every is not None
+            error, last = _timed_out(node, call), last or is_sensor
         except PlaceLost:
             raise
         except NbflowError as refusal:
             error = _at(call, str(refusal))
         except OSError as failure:
-            error = Failure(f"{failure.strerror or failure}: {failure.filename or node.task.notebook}")
+            error = Failure(f"{failure.strerror or failure}: {failure.filename or node.step.notebook}")
         except asyncio.CancelledError:
             where = f"in cell {node.interrupted.cell}" if node.interrupted and node.interrupted.cell else ""
             if node.parent:
                 node.parent.process.awaited = node.awaited or f"{node.task.name} was {where or 'under way'}"
-            tree.close(node, Status.CANCELLED, note=where and f"It was stopped {where}.")
+            self._close(node, Status.CANCELLED, note=where and f"It was stopped {where}.")
             raise
         if error:
-            return tree.close(node, Status.FAILED, error, retrying=not last)
-        return tree.close(node, Status.SUCCEEDED)
+            return self._close(node, Status.FAILED, error, retrying=not last)
+        return self._close(node, Status.SUCCEEDED)
+
+    def _close(self, node: Node, status: Status, error: Failure | None = None, **changes: Any) -> StepTask:
+        self._tree.close(node, status, error, **changes)
+        return node.step
 
     def _owed(self, node: Node) -> Failure | None:
         self._tree.drop_unused_children(node)
@@ -315,22 +331,22 @@ class Runner:
 
     def _followers(self, node: Node, chain: tuple[str, ...]) -> Iterator[tuple[Plan, tuple[str, ...]]]:
         """What `then` named, in order, and the next notebook of `--then` with the rest of its chain."""
-        task = node.task
+        task = node.step
         for then in task.then or ():
             params = plans.passed_by(then, task.name, task.outputs, node.params)
-            yield self.plan(Call(Kind.NOTEBOOK, then.path, params, variables=then.environment), node), ()
+            yield self.plan(NotebookCall(then.path, params, variables=then.environment), node), ()
         if chain:
             path = self._project.folder / chain[0]
             params = plans.passed_on(task.name, task.outputs, read_source(path), self._run.renames)
-            yield self.plan(Call(Kind.NOTEBOOK, str(path), params), node, named=True), chain[1:]
+            yield self.plan(NotebookCall(str(path), params), node, named=True), chain[1:]
 
 
-def _at(call: Call, message: str) -> Failure:
+def _at(call: AnyCall, message: str) -> Failure:
     return Failure(f"{call.where}: {message}" if call.where else message)
 
 
-def _timed_out(node: Node, call: Call) -> Failure:
-    doing = node.awaited if call.every is None else f"{node.task.name} was still waiting"
+def _timed_out(node: Node, call: AnyCall) -> Failure:
+    doing = f"{node.task.name} was still waiting" if isinstance(call, SensorCall) else node.awaited
     failure = _at(call, f"Timed out after {spell(call.timeout or 0)}{doing and f': {doing}'}.")
     if stop := node.interrupted:
         return replace(failure, cell=stop.cell, traceback=stop.traceback)

@@ -27,10 +27,11 @@ from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.parameters import Origin, check_names
 from nbflow.model.project import Project
-from nbflow.model.protocol import Call
+from nbflow.model.protocol import NotebookCall
+from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Resume
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Kind, Run, Status, Task, Values
+from nbflow.model.tasks import Run, Status, Task, Values
 from nbflow.model.values import encode_all
 from nbflow.outbox import check_channels, notifying
 from nbflow.store import Store, locks
@@ -142,7 +143,7 @@ def _check(project: Project, run: Run, secrets: Secrets) -> tuple[plans.Plan, Ru
         raise NbflowError(f"There is no folder {(project.folder / run.cwd).resolve()}.")
     for name, value in run.params.items():
         secrets.find(name, value)
-    call = Call(Kind.NOTEBOOK, run.source, retries=run.retries, timeout=run.timeout)
+    call = NotebookCall(run.source, retry=RetryPolicy(run.retries), timeout=run.timeout)
     root, *chain = (
         plans.plan(replace(call, target=source), project.folder, run, secrets, named=True)
         for source in (run.source, *run.chain)

@@ -14,7 +14,18 @@ from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.reuse import Resume
-from nbflow.model.tasks import Evidence, Failure, Kind, Status, Task
+from nbflow.model.tasks import (
+    Evidence,
+    Failure,
+    ItemTask,
+    Kind,
+    LoopOptions,
+    LoopTask,
+    Status,
+    StepTask,
+    Task,
+    notebook_of,
+)
 from nbflow.store import Store
 
 
@@ -89,7 +100,7 @@ class Tree:
         task = node.task
         if task.kind == Kind.LOOP:
             changes["counts"] = self.tasks.tally(task.id)
-        elif status.ok and not task.notebook:  # the runner does it for the others, which fail if any is owed
+        elif status.ok and not notebook_of(task):  # the runner does it for the others, which fail if any is owed
             self.drop_unused_children(node)
         if task.kind != Kind.ITEM and (node.saved or node.again):
             node.rows, revised = self._ledger.totals(node.path)
@@ -135,7 +146,7 @@ class Tree:
             """A new loop over a secret stands for an old one, since the secret may have been rotated."""
             return [
                 repr(task.params)
-                + ("" if task.options.by_secret and (task.attempt == 1 or not is_done) else task.evidence.identity)
+                + ("" if _options(task).by_secret and (task.attempt == 1 or not is_done) else task.evidence.identity)
                 for task in above(item)
                 if task.kind in (Kind.LOOP, Kind.ITEM)
             ]
@@ -145,7 +156,7 @@ class Tree:
         return [
             item.name
             for item in failed
-            if not any(task.options.ignores_failures for task in above(item))
+            if not any(_options(task).ignores_failures for task in above(item))
             and meaning(item, is_done=False) not in done
         ]
 
@@ -179,8 +190,7 @@ class Tree:
         text, value = self.secrets.text, self.secrets.value
         outputs = value(task.outputs)
         whole = outputs == task.outputs
-        thens = [[then.path, then.values, then.variables, then.environment] for then in task.then or ()]
-        return replace(
+        masked = replace(
             task,
             name=text(task.name) if task.kind in (Kind.ITEM, Kind.SHELL) else task.name,
             params=value(task.params),
@@ -188,14 +198,17 @@ class Tree:
             error=task.error
             and replace(task.error, message=text(task.error.message), traceback=text(task.error.traceback)),
             note=text(task.note),
-            warnings=tuple(map(text, task.warnings)),
-            docs=text(task.docs),
-            printed=text(task.printed),
-            message=task.message and text(task.message),
             reason=text(task.reason),
             evidence=self._masked_evidence(task.evidence, whole),
-            then=task.then if whole and value(thens) == thens else None,
         )
+        if isinstance(masked, ItemTask):
+            return replace(masked, printed=text(masked.printed))
+        if isinstance(masked, LoopTask):
+            return replace(masked, message=masked.message and text(masked.message))
+        assert isinstance(masked, StepTask)
+        thens = [[then.path, then.values, then.variables, then.environment] for then in masked.then or ()]
+        then = masked.then if whole and value(thens) == thens else None
+        return replace(masked, warnings=tuple(map(text, masked.warnings)), docs=text(masked.docs), then=then)
 
     def _masked_evidence(self, evidence: Evidence, whole: bool) -> Evidence:
         text = self.secrets.text
@@ -217,9 +230,13 @@ class Tree:
     def commit(self) -> None:
         while self._counted:
             loop = self._counted.pop()
-            self.write(replace(loop.task, counts=dict(loop.task.counts)), loop.parent)
+            self.write(replace(loop.task, counts=dict(loop.loop.counts)), loop.parent)
         if self._flush:
             self._flush.cancel()
         self._flush, start = None, time.monotonic()
         self._database.flush()
         self._pause = min(0.1, 3 * (time.monotonic() - start))
+
+
+def _options(task: Task) -> LoopOptions:
+    return task.options if isinstance(task, LoopTask) else LoopOptions()

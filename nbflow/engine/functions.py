@@ -20,9 +20,9 @@ from nbflow.engine.recording import INTERVAL, Recording
 from nbflow.model import files, values
 from nbflow.model.excerpts import Excerpt
 from nbflow.model.masking import Secrets
-from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE
+from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE, AnyCall, FlowCall, FunctionCall
 from nbflow.model.scraps import to_scrap
-from nbflow.model.tasks import Failure, Kind
+from nbflow.model.tasks import Failure
 
 KEPT = 100_000
 """The characters that the notebook keeps from each end of what was printed. The log has it all."""
@@ -43,9 +43,7 @@ async def run_function(launcher: Launcher, where: preload.Preload | Interpreter,
     page = _Page(job, recording, secrets)
     with recording.keeping(page.document):
         try:
-            request.write_bytes(
-                msgspec.json.encode(replace(job, call=replace(job.call, imports="", captured={}), shown={}))
-            )
+            request.write_bytes(msgspec.json.encode(replace(job, shown={})))
             async with spawn(
                 launcher,
                 server,
@@ -114,7 +112,7 @@ class _Page:
         job, call = self._job, self._job.call
         shown = {name: files.spill(value, Path(job.output).parent) for name, value in job.shown.items()}
         assignments = "".join(f"\n{name} = {values.source(value)}" for name, value in shown.items())
-        source = f"%%bash\n{call.target}" if call.kind == Kind.SHELL else call.code
+        source = source_text(call)
         title = f"# {call.name}\n\n{call.docs}".strip()
         cells = [
             {"cell_type": "markdown", "id": "docs", "metadata": {}, "source": title},
@@ -136,6 +134,12 @@ class _Page:
             lines = (error.traceback or error.message).splitlines()
             outputs.append({"output_type": "error", "ename": "Error", "evalue": error.message, "traceback": lines})
         return outputs
+
+
+def source_text(call: AnyCall) -> str:
+    if isinstance(call, FunctionCall):
+        return call.function.source
+    return call.source if isinstance(call, FlowCall) else f"%%bash\n{call.target}"
 
 
 def _code_cell(id: str, source: str, tags: list[str], outputs: list[dict[str, Any]]) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from nbflow.model.masking import Secrets
-from nbflow.model.protocol import Call
+from nbflow.model.protocol import AnyCall
 from nbflow.model.tasks import Failure, Values
 
 
 class Job(Struct, frozen=True):
     """One attempt of one task."""
 
-    call: Call
+    call: AnyCall
     task: str
     project: str  # the project's folder
     folder: str  # its working directory

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from nbflow.engine import preload
 from nbflow.engine.environments import Environments, Interpreter
-from nbflow.engine.functions import run_function
+from nbflow.engine.functions import run_function, source_text
 from nbflow.engine.jobs import Job, Outcome
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import import_notebook_engine
 from nbflow.engine.processes import server_with
 from nbflow.engine.warming import server_for
 from nbflow.model.masking import Secrets
+from nbflow.model.protocol import FunctionCall
 from nbflow.model.tasks import Kind, Values
 
 
@@ -30,7 +31,8 @@ class Local:
         if env:
             where = await self._environments.interpreter(env, Path(job.folder), kernel=False)
         elif preload.can_fork(call.variables):
-            usual = self._server_for(call.imports or call.code, Path(job.folder))
+            imports = call.function.imports if isinstance(call, FunctionCall) else ""
+            usual = self._server_for(imports or source_text(call), Path(job.folder))
             where = server_with(self._launcher, usual, call.variables)
         return await run_function(self._launcher, where, job, secrets)
 

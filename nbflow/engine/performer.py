@@ -14,6 +14,7 @@ from nbflow.flows import commands, functions, loading, packing
 from nbflow.flows.graph import Refusal
 from nbflow.model import files
 from nbflow.model.errors import describe, user_traceback
+from nbflow.model.protocol import FlowCall, FunctionCall, SensorCall
 from nbflow.model.tasks import Failure, Kind
 from nbflow.model.values import decode, plain
 
@@ -48,12 +49,13 @@ def _outcome(job: Job) -> Outcome:
     try:
         if call.kind == Kind.SHELL:
             return Outcome(commands.perform(call.target, plain(job.params)))
-        function = None if call.kind == Kind.FLOW else packing.unpack(call.payload)
+        function = packing.unpack(call.function.payload) if isinstance(call, FunctionCall) else None
         params = decode(job.params)
         scope.variables().update(params)  # where `sql` looks up ${name}
-        if not function:
-            return Outcome(loading.run_file(Path(job.source), call.code, call.target, params))
-        returned = functions.perform(function, params, sensing=call.every is not None)
+        if isinstance(call, FlowCall):
+            return Outcome(loading.run_file(Path(job.source), call.source, call.target, params))
+        assert function
+        returned = functions.perform(function, params, sensing=isinstance(call, SensorCall))
         return Outcome(waiting=True) if returned is None else Outcome(returned)
     except outputs.Stop:
         return Outcome()

@@ -17,8 +17,8 @@ from nbflow.client.subtasks import run
 from nbflow.flows import lines
 from nbflow.flows.results import RESULT, as_value
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import Call
-from nbflow.model.tasks import Kind, Values
+from nbflow.model.protocol import ShellCall
+from nbflow.model.tasks import Values
 from nbflow.model.values import encode_all
 
 ARGUMENTS = "args"
@@ -35,8 +35,8 @@ class ShellTask(Step):
             raise NbflowError(f"{name!r} can't be the name of a variable of {self.name}. Choose another.")
         return ({ARGUMENTS: list(args)} if args else {}) | kwargs
 
-    def prepared(self) -> Call:
-        return self._call(Kind.SHELL, self.command)
+    def prepared(self) -> ShellCall:
+        return self._call(ShellCall, self.command)
 
     def run_now(self, arguments: dict[str, Any]) -> Any:
         call = replace(self.prepared(), params=encode_all(arguments, "argument"), where=lines.here())

@@ -26,7 +26,19 @@ from nbflow.flows.results import RESULT, as_outputs
 from nbflow.flows.rules import Ending, objection
 from nbflow.model.errors import NbflowError, describe, suggestion, user_traceback
 from nbflow.model.keys import digest
-from nbflow.model.protocol import PACKAGED, Abandon, BeginFlow, Call, EndFlow, Omit, Reject, Spot, Start
+from nbflow.model.protocol import (
+    Abandon,
+    AnyCall,
+    BeginFlow,
+    EndFlow,
+    FunctionCall,
+    Omit,
+    PackedFunction,
+    Reject,
+    SensorCall,
+    Spot,
+    Start,
+)
 from nbflow.model.tasks import Failure, Kind, Status, Task, Values
 from nbflow.model.values import Unstorable, encode, encode_all
 
@@ -58,10 +70,10 @@ class Conductor:
             raise
         return ended[0]
 
-    def start(self, parent: str, call: Call, then: Callable[[Future[Any]], None]) -> None:
-        if call.package in self._sent:
-            call = replace(call, **PACKAGED)
-        elif call.package:
+    def start(self, parent: str, call: AnyCall, then: Callable[[Future[Any]], None]) -> None:
+        if isinstance(call, FunctionCall):
+            if call.package in self._sent:
+                call = replace(call, function=PackedFunction())
             self._sent.add(call.package)
         self._flying.add(answer := link().submit(Start(parent, call)))
 
@@ -137,7 +149,7 @@ class Level:
             )
         except NbflowError as error:
             return self._omit(node, spot, error=Failure(f"{node.where}: {error}"))
-        limits = self._limits if call.every is None else []
+        limits = [] if isinstance(call, SensorCall) else self._limits
         go = partial(self._conductor.start, self._id, call, partial(self._landed, node, spot, limits))
         for limit in limits:
             go = partial(limit.enter, go)

@@ -22,8 +22,8 @@ from nbflow.flows.graph import Graph, Refusal
 from nbflow.flows.pending import fill
 from nbflow.flows.rules import Ending
 from nbflow.model.errors import NbflowError, TaskFailed, describe
-from nbflow.model.protocol import BeginFlow, Call, Describe, EndFlow
-from nbflow.model.tasks import ANY_FILE, Failure, Kind, Status
+from nbflow.model.protocol import BeginFlow, Describe, EndFlow, FlowCall
+from nbflow.model.tasks import ANY_FILE, Failure, Status
 
 HOOK = "__nbflow_call__"
 """In a file that nbflow is loading, the name of a function that takes the file's own calls of flows."""
@@ -35,9 +35,9 @@ class Flow(Decorated):
 
     options = ("name", "trigger", "workers")  # type: ignore[assignment]
 
-    def prepared(self) -> Call:
+    def prepared(self) -> FlowCall:
         return self._call(
-            Kind.FLOW, self.function.__name__, docs=inspect.getdoc(self.function) or "", secret=self.secret
+            FlowCall, self.function.__name__, docs=inspect.getdoc(self.function) or "", secret=self.secret
         )
 
     def held(self) -> Self:

@@ -16,13 +16,13 @@ from msgspec.structs import replace
 from nbflow.client import outputs
 from nbflow.client.captures import Captures
 from nbflow.client.runtime import context
-from nbflow.client.steps import Step
+from nbflow.client.steps import C, Step
 from nbflow.client.subtasks import run
 from nbflow.flows import lines, packing
 from nbflow.flows.results import as_outputs, as_value
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.protocol import Call
-from nbflow.model.tasks import Kind, Values
+from nbflow.model.protocol import FunctionCall, PackedFunction, SensorCall
+from nbflow.model.tasks import Values
 from nbflow.model.values import Unstorable, encode_all
 
 CONTEXT: dict[str, Callable[[], Any]] = {
@@ -39,7 +39,7 @@ CONTEXT: dict[str, Callable[[], Any]] = {
 """A parameter with one of these names gets that value, unless it was passed or has a default other than None."""
 
 _signature = lru_cache(maxsize=256)(inspect.signature)
-_prepared: dict[bytes, dict[str, Any]] = {}
+_packed: dict[str, PackedFunction] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -87,22 +87,20 @@ class FunctionTask(Decorated):
 
     options = (*Step.options, "branch")  # type: ignore[assignment]
 
-    def prepared(self) -> Call:
+    def prepared(self) -> FunctionCall:
+        return self._function_call(FunctionCall)
+
+    def _function_call(self, kind: type[C], **more: Any) -> C:
         packed = packing.pack(self.function)
-        key = blake2b(packed.payload, digest_size=10).digest()
-        if key not in _prepared:
-            if len(_prepared) > 64:
-                _prepared.clear()
+        package = blake2b(packed.payload, digest_size=10).hexdigest()
+        if package not in _packed:
+            if len(_packed) > 64:
+                _packed.clear()
             captures = Captures(self.function, isolated=True)
-            _prepared[key] = packed._asdict() | {
-                "package": key.hex(),
-                "code": _source(self.function),
-                "version": captures.code,
-                "captured": captures.values,
-                "docs": inspect.getdoc(self.function) or "",
-                "secret": self.secret,
-            }
-        return self._call(Kind.FUNCTION, self.function.__name__, **_prepared[key])
+            source = _source(self.function)
+            _packed[package] = PackedFunction(packed.payload, source, captures.code, packed.imports, captures.values)
+        more |= {"package": package, "function": _packed[package], "secret": self.secret}
+        return self._call(kind, self.function.__name__, docs=inspect.getdoc(self.function) or "", **more)
 
     def run_now(self, arguments: dict[str, Any]) -> Any:
         call = replace(self.prepared(), params=encode_all(arguments, "argument"), where=lines.here())
@@ -117,8 +115,8 @@ class Sensor(FunctionTask):
 
     options = (*Step.options, "every")
 
-    def prepared(self) -> Call:
-        return replace(super().prepared(), every=self.every, stays=self.stays)
+    def prepared(self) -> SensorCall:
+        return self._function_call(SensorCall, every=self.every, stays=self.stays)
 
 
 class Decorator:

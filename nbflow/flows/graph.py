@@ -19,7 +19,7 @@ from nbflow.model.masking import is_secret_name
 from nbflow.model.notebooks import Notebook
 from nbflow.model.parameters import check_names
 from nbflow.model.promises import outputs_of_function, outputs_of_notebook
-from nbflow.model.protocol import Call
+from nbflow.model.protocol import AnyCall, FunctionCall
 from nbflow.model.tasks import Kind
 from nbflow.model.values import encode_all
 
@@ -39,7 +39,7 @@ class Node:
 
     graph: "Graph"
     step: Step
-    call: Call  # without its parameters
+    call: AnyCall  # without its parameters
     name: str  # unique among its siblings
     position: int
     where: str
@@ -127,8 +127,8 @@ class Graph:
             self._note(lines.here(), f"{node.name} has no output {key!r}.{suggestion(key, known)}")
 
     def _outputs(self, node: Node) -> frozenset[str] | None:
-        if node.call.kind == Kind.FUNCTION and node.call.every is None:
-            return outputs_of_function(node.call.code, node.call.imports)
+        if type(node.call) is FunctionCall:
+            return outputs_of_function(node.call.function.source, node.call.function.imports)
         if node.call.kind == Kind.NOTEBOOK and self.folder and (path := self.folder / node.call.target).is_file():
             source = read_source(path.resolve())
             return outputs_of_notebook(source) if isinstance(source, Notebook) else None

@@ -25,7 +25,7 @@ from nbflow.http.errors import (
     describe,
     reply_error,
 )
-from nbflow.model.backoff import backoff
+from nbflow.model.retry import backoff
 from nbflow.model.times import spell
 
 _IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})

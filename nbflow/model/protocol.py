@@ -3,16 +3,17 @@
 A request travels as `[number, request]` and its answer as a `Reply`. Number 0 wants no answer.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
 from nbflow.model.masking import Secrets
 from nbflow.model.receipts import DataSet, Mode, Partition, Receipt, Restamp
 from nbflow.model.replies import RepliesMessage
+from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Facts
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Failure, Kind, LoopOptions, NotifyMode, Run, Status, Task, Then, Values
+from nbflow.model.tasks import Failure, ItemTask, Kind, LoopOptions, NotifyMode, Run, Status, Then, Values
 
 ADDRESS_VARIABLE = "NBFLOW_DRIVER"
 TASK_VARIABLE = "NBFLOW_TASK"
@@ -27,30 +28,21 @@ class Spot(Struct, frozen=True, omit_defaults=True):
     after: float = 0  # what it did before this time is out of date, since a task before it has run again
 
 
-class Call(Struct, frozen=True, omit_defaults=True):
-    """A task for the driver to run in a process of its own."""
+class Call(Struct, frozen=True, tag=True, omit_defaults=True):
+    """A task for the driver to run in a process of its own. Each kind has one of the subclasses below."""
 
-    kind: Kind
+    kind: ClassVar[Kind]
     target: str  # a notebook's path from its caller's folder, a function's name, or a command
     params: Values = {}
     name: str = ""
-    retries: int = 0
-    retry_delay: float = 1  # before the first retry; doubles after each
+    retry: RetryPolicy = RetryPolicy()
     timeout: float | None = None
     env: Values = {}  # where it runs; empty means beside the driver, in its environment
     variables: dict[str, str | None] = {}  # what its caller has changed in os.environ; None for a removed one
-    payload: bytes = b""  # a function, packed
-    package: str = ""  # names the payload; a process sends that, and what describes it, only once
-    code: str = ""  # a function's or flow file's source
-    version: str = ""  # a hash of all the user's code that the function runs
-    imports: str = ""  # source text that shows what it will import
-    captured: Values = {}  # what the function takes from around it
     for_variables: Values = {}  # those of the `for` statements around the call
     secret: tuple[str, ...] = ()  # its parameters that are annotated as secrets
     hides: tuple[str, ...] = ()  # its outputs that go on to a secret parameter; "" stands for all of them
     docs: str = ""
-    every: float | None = None  # between a sensor's polls; its timeout is for all of them together
-    stays: bool = False  # it looks at the project itself, so a cluster's copy would not do
     where: str = ""  # the user's line that made the call
     spot: Spot | None = None
 
@@ -59,8 +51,41 @@ class Call(Struct, frozen=True, omit_defaults=True):
             secrets.find(name or self.name, outputs.get(name, outputs), secret=True)
 
 
-PACKAGED = {"payload": b"", "code": "", "imports": "", "captured": {}, "docs": ""}
-"""The fields of a `Call` that are sent once for each package, and what they hold after that."""
+class NotebookCall(Call, frozen=True):
+    kind = Kind.NOTEBOOK
+
+
+class ShellCall(Call, frozen=True):
+    kind = Kind.SHELL
+
+
+class FlowCall(Call, frozen=True):
+    kind = Kind.FLOW
+    source: str = ""  # a flow file's text
+
+
+class PackedFunction(Struct, frozen=True):
+    payload: bytes = b""  # the function, pickled
+    source: str = ""
+    version: str = ""  # a hash of all the user's code that it runs
+    imports: str = ""  # source text that shows what it will import
+    captured: Values = {}  # what it takes from around it
+
+
+class FunctionCall(Call, frozen=True):
+    kind = Kind.FUNCTION
+    package: str = ""  # a digest of the function; a flow sends the function itself only with its first call
+    function: PackedFunction = PackedFunction()
+
+
+class SensorCall(FunctionCall, frozen=True):
+    """Its timeout is for all its polls together."""
+
+    every: float = 60  # seconds between polls
+    stays: bool = False  # it looks at the project itself, so a cluster's copy would not do
+
+
+AnyCall = NotebookCall | ShellCall | FlowCall | FunctionCall | SensorCall
 
 
 class Briefing(Struct, frozen=True):
@@ -104,7 +129,7 @@ class Hello(_Request, frozen=True):
 class Start(_Request, frozen=True):
     """Run a child. Answered with its `Task`, unmasked, when it has ended."""
 
-    call: Call
+    call: AnyCall
 
 
 class Follow(_Request, frozen=True):
@@ -199,7 +224,7 @@ class Checked(_Request, frozen=True):
 class Record(_Request, frozen=True):
     """An item of this loop has started or ended."""
 
-    item: Task
+    item: ItemTask
 
 
 class EndFlow(_Request, frozen=True):

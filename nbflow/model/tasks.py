@@ -94,6 +94,8 @@ class LoopOptions(Struct, frozen=True, omit_defaults=True):
 
 
 class Task(Struct, frozen=True, omit_defaults=True):
+    """The record of a task's latest attempt. Each kind has one of the subclasses below."""
+
     id: str  # its key; a root task's id is its run's
     run: str
     parent: str | None
@@ -108,31 +110,58 @@ class Task(Struct, frozen=True, omit_defaults=True):
     started: float | None = None
     ended: float | None = None
     retrying: bool = False  # it failed, and another attempt is coming
-    evidence: Evidence = Evidence()
-    reason: str = ""  # a sentence on why finished work ran again
     code: str = ""  # a hash of what ran
-    note: str = ""  # why it was skipped
-    warnings: tuple[str, ...] = ()  # what went wrong in it without failing it
-    docs: str = ""
-    source: str = ""  # the notebook or flow file, relative to the project
-    origins: dict[str, str] = {}  # where each parameter's value came from
-    notebook: str | None = None  # the output notebook's name in the run's folder; its log has the suffix .log
-    printed: str = ""  # an item's own printed output
-    day: str = ""  # the date that an item stands for, if there is one
     rows: int | None = None  # how many rows it and its children saved
-    options: LoopOptions = LoopOptions()
-    total: int | None = None  # how many items a loop has
-    reused: int = 0  # how many of them this attempt took from the store
-    counts: dict[Status, int] = {}  # a loop's ended items
-    notify: NotifyMode | None = None  # which of a loop's results are reported
-    message: str | None = None  # and the template for them
-    upstream: tuple[str, ...] = ()  # in a flow, the names of the siblings that it waited for
-    follows: bool = False  # started by `then`, after its parent's own code
-    then: tuple[Then, ...] | None = None  # set once its own code has succeeded
+    note: str = ""  # why it was skipped
+    reason: str = ""  # a sentence on why finished work ran again
+    evidence: Evidence = Evidence()
 
     @property
     def duration(self) -> float | None:
         return None if self.started is None or self.ended is None else self.ended - self.started
+
+
+class StepTask(Task, frozen=True):
+    """A notebook, function, command or flow."""
+
+    source: str = ""  # the notebook or flow file, relative to the project
+    docs: str = ""
+    origins: dict[str, str] = {}  # where each parameter's value came from
+    notebook: str | None = None  # its output notebook's name in the run's folder; None for a flow inside a process
+    warnings: tuple[str, ...] = ()  # what went wrong in it without failing it
+    upstream: tuple[str, ...] = ()  # in a flow, the names of the siblings that it waited for
+    follows: bool = False  # started by `then`, after its parent's own code
+    then: tuple[Then, ...] | None = None  # set once its own code has succeeded
+
+
+class LoopTask(Task, frozen=True):
+    options: LoopOptions = LoopOptions()
+    total: int | None = None  # how many items it has
+    reused: int = 0  # how many of them this attempt took from the store
+    counts: dict[Status, int] = {}  # of its ended items
+    notify: NotifyMode | None = None  # which of its results are reported
+    message: str | None = None  # the template for them
+
+
+class ItemTask(Task, frozen=True):
+    printed: str = ""
+    day: str = ""  # the date that it stands for, if there is one
+
+
+def record_type(kind: str) -> type[Task]:
+    return ItemTask if kind == Kind.ITEM else LoopTask if kind == Kind.LOOP else StepTask
+
+
+def day_of(task: Task) -> str:
+    return task.day if isinstance(task, ItemTask) else ""
+
+
+def notebook_of(task: Task) -> str | None:
+    return task.notebook if isinstance(task, StepTask) else None
+
+
+def source_of(task: Task) -> str:
+    return task.source if isinstance(task, StepTask) else ""
 
 
 class Run(Struct, frozen=True, omit_defaults=True):

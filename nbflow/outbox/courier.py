@@ -7,9 +7,9 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nbflow.model.backoff import backoff
 from nbflow.model.errors import describe
 from nbflow.model.project import Project
+from nbflow.model.retry import backoff
 from nbflow.outbox import digests
 from nbflow.outbox.digests import Parcel
 from nbflow.store import Store, locks

@@ -12,7 +12,7 @@ from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.project import SETTINGS_FILE, Project
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Kind, Run, Status, Task
+from nbflow.model.tasks import Kind, LoopTask, Run, Status, Task
 from nbflow.outbox import backlog, templates
 from nbflow.outbox.addresses import COMMAND_LINE, addresses, conceal
 from nbflow.outbox.courier import Courier, wind_up
@@ -79,9 +79,9 @@ class Reporter(Observer):
     def changed(self, task: Task, parent: Task | None) -> None:
         if parent is None:
             self._root_changed(task)
-        elif task.notify:
+        elif isinstance(task, LoopTask) and task.notify:
             self._loop_changed(task)
-        elif parent.notify and not task.retrying and task.kind == Kind.ITEM:
+        elif isinstance(parent, LoopTask) and parent.notify and not task.retrying:
             each = parent.notify == "each" and task.status.ok
             if each or (task.status == Status.FAILED and parent.notify != "summary"):
                 self._box.add(self._wording.item(task, parent, self._places[parent.id]), self._audience())
@@ -142,7 +142,7 @@ class Reporter(Observer):
             self._terminal.show_soon()
         return channels
 
-    def _loop_changed(self, loop: Task) -> None:
+    def _loop_changed(self, loop: LoopTask) -> None:
         if loop.status.active and loop.id not in self._places:
             templates.parse(loop.message or "", "summary" if loop.notify == "summary" else "item")
             self._audience()

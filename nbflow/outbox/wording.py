@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
-from nbflow.model.tasks import Run, Status, Task
+from nbflow.model.tasks import LoopTask, Run, Status, StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.outbox.templates import render
@@ -28,7 +28,7 @@ class Wording:
         self._notebook = PurePath(run.source).name
         self._date = run.moment.date().isoformat()
 
-    def item(self, item: Task, loop: Task, place: str) -> News:
+    def item(self, item: Task, loop: LoopTask, place: str) -> News:
         subject = f"{place} {item.name}"
         if template := loop.message or self._templates.get("item"):
             values = {"item": brief(item.params.get("item"), _LONGEST_VALUE), "index": item.position, "loop": loop.name}
@@ -37,15 +37,18 @@ class Wording:
             body = _sentence(subject, item.status, _error(item) or item.note or _result(item))
         return News(self._ended("item", item, subject, body), outcome=item.status)
 
-    def summary(self, loop: Task, place: str, failed: Sequence[Task]) -> News:
+    def summary(self, loop: LoopTask, place: str, failed: Sequence[Task]) -> News:
         template = loop.message or self._templates.get("summary")
         return self._account("summary", loop, place, template, loop.counts, failed)
 
     def run(self, root: Task, outline: Sequence[Task], failed: Sequence[Task]) -> News:
         counts: Counter[Status] = Counter()
+        remarks = []
         for task in outline:
-            counts.update(task.counts)
-        remarks = [f"{task.name}: {words}" for task in outline for words in (task.reason, *task.warnings) if words]
+            if isinstance(task, LoopTask):
+                counts.update(task.counts)
+            warnings = task.warnings if isinstance(task, StepTask) else ()
+            remarks += [f"{task.name}: {words}" for words in (task.reason, *warnings) if words]
         return self._account("run", root, root.name, self._templates.get("run"), counts, failed, remarks[:10])
 
     def note(self, task: Task, words: str, ordinal: int) -> News:

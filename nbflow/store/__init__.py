@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from nbflow.model.project import Project
-from nbflow.model.tasks import Task
+from nbflow.model.tasks import Task, notebook_of
 from nbflow.store.database import Database
 from nbflow.store.ledger import Ledger
 from nbflow.store.runs import Runs
@@ -26,7 +26,7 @@ class Store:
         self.runs.settle()
 
     def notebook(self, task: Task) -> Path | None:
-        return self.runs.folder(task.run) / task.notebook if task.notebook else None
+        return self.runs.folder(task.run) / name if (name := notebook_of(task)) else None
 
     def log(self, task: Task) -> Path | None:
         """All that the task printed. The file exists once it has printed something."""

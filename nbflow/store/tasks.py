@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from nbflow.model import files
-from nbflow.model.tasks import Evidence, Failure, Status, Task, Values
+from nbflow.model.tasks import Evidence, Failure, Kind, Status, StepTask, Task, Values, record_type, source_of
 from nbflow.store.database import Database
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Task).decode
+_decoders = {kind: msgspec.json.Decoder(record_type(kind)).decode for kind in Kind}
 
 NOT_OK = "status NOT IN ('succeeded', 'skipped')"
 _SUBTREE = """WITH RECURSIVE below(id) AS (SELECT ?
@@ -54,7 +54,7 @@ class Tasks:
             )
             record = _encode(replace(task, params=params, outputs=outputs))
         self._database.later(
-            _PUT, task.id, task.run, task.parent, task.position, task.kind.value, task.source, task.status.value,
+            _PUT, task.id, task.run, task.parent, task.position, task.kind.value, source_of(task), task.status.value,
             task.attempt, task.rows, record,
         )  # fmt: skip
 
@@ -63,11 +63,18 @@ class Tasks:
         return {name: files.unspill(value, self._runs_folder / task.run) for name, value in values.items()}
 
     def select(self, condition: str, *arguments: Any) -> Iterator[Task]:
-        rows = self._database.query(f"SELECT record, status FROM tasks WHERE {condition}", *arguments)
+        rows = self._database.query(f"SELECT record, status, kind FROM tasks WHERE {condition}", *arguments)
         return (_task(*row) for row in rows)
 
     def get(self, id: str) -> Task | None:
         return next(self.select("id = ?", id), None)
+
+    def step(self, id: str) -> StepTask | None:
+        task = self.get(id)
+        return task if isinstance(task, StepTask) else None
+
+    def steps(self, run: str) -> list[StepTask]:
+        return [task for task in self.outline(run) if isinstance(task, StepTask)]
 
     def children(self, id: str, limit: int = -1, offset: int = 0) -> list[Task]:
         return list(self.select("parent = ? AND NOT stale ORDER BY position LIMIT ? OFFSET ?", id, limit, offset))
@@ -110,7 +117,11 @@ class Tasks:
 
     def attempts(self, id: str) -> list[Task]:
         """The attempts before the latest, oldest first."""
-        rows = self._database.query("SELECT record, status FROM attempts WHERE task = ? ORDER BY attempt", id)
+        rows = self._database.query(
+            """SELECT attempts.record, attempts.status, kind FROM attempts JOIN tasks ON id = task
+               WHERE task = ? ORDER BY attempts.attempt""",
+            id,
+        )
         return [_task(*row) for row in rows]
 
     def tally(self, loop: str) -> dict[Status, int]:
@@ -118,9 +129,10 @@ class Tasks:
         query = "SELECT status, count(*) FROM tasks WHERE parent = ? GROUP BY status"
         return {Status(status): count for status, count in self._database.query(query, loop)}
 
-    def last_invoked(self, source: str) -> Task | None:
+    def last_invoked(self, source: str) -> StepTask | None:
         """The latest task that ran this notebook as a subtask."""
-        return next(self.select("source = ? AND source != '' AND parent IS NOT NULL ORDER BY rowid DESC", source), None)
+        found = self.select("source = ? AND source != '' AND parent IS NOT NULL ORDER BY rowid DESC", source)
+        return next((task for task in found if isinstance(task, StepTask)), None)
 
     def unsettle_children(self, id: str) -> None:
         """A new attempt begins: its children are stale until it asks for them again."""
@@ -152,10 +164,12 @@ class Tasks:
         """Have a resume reach this task. A notebook's own code runs again only if that is what starts the way down."""
         for child, parent in pairwise(self.lineage(id)):
             evidence = replace(parent.evidence, reopened=parent.evidence.reopened or "below")
-            reopened = replace(parent, then=parent.then if child.follows else None, evidence=evidence)
+            reopened = replace(parent, evidence=evidence)
+            if isinstance(parent, StepTask) and not (isinstance(child, StepTask) and child.follows):
+                reopened = replace(reopened, then=None)
             self._database.later("UPDATE tasks SET record = ? WHERE id = ?", _encode(reopened), parent.id)
 
 
-def _task(record: bytes | str, status: str) -> Task:
-    task = _decode(record)
+def _task(record: bytes | str, status: str, kind: Kind) -> Task:
+    task = _decoders[kind](record)
     return task if task.status == status else replace(task, status=Status(status))

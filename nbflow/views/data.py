@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from nbflow.model.tasks import Run, Task
+from nbflow.model.tasks import ItemTask, Run, StepTask, Task
 from nbflow.model.values import plain
 from nbflow.store import Store
 
@@ -28,13 +28,13 @@ def tree(store: Store, root: Task) -> dict[str, Any]:
             "cell": task.error and task.error.cell,
             "note": task.note or None,
             "reason": task.reason or None,
-            "warnings": task.warnings,
+            "warnings": task.warnings if isinstance(task, StepTask) else (),
             "attempt": task.attempt,
-            "origins": task.origins,
+            "origins": task.origins if isinstance(task, StepTask) else {},
             "started": task.started,
             "ended": task.ended,
             "rows": task.rows,
-            "printed": task.printed or None,
+            "printed": task.printed or None if isinstance(task, ItemTask) else None,
             "children": [branch(child) for child in sorted(children[task.id], key=lambda child: child.position)],
         }
 

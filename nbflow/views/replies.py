@@ -15,7 +15,7 @@ from nbflow.model.errors import NbflowError, closest
 from nbflow.model.keys import keyed_digest
 from nbflow.model.project import Project
 from nbflow.model.replies import RecordedReply
-from nbflow.model.tasks import Task
+from nbflow.model.tasks import Task, day_of
 from nbflow.model.times import day_in
 from nbflow.store import Store
 from nbflow.store.replies import Transcripts, read_index, read_reply, remove_expired, transcript_key
@@ -123,7 +123,7 @@ def _find(store: Store, name: object, run: str | None) -> tuple[Task, Path]:
 def _named(items: list[tuple[Task, Path]], name: str) -> list[tuple[Task, Path]]:
     day = day_in(name)
     exact = [(task, path) for task, path in items if name in (task.id, task.name)]
-    return exact or [(task, path) for task, path in items if day and day == task.day]
+    return exact or [(task, path) for task, path in items if day and day == day_of(task)]
 
 
 def label(store: Store, item: Task) -> str:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from nbflow.model.tasks import Failure, Kind, Status, Task
+from nbflow.model.tasks import Failure, Kind, LoopTask, Status, StepTask, Task, notebook_of, source_of
 from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.store import Store
@@ -26,7 +26,7 @@ _FEW = 10
 
 def result(task: Task, others: Iterable[Task] = ()) -> str:
     """How it went, in a few words. The cause of a failure is left out if one of the `others` gives it."""
-    if task.kind == Kind.LOOP:
+    if isinstance(task, LoopTask):
         kept = f" ({task.reused} kept from before)" * bool(task.reused)
         return ". ".join(filter(None, [_progress(task) + kept, task.note]))
     if task.error:
@@ -41,7 +41,7 @@ def result(task: Task, others: Iterable[Task] = ()) -> str:
     return "succeeded" if value is None else brief(value)
 
 
-def _progress(loop: Task) -> str:
+def _progress(loop: LoopTask) -> str:
     counts = {status: f"{count} {status}" for status in Status if (count := loop.counts.get(status))}
     ended, total = sum(loop.counts.values()), loop.total or 0
     if loop.status.active and total:
@@ -86,9 +86,9 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
     indent += "  "
     if task.reason:
         yield None, f"{indent}{task.reason}"
-    for warning in task.warnings:
+    for warning in task.warnings if isinstance(task, StepTask) else ():
         yield None, f"{indent}! {warning}"
-    if details and task.kind != Kind.ITEM:
+    if details and isinstance(task, StepTask):
         for name, value in task.params.items():
             yield None, f"{indent}  {name} = {brief(value)}  ({task.origins.get(name, 'caller')})"
         for name, value in task.outputs.items():
@@ -122,8 +122,8 @@ def failures(store: Store, run: str, most: int = 3) -> Iterator[str]:
         if len(seen) < most and repr(cause) not in seen:
             seen.add(repr(cause))
             lineage = store.tasks.lineage(task.id)
-            home = next((above for above in lineage if above.notebook), task)
-            where = [home.source or home.name]
+            home = next((above for above in lineage if notebook_of(above)), task)
+            where = [source_of(home) or home.name]
             where += [f"cell {home.error.cell}"] if home.error and home.error.cell else []
             where += [f"{above.kind} {above.name}" for above in reversed(lineage[: lineage.index(home)])]
             message = [] if task.error.message in task.error.traceback else [task.error.message]
@@ -132,7 +132,7 @@ def failures(store: Store, run: str, most: int = 3) -> Iterator[str]:
 
 def notebooks(store: Store, root: Task, most: int = 20) -> Iterator[str]:
     """The output notebooks' paths, the failed ones first if there are too many."""
-    tasks = [task for task in store.tasks.outline(root.run) if task.notebook]
+    tasks = [task for task in store.tasks.steps(root.run) if task.notebook]
     shown = tasks if len(tasks) <= most else sorted(tasks, key=lambda task: task.status.ok)[:most]
     for task in shown:
         if (path := store.notebook(task)) and path.exists():

@@ -15,6 +15,7 @@ from nbflow import scheduler
 from nbflow.driver.withheld import restore
 from nbflow.model.errors import NbflowError
 from nbflow.model.reuse import Resume
+from nbflow.model.tasks import day_of
 from nbflow.model.values import Typed, encode
 from nbflow.store import Store, locks
 from nbflow.web.forms import Form, given
@@ -86,7 +87,7 @@ async def resume(request: Request) -> Response:
         if not run.withheld:
             raise
         return ask(str(refusal))
-    return RedirectResponse(address(task) if task.day else f"/runs/{run.id}", 303)
+    return RedirectResponse(address(task) if day_of(task) else f"/runs/{run.id}", 303)
 
 
 def cancel(request: Request, store: Store) -> Response:

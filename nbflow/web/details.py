@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from nbflow.model.tasks import Kind, Run, Task
+from nbflow.model.tasks import ItemTask, Kind, Run, Task
 from nbflow.store import Store
 from nbflow.store.calendar import Calendar, Result
 from nbflow.store.notifications import Notification, Notifications
@@ -94,7 +94,7 @@ class Details:
     def log(self) -> tuple[str, bool]:
         """The end of what it printed, and whether there is more before that."""
         if not (path := _existing(self._store.log(self.task))):
-            return self.task.printed, False
+            return self.task.printed if isinstance(self.task, ItemTask) else "", False
         with path.open("rb") as file:
             start = file.seek(max(0, path.stat().st_size - LOG_TAIL))
             text = file.read(LOG_TAIL).decode(errors="replace")

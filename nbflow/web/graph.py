@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from nbflow.model.tasks import Task
+from nbflow.model.tasks import StepTask, Task
 
 WIDTH, HEIGHT = 184, 46
 _COLUMN, _ROW, _MARGIN = WIDTH + 52, HEIGHT + 16, 4
@@ -65,7 +65,7 @@ def _sources(tasks: Sequence[Task]) -> list[list[int]]:
     return [
         [
             source
-            for name in dict.fromkeys(task.upstream)
+            for name in dict.fromkeys(task.upstream if isinstance(task, StepTask) else ())
             for source in [other for other in named[name] if other < index] or named[name]
             if source != index
         ]

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from nbflow.model.tasks import Kind, Run, Task
+from nbflow.model.tasks import ItemTask, Run, Task
 from nbflow.store import Store
 from nbflow.web import timeline
 from nbflow.web.details import Details
@@ -40,4 +40,4 @@ def render_report(store: Store, run: Run) -> str:
 
 def _has_more(store: Store, task: Task) -> bool:
     """Whether there is more to show than its row does."""
-    return task.kind != Kind.ITEM or bool(task.printed or task.attempt > 1 or timeline.children(store, task, 1))
+    return not isinstance(task, ItemTask) or bool(task.printed or task.attempt > 1 or timeline.children(store, task, 1))

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from nbflow.model.parameters import Origin
-from nbflow.model.tasks import Task
+from nbflow.model.tasks import StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief, plain
 from nbflow.views.text import MARKS, gist, result
@@ -53,7 +53,7 @@ def _series(series: str) -> str:
     return re.sub(r"#([0-9a-f]{4})[0-9a-f]{16}$", r" by day (\1)", series.partition(":")[2])
 
 
-def _gist(root: Task, way_to_cause: list[Task]) -> str:
+def _gist(root: StepTask, way_to_cause: list[Task]) -> str:
     """What made a run fail, or else the parameters that set it apart."""
     if root.error:
         cause = way_to_cause[-1].error if way_to_cause else None

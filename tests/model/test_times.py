@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbflow.model.backoff import backoff
 from nbflow.model.errors import NbflowError
+from nbflow.model.retry import backoff
 from nbflow.model.times import parse_date, parse_moment, seconds
 from nbflow.model.tokens import expand
 

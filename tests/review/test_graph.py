@@ -4,14 +4,14 @@ from msgspec.structs import replace
 
 from nbflow.driver.runs import new_run
 from nbflow.model.project import Project
-from nbflow.model.tasks import Kind, Status, Task
+from nbflow.model.tasks import Kind, Status, StepTask
 from nbflow.store import Store
 from nbflow.web.graph import HEIGHT, WIDTH, lay_out
 from nbflow.web.report import render_report
 
 
 def task(id, name, upstream, parent="flow", kind=Kind.FUNCTION):
-    return Task(id, "run", parent, kind, name, Status.SUCCEEDED, upstream=tuple(upstream))
+    return StepTask(id, "run", parent, kind, name, Status.SUCCEEDED, upstream=tuple(upstream))
 
 
 @given(st.lists(st.sets(st.integers(0, 11)), min_size=1, max_size=12), st.randoms())
