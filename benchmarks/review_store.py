@@ -4,8 +4,8 @@ import time
 from datetime import UTC, date, datetime, timedelta
 
 from nbflow.model.keys import digest
-from nbflow.model.project import Project
 from nbflow.model.tasks import Failure, Kind, Run, Status, Task, record_type
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.notifications import News, Notification, Notifications
 

@@ -7,29 +7,29 @@ import importlib
 import os
 import sys
 
-_HOMES = {
+_EXPORTS = {
     "model.errors": "NbflowError TaskFailed",
     "model.masking": "Secret",
-    "client.outputs": "output exit skip",
-    "client.subtasks": "then invoke notebook preview",
-    "client.loops": "loop repeat",
-    "client.runtime": "context notify secret",
-    "http": "Api ApiError Pages Offset Cursor NextUrl LinkHeader Bearer ApiKey Basic OAuth2",
-    "saving": "save",
-    "sparkclient": "sql spark dates",
-    "flows": "flow task sensor shell push pull file_sensor url_sensor run_sensor",
-    "cluster.pod": "Pod",
-    "history": "runs",
+    "in_notebook.outputs": "output exit skip",
+    "in_notebook.subtasks": "then invoke notebook preview",
+    "in_notebook.loops.loop": "loop repeat",
+    "in_notebook.context": "context notify secret",
+    "in_notebook.http": "Api ApiError Pages Offset Cursor NextUrl LinkHeader Bearer ApiKey Basic OAuth2",
+    "in_notebook.saving": "save",
+    "in_notebook.spark": "sql spark dates",
+    "in_notebook.flows": "flow task sensor shell push pull file_sensor url_sensor run_sensor",
+    "in_notebook.pod": "Pod",
+    "views.history": "runs",
     "views.replies": "replies",
 }
-_HOME = {name: module for module, names in _HOMES.items() for name in names.split()}
-__all__ = list(_HOME)
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOME:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'nbflow' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"nbflow.{_HOME[name]}"), name)
+    value = globals()[name] = getattr(importlib.import_module(f"nbflow.{_MODULE_OF[name]}"), name)
     return value
 
 
@@ -38,4 +38,4 @@ def __dir__() -> list[str]:
 
 
 if "ipykernel" in sys.modules and "NBFLOW_DRIVER" not in os.environ:
-    importlib.import_module("nbflow.client.outputs").watch_scraps()
+    importlib.import_module("nbflow.in_notebook.outputs").watch_scraps()

@@ -14,7 +14,7 @@ def private_spark_servers(tmp_path_factory):
     """The tests neither use nor leave behind the user's warm servers."""
     os.environ["NBFLOW_SPARK_DIR"] = str(tmp_path_factory.mktemp("spark"))
     yield
-    from nbflow.sparkserver.registry import stop_all
+    from nbflow.spark_server.registry import stop_all
 
     stop_all()
 

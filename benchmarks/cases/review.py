@@ -9,7 +9,7 @@ import requests
 from benchmarks import notebooks, review_store
 from benchmarks.checks import expect
 from benchmarks.table import grows
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 
 
 def stored(bench, runs, items):

@@ -9,15 +9,15 @@ from pathlib import Path
 from nbflow.checking import flows, notebooks
 from nbflow.driver.plans import passed_on
 from nbflow.model.errors import NbflowError
-from nbflow.model.flowfiles import FlowFile, read_source
 from nbflow.model.masking import Secrets
-from nbflow.model.notebooks import Notebook
-from nbflow.model.parameters import Origin, bind, check_names
-from nbflow.model.project import SETTINGS_FILE, Project
-from nbflow.model.promises import outputs_of_notebook
 from nbflow.model.tasks import Values
 from nbflow.model.values import decode, encode_all
+from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.entries import read_entries
+from nbflow.sources.flow_files import FlowFile, read_source
+from nbflow.sources.notebooks import Notebook
+from nbflow.sources.outputs import outputs_of_notebook
+from nbflow.sources.parameters import Origin, bind, check_names
 
 
 class Checker:

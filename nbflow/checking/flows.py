@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nbflow.client.outputs import Stop
-from nbflow.client.steps import EACH
-from nbflow.flows import lines, loading
-from nbflow.flows.definition import Flow
-from nbflow.flows.graph import STAND_IN, Graph, Node, Refusal
-from nbflow.flows.pending import Pending, fill, held_in
+from nbflow.in_notebook.definitions import EACH
+from nbflow.in_notebook.flows import lines, loading
+from nbflow.in_notebook.flows.definition import Flow
+from nbflow.in_notebook.flows.graph import STAND_IN, Graph, Node, Refusal
+from nbflow.in_notebook.flows.pending import Pending, fill, held_in
+from nbflow.in_notebook.outputs import Stop
 from nbflow.model.errors import describe
-from nbflow.model.flowfiles import FlowFile
 from nbflow.model.protocol import FlowCall
 from nbflow.model.tasks import Kind
+from nbflow.sources.flow_files import FlowFile
 
 
 @dataclass

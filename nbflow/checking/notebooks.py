@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.flowfiles import FlowFile
-from nbflow.model.notebooks import Notebook, SubtaskCall, parse_cell
-from nbflow.model.parameters import check_names
-from nbflow.model.promises import outputs_of_notebook
+from nbflow.sources.flow_files import FlowFile
+from nbflow.sources.notebooks import Notebook, SubtaskCall, parse_cell
+from nbflow.sources.outputs import outputs_of_notebook
+from nbflow.sources.parameters import check_names
 
 
 def syntax_errors(notebook: Notebook) -> Iterator[str]:

@@ -14,23 +14,23 @@ from nbflow.model.errors import AlreadyNotified, NbflowError
 REFUSED = 2
 
 _COMMANDS = {
-    "run": "running",
+    "run": "run",
     "resume": "resume",
     "redo": "resume",
-    "cancel": "running",
-    "runs": "reviewing",
-    "show": "reviewing",
+    "cancel": "run",
+    "runs": "show",
+    "show": "show",
     "logs": "logs",
     "replies": "replies",
-    "report": "reporting",
-    "check": "checking",
-    "serve": "serving",
-    "schedules": "scheduling",
-    "backfill": "scheduling",
-    "clean": "cleaning",
+    "report": "report",
+    "check": "check",
+    "serve": "serve",
+    "schedules": "schedules",
+    "backfill": "schedules",
+    "clean": "clean",
     "outbox": "outbox",
-    "init": "starting",
-    "spark": "sparkserver",
+    "init": "init",
+    "spark": "spark",
 }
 
 
@@ -73,7 +73,7 @@ class _Commands(click.Group):
         """Under cron nobody reads the terminal, so a refused `nbflow run` tells the channels."""
         if context.invoked_subcommand != "run":
             return
-        from nbflow.outbox.refusals import notify_failure
+        from nbflow.notifications.refusals import notify_failure
 
         command = self.get_command(context, "run")
         lenient = {"resilient_parsing": True, "ignore_unknown_options": True}

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 
 import click
 
-from nbflow.cli.reviewing import print_json, print_run
+from nbflow.cli.show import print_json, print_run
 from nbflow.driver.runs import drive
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import DiskError
 from nbflow.model.observer import Observer
-from nbflow.model.project import Project
 from nbflow.model.reuse import Resume
 from nbflow.model.tasks import Kind, Run, Status, Task, day_of
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.replies import Transcripts
 from nbflow.views import text
@@ -97,7 +97,7 @@ def follow(project: Project, launcher: Launcher, run: Run, as_json: bool, resume
         with _progress() as progress:
             root, signalled = until_signalled(drive(project, launcher, run, [progress], resume))
     except DiskError as error:
-        from nbflow.outbox.refusals import notify_failure
+        from nbflow.notifications.refusals import notify_failure
 
         cause = str(error)
         if (project.runs / run.id).exists():

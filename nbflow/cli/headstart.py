@@ -10,7 +10,7 @@ from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
-    from nbflow.model.project import Project
+    from nbflow.project.folder import Project
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def head_start(
         if preload.FORKS and files[0].suffix == ".ipynb" and not cluster:
             launcher.address("warm", [preload.KERNEL])
         from nbflow.engine.warming import warm_up
-        from nbflow.model.project import Project
+        from nbflow.project.folder import Project
 
         project = project or Project.find(files[0])
         with suppress(NbflowError):  # the driver reports it

@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from nbflow.cli.reviewing import COLOURS
+from nbflow.cli.show import COLOURS
 from nbflow.model.observer import Observer
 from nbflow.model.tasks import Kind, LoopTask, Task
 from nbflow.views import text

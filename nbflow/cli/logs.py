@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @click.option("--task", "name", metavar="NAME", help="Only the tasks with this name or id.")
 def logs(run_id: str | None, follow: bool, name: str | None) -> None:
     """Print what a run's tasks printed. Default: the latest run."""
-    from nbflow.model.project import Project
+    from nbflow.project.folder import Project
     from nbflow.store import Store
 
     with Store(Project.find()) as store:

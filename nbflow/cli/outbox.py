@@ -18,8 +18,8 @@ def outbox(only_list: bool, notify: tuple[str, ...], move: str | None, drop: str
     The exit status is 1 if some could not be sent.
     """
     from nbflow.model.errors import NbflowError
-    from nbflow.model.project import Project
-    from nbflow.outbox import backlog
+    from nbflow.notifications import backlog
+    from nbflow.project.folder import Project
     from nbflow.store import Store
     from nbflow.store.notifications import Outbox
 

@@ -21,7 +21,7 @@ def replies(name: str | None, run_id: str | None, number: int | None, headers: b
 
     The bodies go to standard output, and the rest to standard error.
     """
-    from nbflow.http.recording import response_of
+    from nbflow.in_notebook.http.recording import response_of
     from nbflow.views import replies as view
 
     if name is None and number is None:
@@ -48,7 +48,7 @@ def replies(name: str | None, run_id: str | None, number: int | None, headers: b
 
 
 def _list_failed(run_id: str | None) -> None:
-    from nbflow.model.project import Project
+    from nbflow.project.folder import Project
     from nbflow.store import Store
     from nbflow.views import replies as view
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nbflow.cli.running import json_option, notify_option, params_option, typed_params
+from nbflow.cli.run import json_option, notify_option, params_option, typed_params
 from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
-    from nbflow.model.project import Project
     from nbflow.model.reuse import Resume
     from nbflow.model.tasks import Run, Task
+    from nbflow.project.folder import Project
     from nbflow.store import Store
 
 Pairs = tuple[tuple[str, str], ...]
@@ -46,8 +46,8 @@ def resume(
     """
     from msgspec.structs import replace
 
-    from nbflow.model.project import Project
     from nbflow.model.reuse import Resume
+    from nbflow.project.folder import Project
     from nbflow.store import Store
 
     file = Path(target) if target and Path(target).is_file() else None
@@ -59,7 +59,7 @@ def resume(
             import asyncio
 
             from nbflow.cli.foreground import report
-            from nbflow.outbox import deliver
+            from nbflow.notifications import deliver
 
             asyncio.run(deliver(project, notify, hurry=True))
             click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)
@@ -78,8 +78,8 @@ def resume(
 def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple[str, ...], as_json: bool) -> None:
     """Run one date, item or task again, and what follows from it, but no other item."""
     from nbflow.driver.resuming import latest_with, named
-    from nbflow.model.project import Project
     from nbflow.model.reuse import Resume
+    from nbflow.project.folder import Project
     from nbflow.store import Store
 
     project, began = Project.find(), time.time()

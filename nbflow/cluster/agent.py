@@ -18,17 +18,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.client.link import Home
 from nbflow.cluster import messages
 from nbflow.cluster.channel import Channel, Hangup
 from nbflow.cluster.copies import Copy
 from nbflow.cluster.messages import TICKET_VARIABLE, Answer, Arrive, Assign, Data, Finished, Mask, Stop, Ticket
 from nbflow.cluster.mirror import Mirror
 from nbflow.cluster.relay import Relay
-from nbflow.engine.jobs import Interrupted, Job, Place
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.local import Local
+from nbflow.in_notebook.connection import ProjectCopy
 from nbflow.model.errors import NbflowError, describe
+from nbflow.model.jobs import Executor, Interrupted, Job
 from nbflow.model.masking import Secrets
 
 _CONNECT = 15.0
@@ -91,7 +91,7 @@ class _Errand:
         self, channel: Channel, job: Job, secrets: Secrets, copy: Copy, scratch: Path, on_wait: Callable[[], None]
     ) -> None:
         self._channel, self._secrets, self._copy, self._scratch = channel, secrets, copy, scratch
-        self._home = Home(str(copy.root), job.project)
+        self._home = ProjectCopy(str(copy.root), job.project)
         self._job = replace(
             job,
             project=str(copy.root),
@@ -104,7 +104,7 @@ class _Errand:
         self._mirror = Mirror(channel, self._job, job)
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    async def run(self, place: Place) -> None:
+    async def run(self, place: Executor) -> None:
         working = asyncio.ensure_future(self._report(place))
         try:
             while True:  # the driver hangs up once it has everything
@@ -120,7 +120,7 @@ class _Errand:
             await _end(working, *self._relay.streams)
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    async def _report(self, place: Place) -> None:
+    async def _report(self, place: Executor) -> None:
         try:
             finished = await self._work(place)
         except Exception as error:
@@ -129,7 +129,7 @@ class _Errand:
             await self._mirror.flush()
         self._channel.send(finished)
 
-    async def _work(self, place: Place) -> Finished:
+    async def _work(self, place: Executor) -> Finished:
         job, relay = self._job, self._relay
         self._copy.reset()
         await self._copy.pull(relay.ask)
@@ -151,7 +151,7 @@ class _Errand:
         await self._copy.push(relay.ask)
         return Finished() if running.cancelled() else running.result()
 
-    async def _attempt(self, place: Place) -> Finished:
+    async def _attempt(self, place: Executor) -> Finished:
         try:
             return Finished(await place.run(self._job, self._secrets))
         except Interrupted as stop:

@@ -9,9 +9,9 @@ from pathlib import Path
 from nbflow.cluster import folders
 from nbflow.cluster.folders import Stamp
 from nbflow.cluster.messages import Answer, Changes, File, Pull, Push
-from nbflow.model import files
 from nbflow.model.errors import NbflowError
-from nbflow.model.project import SETTINGS_FILE
+from nbflow.project import files
+from nbflow.project.folder import SETTINGS_FILE
 
 Asker = Callable[[Pull | Push], Awaitable[Answer]]
 

@@ -15,11 +15,11 @@ from distributed.comm.addressing import get_address_host
 from nbflow.cluster.listener import Listener
 from nbflow.cluster.original import Original
 from nbflow.cluster.visit import Visit
-from nbflow.engine.jobs import Job, Outcome
-from nbflow.model.errors import NbflowError, PlaceLost, describe
+from nbflow.model.errors import NbflowError, WorkerLost, describe
+from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
-from nbflow.model.project import Project
 from nbflow.model.tasks import Run
+from nbflow.project.folder import Project
 
 CONNECT_TIMEOUT = 4.0
 WORKER_TIMEOUT = 300.0
@@ -101,7 +101,7 @@ class Dask:
             raise self._gone()
         match error := await future.exception():
             case None | KilledWorker():
-                raise PlaceLost("The Dask worker ended before it could start this task.")
+                raise WorkerLost("The Dask worker ended before it could start this task.")
             case NbflowError():
                 raise error
             case ImportError():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from nbflow.cluster.messages import File
-from nbflow.model.project import RUNS_FOLDER, SETTINGS_FILE
+from nbflow.project.folder import RUNS_FOLDER, SETTINGS_FILE
 
 MOST_BYTES, MOST_FILES = 200_000_000, 10_000
 

@@ -12,7 +12,7 @@ import kubernetes
 from urllib3.exceptions import HTTPError
 
 from nbflow.cluster.messages import TICKET_VARIABLE
-from nbflow.cluster.pod import Pod
+from nbflow.in_notebook.pod import Pod
 from nbflow.model.errors import NbflowError
 
 # What is typed in the client differs from one release to the next.

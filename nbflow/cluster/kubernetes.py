@@ -14,14 +14,14 @@ from typing import Any
 from nbflow.cluster.kubeapi import KubeApi, KubePod, NotNow
 from nbflow.cluster.listener import Arrival, Listener
 from nbflow.cluster.original import Original
-from nbflow.cluster.pod import Pod
 from nbflow.cluster.visit import Visit
-from nbflow.engine.jobs import Job, Outcome
-from nbflow.model.errors import NbflowError, PlaceLost
+from nbflow.in_notebook.pod import Pod
+from nbflow.model.errors import NbflowError, WorkerLost
+from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
-from nbflow.model.project import Project
 from nbflow.model.tasks import Run
 from nbflow.model.times import seconds, spell
+from nbflow.project.folder import Project
 
 _POLL = 0.5
 _AFTERMATH = 15.0  # seconds that Kubernetes gets to say why a pod fell silent
@@ -60,7 +60,7 @@ class Kubernetes:
                 await _await_agent(arrival, partial(ask, actual.create), look, pod)
                 try:
                     return await Visit(arrival.result(), job, secrets, self._original).run()
-                except PlaceLost:
+                except WorkerLost:
                     await _explain_loss(look, pod)
                     raise
         finally:
@@ -110,7 +110,7 @@ async def _explain_loss(look: Request, pod: Pod) -> None:
 
 def _raise_if_ended(status: Any, pod: Pod, called: bool = False) -> None:
     if status is None:
-        raise PlaceLost("The pod was deleted.")
+        raise WorkerLost("The pod was deleted.")
     waiting, ended = _states(status)
     if waiting and waiting.reason in _BAD_IMAGE:
         raise NbflowError(
@@ -123,9 +123,9 @@ def _raise_if_ended(status: Any, pod: Pod, called: bool = False) -> None:
     disruption = _condition(status, "DisruptionTarget", "True")
     if disruption or (status.phase == "Failed" and status.reason):
         cause = disruption or status
-        raise PlaceLost(f"Kubernetes took the pod away ({cause.reason}): {cause.message}")
+        raise WorkerLost(f"Kubernetes took the pod away ({cause.reason}): {cause.message}")
     if ended and called:
-        raise PlaceLost(f"The pod ended with status {ended.exit_code}.")
+        raise WorkerLost(f"The pod ended with status {ended.exit_code}.")
     if ended:
         last_words = (ended.message or ended.reason or "").strip().rpartition("\n")[2].rstrip(".")
         hint = f" The image {pod.image} needs `python` on its path, with nbflow." * ("NBFLOW_" not in last_words)

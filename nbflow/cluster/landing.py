@@ -4,15 +4,15 @@ from pathlib import Path
 
 import msgspec
 
-from nbflow.client.link import SaveHome
 from nbflow.cluster.original import Original
+from nbflow.in_notebook.connection import RemoteSave
+from nbflow.in_notebook.saving import saver
+from nbflow.in_notebook.saving.destination import Destination
+from nbflow.in_notebook.saving.rows import Rows
 from nbflow.model.receipts import Written
-from nbflow.saving import saver
-from nbflow.saving.destination import Destination
-from nbflow.saving.rows import Rows
 
 
-def land(request: SaveHome, original: Original) -> Written:
+def land(request: RemoteSave, original: Original) -> Written:
     destination, refusal = msgspec.json.decode(request.destination, type=tuple[Destination, str])
     parts = saver.on_disk(destination)
     assert parts, "only paths are sent home"

@@ -5,8 +5,8 @@ from importlib import metadata
 
 from msgspec import Struct
 
-from nbflow.client.link import SaveHome
-from nbflow.engine.jobs import Job, Outcome
+from nbflow.in_notebook.connection import RemoteSave
+from nbflow.model.jobs import Job, Outcome
 from nbflow.model.receipts import Written
 
 TICKET_VARIABLE = "NBFLOW_TICKET"
@@ -73,7 +73,7 @@ class Push(_Message, frozen=True):
 
 class Ask(_Message, frozen=True):
     number: int
-    request: Pull | Push | SaveHome
+    request: Pull | Push | RemoteSave
 
 
 class Output(_Message, frozen=True):

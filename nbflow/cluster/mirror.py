@@ -5,7 +5,7 @@ from pathlib import Path
 from nbflow.cluster import folders
 from nbflow.cluster.channel import Channel
 from nbflow.cluster.messages import Output
-from nbflow.engine.jobs import Job
+from nbflow.model.jobs import Job
 
 _PIECE = 1 << 20
 

@@ -12,8 +12,8 @@ from nbflow.cluster import folders
 from nbflow.cluster.folders import Stamp
 from nbflow.cluster.messages import Changes, Push
 from nbflow.model.errors import NbflowError
-from nbflow.model.project import Project, read_text
 from nbflow.model.tasks import Run
+from nbflow.project.folder import Project, read_text
 
 IGNORE_FILE = ".nbflowignore"
 
@@ -55,7 +55,7 @@ class Original:
 
     def accept(self, push: Push) -> None:
         """Store what a task wrote, unless that would undo a change that it has not seen."""
-        from nbflow.saving.disk import Disk
+        from nbflow.in_notebook.saving.disk import Disk
 
         for name, file in sorted(push.changes.items(), key=lambda change: change[0], reverse=True):  # folders last
             path = self.inside(self.root / name)

@@ -12,20 +12,20 @@ from contextlib import suppress
 
 import msgspec
 
-from nbflow.client.link import Home, SaveHome
 from nbflow.cluster.channel import Channel
 from nbflow.cluster.copies import Copy
 from nbflow.cluster.folders import moved
 from nbflow.cluster.messages import Answer, Ask, Data, Pull, Push
+from nbflow.in_notebook.connection import ProjectCopy, RemoteSave
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import BeginFlow, BeginLoop, Follow, Record, Reply, Request, Start
+from nbflow.model.protocol import AddFollower, BeginFlow, BeginLoop, DriverReply, RecordItem, Request, StartTask
 
-_NOTABLE = re.compile(rb'\[\d+,\{"type":"(?:Start|Follow|BeginFlow|BeginLoop|Record|SaveHome)"')
-_decode = msgspec.json.Decoder(tuple[int, Request | SaveHome]).decode
+_NOTABLE = re.compile(rb'\[\d+,\{"type":"(?:StartTask|AddFollower|BeginFlow|BeginLoop|RecordItem|RemoteSave)"')
+_decode = msgspec.json.Decoder(tuple[int, Request | RemoteSave]).decode
 
 
 class Relay:
-    def __init__(self, channel: Channel, copy: Copy, home: Home, on_wait: Callable[[], None]) -> None:
+    def __init__(self, channel: Channel, copy: Copy, home: ProjectCopy, on_wait: Callable[[], None]) -> None:
         """`on_wait` is called whenever the task starts a subtask."""
         self._channel = channel
         self._copy = copy
@@ -37,7 +37,7 @@ class Relay:
         self.streams: set[asyncio.Task[None]] = set()
         self.broken: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
-    async def ask(self, request: Pull | Push | SaveHome) -> Answer:
+    async def ask(self, request: Pull | Push | RemoteSave) -> Answer:
         number = next(self._numbers)
         self._answers[number] = asyncio.get_running_loop().create_future()
         self._channel.send(Ask(number, request))
@@ -68,17 +68,17 @@ class Relay:
                     for line in lines:
                         number, request = _decode(line) if _NOTABLE.match(line) else (0, None)
                         match request:
-                            case SaveHome():
+                            case RemoteSave():
                                 group.create_task(self._save(number, request, writer))
                                 continue
-                            case Record():
+                            case RecordItem():
                                 push |= not request.item.status.active
-                            case Start():
+                            case StartTask():
                                 push = True
                                 subtasks.add(number)
                                 self._on_wait()
                         # Paths in what names a task must be the same on every worker, or it would not be reused.
-                        if isinstance(request, Start | Follow | BeginFlow | BeginLoop):
+                        if isinstance(request, StartTask | AddFollower | BeginFlow | BeginLoop):
                             line = moved(line, self._home.copy, self._home.project)
                         passed.append(line + b"\n")
                     if push:
@@ -101,11 +101,11 @@ class Relay:
                 await self._copy.pull(self.ask)
             _write(writer, b"\n".join(lines))
 
-    async def _save(self, number: int, request: SaveHome, writer: asyncio.StreamWriter) -> None:
+    async def _save(self, number: int, request: RemoteSave, writer: asyncio.StreamWriter) -> None:
         try:
-            reply = Reply(number, (await self.ask(request)).written)
+            reply = DriverReply(number, (await self.ask(request)).written)
         except NbflowError as error:
-            reply = Reply(number, error=str(error))
+            reply = DriverReply(number, error=str(error))
         if request.one_file:  # the copy may hold its earlier version
             await self._copy.pull(self.ask)
         _write(writer, msgspec.json.encode(reply))

@@ -6,17 +6,17 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from nbflow.client.link import SaveHome
 from nbflow.cluster import messages
 from nbflow.cluster.channel import Hangup
 from nbflow.cluster.listener import Arrival
 from nbflow.cluster.messages import Answer, Ask, Assign, Data, Finished, Mask, Message, Output, Pull, Push, Stop
 from nbflow.cluster.original import Original
-from nbflow.engine.jobs import Interrupted, Job, Outcome
 from nbflow.engine.processes import GRACE
-from nbflow.model import files
-from nbflow.model.errors import NbflowError, PlaceLost, describe
+from nbflow.in_notebook.connection import RemoteSave
+from nbflow.model.errors import NbflowError, WorkerLost, describe
+from nbflow.model.jobs import Interrupted, Job, Outcome
 from nbflow.model.masking import Secrets
+from nbflow.project import files
 
 
 class Visit:
@@ -45,7 +45,7 @@ class Visit:
                 raise Interrupted(*stopped) from None
             raise
         except Hangup as cause:
-            raise PlaceLost(f"The worker on {self._agent.host} was lost: {cause}.") from None
+            raise WorkerLost(f"The worker on {self._agent.host} was lost: {cause}.") from None
         finally:
             listening.cancel()
             listening.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -117,7 +117,7 @@ class Visit:
                     answer = Answer(ask.number, self._original.changes(ask.request.held))
                 case Push():
                     self._original.accept(ask.request)
-                case SaveHome():
+                case RemoteSave():
                     from nbflow.cluster.landing import land
 
                     answer = Answer(ask.number, written=await asyncio.to_thread(land, ask.request, self._original))

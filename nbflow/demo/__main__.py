@@ -39,7 +39,7 @@ def main() -> None:
 def _rate(text: str | None) -> float | None:
     if text is None:
         return None
-    from nbflow.model.budgets import per_second
+    from nbflow.project.rate_budgets import per_second
 
     return per_second(text)
 

@@ -7,7 +7,7 @@ from nbflow.driver.node import Node
 from nbflow.driver.receipts import Receipts
 from nbflow.driver.tree import Tree
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import Claim, Release
+from nbflow.model.protocol import ClaimPartitions, ReleasePartitions
 from nbflow.model.receipts import Mode, Partition
 from nbflow.model.tasks import Kind, LoopTask, Run, Task
 from nbflow.model.values import brief
@@ -34,7 +34,7 @@ class Claims:
         self._receipts = receipts
         self._holders: dict[str, Holder] = {}
 
-    def claim(self, node: Node, claim: Claim) -> str:
+    def claim(self, node: Node, claim: ClaimPartitions) -> str:
         """Raises NbflowError, or returns the message for an upsert that meets one of its keys."""
         targets = [(self._receipts.target(claim.data_set, partition), partition) for partition in claim.partitions]
         refusal = ""
@@ -49,7 +49,7 @@ class Claims:
             self._holders.update((target, holder) for target, _ in targets)
         return refusal
 
-    def release(self, node: Node, release: Release) -> None:
+    def release(self, node: Node, release: ReleasePartitions) -> None:
         for partition in release.partitions:
             target = self._receipts.target(release.data_set, partition)
             if (holder := self._holder(target)) and holder.path == node.path:
@@ -70,7 +70,7 @@ class Claims:
         holder = self._holders.get(target)
         return holder if holder and not self._tree.restarted(holder.path, holder.since) else None
 
-    def _check_sharing(self, node: Node, claim: Claim, partition: Partition, holder: Holder) -> None:
+    def _check_sharing(self, node: Node, claim: ClaimPartitions, partition: Partition, holder: Holder) -> None:
         same_rows = bool(claim.fingerprint) and claim.fingerprint == holder.fingerprint
         other_lines = claim.site != holder.site
         where = _title(claim, partition)
@@ -94,7 +94,7 @@ class Claims:
             + (" To replace them on purpose, pass replace=True." if other_lines else "")
         )
 
-    def _protect_later_run(self, node: Node, claim: Claim, target: str, partition: Partition) -> str:
+    def _protect_later_run(self, node: Node, claim: ClaimPartitions, target: str, partition: Partition) -> str:
         data_set = self._receipts.data_set_key(claim.data_set)
         targets = (target, self._receipts.target(claim.data_set, {})) if partition else None
         later = self._store.ledger.later_run(self._run.id, self._run.created, data_set, targets)
@@ -111,7 +111,7 @@ class Claims:
         return ""
 
 
-def _title(claim: Claim, partition: Partition) -> str:
+def _title(claim: ClaimPartitions, partition: Partition) -> str:
     return "/".join([str(claim.data_set), *(f"{name}={value}" for name, value in partition.items())])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbflow.model.keys import keyed_digest
 from nbflow.model.masking import SHORTEST, Secrets, placeholder
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 
 Names = dict[str, str]
 """Secrets that are known by their names, so that a new value is the same input: each value, and its name."""

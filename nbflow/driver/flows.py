@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from nbflow.driver.node import Node
 from nbflow.driver.tree import Tree
-from nbflow.model.protocol import BeginFlow, EndFlow, Omit, Reject
+from nbflow.model.protocol import BeginFlow, EndFlow, OmitTask, RejectResult
 from nbflow.model.tasks import Kind, Status, StepTask
 
 
@@ -16,12 +16,14 @@ class Flows:
         self._tasks = tree.tasks
 
     def begin(self, parent: Node, request: BeginFlow) -> str:
-        secrets, spot, position = self._tree.secrets, request.spot, parent.next_position()
+        secrets, graph_position, position = self._tree.secrets, request.graph_position, parent.next_position()
         for name, value in (*request.params.items(), *request.secret.items()):
             secrets.find(name, value, name in request.secret)
         # The tasks of a `.map` have their own keys, so it can gain or lose items and keep the rest.
         params = {} if request.mapped else request.params
-        id, _ = parent.keys.next(Kind.FLOW, spot.key if spot else request.name, None, secrets.value(params), {})
+        id, _ = parent.keys.next(
+            Kind.FLOW, graph_position.key if graph_position else request.name, None, secrets.value(params), {}
+        )
         stored = self._tasks.get(id)
         task = StepTask(
             id=id,
@@ -30,35 +32,35 @@ class Flows:
             kind=Kind.FLOW,
             name=request.name,
             status=Status.RUNNING,
-            position=spot.position if spot else position,
+            position=graph_position.position if graph_position else position,
             params=request.params,
             attempt=stored.attempt + 1 if stored else 1,
             started=time.time(),
             docs=request.docs,
-            upstream=spot.upstream if spot else (),
+            upstream=graph_position.upstream if graph_position else (),
         )
         self._tree.open(Node(task, parent, parent.folder, params, in_order=False))
         return id
 
-    def omit(self, flow: Node, request: Omit) -> StepTask:
+    def omit(self, flow: Node, request: OmitTask) -> StepTask:
         flow.next_position()
         task = StepTask(
-            id=flow.keys.next("omitted", request.spot.key)[0],
+            id=flow.keys.next("omitted", request.graph_position.key)[0],
             run=flow.task.run,
             parent=flow.task.id,
             kind=request.kind,
             name=request.name,
             status=Status.FAILED if request.error else Status.SKIPPED,
-            position=request.spot.position,
+            position=request.graph_position.position,
             error=request.error,
             note=request.note,
             docs=request.docs,
-            upstream=request.spot.upstream,
+            upstream=request.graph_position.upstream,
         )
         self._tree.write(task, flow)
         return task
 
-    def reject(self, flow: Node, request: Reject) -> None:
+    def reject(self, flow: Node, request: RejectResult) -> None:
         if task := self._tasks.step(request.child):
             self._tree.write(replace(task, status=Status.FAILED, error=request.error, then=None), flow)
 

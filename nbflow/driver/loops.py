@@ -13,7 +13,7 @@ from nbflow.driver.node import Node
 from nbflow.driver.receipts import CheckedReceipt, Receipts
 from nbflow.driver.tree import Tree
 from nbflow.model.keys import digest
-from nbflow.model.protocol import BeginLoop, Begun, EndLoop, Plan
+from nbflow.model.protocol import BeginLoop, EndLoop, LoopState, PlanLoop
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Facts
 from nbflow.model.tasks import (
@@ -49,7 +49,7 @@ class Loops:
         self._kept: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()  # by item
         self._awaiting_turn: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()
 
-    async def begin(self, parent: Node, request: BeginLoop) -> Begun:
+    async def begin(self, parent: Node, request: BeginLoop) -> LoopState:
         digests, names = self._tree.digests, parent.secret_names()
         for name, value in request.captured.items():
             self._tree.secrets.find(name.rpartition(".")[2], value)
@@ -83,12 +83,12 @@ class Loops:
             self._forecasts.add((request.name, request.note))
             self._tree.remark(f"{request.name}: {request.note}")
         # An item may hold a secret, which a plain digest would let someone guess at. Format 1 had no such key.
-        begun = Begun(task.id, digests.exact(task.id) if task.evidence.identity else task.id, inputs)
+        state = LoopState(task.id, digests.exact(task.id) if task.evidence.identity else task.id, inputs)
         if self._tree.resume.alone and not any(above.redo for above in node.lineage()):
-            begun = replace(begun, only=set(), starts_new=self._tree.had_finished)
+            state = replace(state, only=set(), starts_new=self._tree.had_finished)
         if stored:
-            await self._recall(node, stored, request, begun, ambiguous)
-        return begun
+            await self._recall(node, stored, request, state, ambiguous)
+        return state
 
     def _match(self, parent: Node, request: BeginLoop, identity: str, inputs: str) -> tuple[LoopTask | None, bool]:
         """The stored loop that this one continues, and whether only its order tells it from another."""
@@ -115,7 +115,9 @@ class Loops:
             pass
         return id
 
-    async def _recall(self, loop: Node, stored: LoopTask, request: BeginLoop, begun: Begun, ambiguous: bool) -> None:
+    async def _recall(
+        self, loop: Node, stored: LoopTask, request: BeginLoop, state: LoopState, ambiguous: bool
+    ) -> None:
         """Fill in what the loop's earlier attempts left, and the facts about each finished item."""
         receipts: dict[str, list[CheckedReceipt]] = defaultdict(list)
         for receipt in await self._receipts.check(loop.path, request.texts):
@@ -129,19 +131,19 @@ class Loops:
         for item in self._tasks.items(stored.id):
             evidence = item.evidence
             if item.attempt > 1:
-                begun.attempts[item.id] = item.attempt
-            if evidence.reopened and begun.only is not None:
-                begun.only.add(item.id)
+                state.attempts[item.id] = item.attempt
+            if evidence.reopened and state.only is not None:
+                state.only.add(item.id)
             if not item.status.ok:
-                begun.failures[item.id] = item.error.message if item.error else str(item.status)
+                state.failures[item.id] = item.error.message if item.error else str(item.status)
                 appended |= {each.data_set for each in receipts.get(item.id, ()) if _has_appended(each)}
                 continue
-            self._recall_result(loop.loop, item, request, begun)
+            self._recall_result(loop.loop, item, request, state)
             old_code += item.code != request.code
             if evidence not in facts_of:
                 facts_of[evidence] = replace(
                     reuse.from_evidence(evidence),
-                    other_inputs=changed if evidence.inputs != begun.inputs else "",
+                    other_inputs=changed if evidence.inputs != state.inputs else "",
                     ambiguous=ambiguous,
                     # Format 1 did not observe what its items did.
                     effect="may have sent something" if request.may_send and not evidence.inputs else evidence.effect,
@@ -153,25 +155,25 @@ class Loops:
                 kept[item.id] = receipts[item.id]
                 facts = reuse.with_receipts(facts, receipts[item.id], loop, f"{loop.path}/{item.id}")
                 if loop.in_order and any(map(_may_be_overtaken, receipts[item.id])):
-                    begun.ordered.add(item.id)
+                    state.ordered.add(item.id)
             if facts != _NO_FACTS:
                 by_facts[facts].append(item.id)
-        begun.facts.extend(by_facts.items())
-        self._awaiting_turn[loop] = {id: kept.pop(id) for id in begun.ordered}
+        state.facts.extend(by_facts.items())
+        self._awaiting_turn[loop] = {id: kept.pop(id) for id in state.ordered}
         for file in sorted(appended)[:3]:
             self._tree.remark(f"Failed items of {request.name} had added to {file}, and will add to it again.")
         if old_code and not loop.redo:
             self._tree.remark_old_code(f"{old_code} finished items", request.name)
 
-    def _recall_result(self, loop: LoopTask, item: Recalled, request: BeginLoop, begun: Begun) -> None:
+    def _recall_result(self, loop: LoopTask, item: Recalled, request: BeginLoop, state: LoopState) -> None:
         result = item.outputs.get("result")
-        begun.results[item.id] = self._tasks.whole(loop, item.outputs)["result"] if tag(result) else result
+        state.results[item.id] = self._tasks.whole(loop, item.outputs)["result"] if tag(result) else result
         if item.status == Status.SKIPPED:
-            begun.skipped[item.id] = item.note
+            state.skipped[item.id] = item.note
         if request.positional:
-            begun.positions[item.id] = item.position
+            state.positions[item.id] = item.position
 
-    def plan(self, loop: Node, request: Plan) -> list[str]:
+    def plan(self, loop: Node, request: PlanLoop) -> list[str]:
         """Returns the names of the owed items."""
         dropped = [item for id in request.dropped if (item := self._tasks.get(id))]
         owed = [item for item in dropped if not item.status.ok and not loop.loop.options.ignores_failures]

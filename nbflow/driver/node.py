@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nbflow.engine.jobs import Interrupted
+from nbflow.model.jobs import Interrupted
 from nbflow.model.keys import Keys
-from nbflow.model.protocol import Leave
+from nbflow.model.protocol import ExitEarly
 from nbflow.model.receipts import Mode
 from nbflow.model.tasks import Kind, LoopTask, StepTask, Task, Then, Values, notebook_of
 
@@ -38,7 +38,7 @@ class Node:
     waits: int = 0  # children in other processes that its process is waiting for
     thens: list[Then] = field(default_factory=list)
     glued: Values = field(default_factory=dict)
-    leave: Leave | None = None
+    leave: ExitEarly | None = None
     interrupted: Interrupted | None = None  # where its own code was stopped
     awaited: str = ""  # and where the deepest of its subtasks was
     children: dict[str, "Node"] = field(default_factory=dict)

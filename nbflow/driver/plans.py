@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict, replace
 
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.flowfiles import FlowFile, read_source
 from nbflow.model.masking import Secrets, is_secret_name
-from nbflow.model.notebooks import Notebook
-from nbflow.model.parameters import Binding, Origin, Parameter, bind, check_names
 from nbflow.model.protocol import AnyCall, FlowCall, FunctionCall, PackedFunction
 from nbflow.model.tasks import Kind, Run, Then, Values
+from nbflow.sources.flow_files import FlowFile, read_source
+from nbflow.sources.notebooks import Notebook
+from nbflow.sources.parameters import Binding, Origin, Parameter, bind, check_names
 
 
 class Plan(NamedTuple):

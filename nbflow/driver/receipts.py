@@ -126,7 +126,7 @@ class Receipts:
 
     async def _read_stamps(self, group: list[Stored], texts: Sequence[str]) -> dict[str, str]:
         """What each target holds now. Those that can't be reached are left out."""
-        from nbflow.saving import stamps
+        from nbflow.in_notebook.saving import stamps
 
         entry = group[-1].entry
         candidates = self._candidates(texts) if entry.url or self._is_sealed(group) else []
@@ -207,6 +207,6 @@ class Receipts:
 
 
 def _passwords(url: str) -> Iterable[str]:
-    from nbflow.saving.stamps import passwords
+    from nbflow.in_notebook.saving.stamps import passwords
 
     return passwords(url)

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from nbflow.driver.reuse import from_evidence
 from nbflow.driver.tree import Tree
 from nbflow.model.errors import NbflowError, closest, suggestion
-from nbflow.model.notebooks import read_notebook
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Action, Resume, decide
 from nbflow.model.tasks import Kind, LoopTask, Run, Status, StepTask, Task, day_of, source_of
 from nbflow.model.times import day_in
+from nbflow.sources.notebooks import read_notebook
 from nbflow.store import Store
 from nbflow.store.notifications import Notifications
 from nbflow.store.runs import UNFINISHED

@@ -12,21 +12,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from nbflow.driver import plans
+from nbflow.driver.attempts import AttemptRunner
 from nbflow.driver.claims import Claims
 from nbflow.driver.digests import add_name
-from nbflow.driver.executor import Executor
 from nbflow.driver.node import Node
 from nbflow.driver.plans import Plan
 from nbflow.driver.receipts import Receipts
 from nbflow.driver.reuse import SubtaskReuse, is_stale
-from nbflow.driver.slots import Slots
 from nbflow.driver.tree import Tree
-from nbflow.engine.jobs import Outcome
-from nbflow.model.errors import NbflowError, PlaceLost
-from nbflow.model.flowfiles import read_source
+from nbflow.driver.worker_pool import Slots
+from nbflow.model.errors import NbflowError, WorkerLost
+from nbflow.model.jobs import Outcome
 from nbflow.model.keys import digest
-from nbflow.model.parameters import Origin
-from nbflow.model.project import Project
 from nbflow.model.protocol import AnyCall, FunctionCall, NotebookCall, SensorCall
 from nbflow.model.reuse import Action, still_owed
 from nbflow.model.settings import Settings
@@ -40,6 +37,9 @@ from nbflow.model.tasks import (
     notebook_of,
 )
 from nbflow.model.times import spell
+from nbflow.project.folder import Project
+from nbflow.sources.flow_files import read_source
+from nbflow.sources.parameters import Origin
 
 DEEPEST = 64
 LOSSES = 3
@@ -56,7 +56,7 @@ class Runner:
         project: Project,
         settings: Settings,
         tree: Tree,
-        executor: Executor,
+        executor: AttemptRunner,
         receipts: Receipts,
         claims: Claims,
     ) -> None:
@@ -110,7 +110,13 @@ class Runner:
         blank = self.blank(plan)
         passed = {name: value for name, value in blank.params.items() if blank.origins[name] != "default"}
         call, mask, position = plan.call, self._tree.secrets.value, parent.next_position()
-        identity = [blank.kind, call.spot.key if call.spot else blank.name, blank.source, passed, follows]
+        identity = [
+            blank.kind,
+            call.graph_position.key if call.graph_position else blank.name,
+            blank.source,
+            passed,
+            follows,
+        ]
         digests, names = self._tree.digests, parent.secret_names()
         for name, value in call.variables.items():
             self._tree.secrets.find(name, value)
@@ -129,7 +135,7 @@ class Runner:
             digests.of(call.for_variables, names) if call.for_variables and (own_names or not passed) else "",
             parent.process.task.evidence.inputs,
         ]
-        position = call.spot.position if call.spot else position
+        position = call.graph_position.position if call.graph_position else position
         evidence = Evidence(inputs=digest(inputs) if any(inputs) else "")
         if parent.task.attempt > 1 and has_twin:
             id = self._choose_twin(parent, first, evidence.inputs) or id
@@ -171,7 +177,7 @@ class Runner:
             source=self._project.relative(plan.path) if plan.path else "",
             code=plan.code,
             docs=plan.docs,
-            upstream=plan.call.spot.upstream if plan.call.spot else (),
+            upstream=plan.call.graph_position.upstream if plan.call.graph_position else (),
         )
 
     async def _attempts(
@@ -181,7 +187,7 @@ class Runner:
 
         def new_node(task: StepTask) -> Node:
             node = Node(task, parent, plan.folder, plan.binding.values, tuple(plan.declared), names=names)
-            node.in_order, node.after = call.kind != Kind.FLOW, call.spot.after if call.spot else 0
+            node.in_order, node.after = call.kind != Kind.FLOW, call.graph_position.after if call.graph_position else 0
             node.redo = stored is not None and stored.evidence.reopened == "redo"
             return node
 
@@ -205,7 +211,7 @@ class Runner:
             last = wait is None
             try:
                 task = await self._attempt(node, plan, chain, last, deadline)
-            except PlaceLost as lost:
+            except WorkerLost as lost:
                 losses += 1
                 task = self._close(node, Status.FAILED, Failure(str(lost)), retrying=losses <= LOSSES or not last)
                 if losses <= LOSSES:
@@ -294,7 +300,7 @@ class Runner:
                     return self._close(node, Status.SKIPPED, note=node.leave.note)
         except TimeoutError:
             error, last = _timed_out(node, call), last or is_sensor
-        except PlaceLost:
+        except WorkerLost:
             raise
         except NbflowError as refusal:
             error = _at(call, str(refusal))

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from nbflow.driver import plans, resuming
+from nbflow.driver.attempts import AttemptRunner
 from nbflow.driver.claims import Claims
-from nbflow.driver.desk import Desk
-from nbflow.driver.executor import Executor
-from nbflow.driver.places import place_of
+from nbflow.driver.executors import executor_of
 from nbflow.driver.receipts import Receipts
+from nbflow.driver.request_handler import RequestHandler
 from nbflow.driver.runner import Runner
 from nbflow.driver.server import Server
 from nbflow.driver.tree import Tree
@@ -25,15 +25,15 @@ from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
-from nbflow.model.parameters import Origin, check_names
-from nbflow.model.project import Project
 from nbflow.model.protocol import NotebookCall
 from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Resume
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Status, Task, Values
 from nbflow.model.values import encode_all
-from nbflow.outbox import check_channels, notifying
+from nbflow.notifications import check_channels, notifying
+from nbflow.project.folder import Project
+from nbflow.sources.parameters import Origin, check_names
 from nbflow.store import Store, locks
 
 
@@ -74,17 +74,17 @@ async def session(
 ) -> AsyncIterator[Session]:
     """Own the run, and answer its tasks' requests."""
     async with AsyncExitStack() as stack:
-        place = await stack.enter_async_context(place_of(project, launcher, run, settings))
+        place = await stack.enter_async_context(executor_of(project, launcher, run, settings))
         store = stack.enter_context(Store(project, create=True))
         stack.enter_context(locks.own(store.runs.folder(run.id)))
         tree, server, address = Tree(store, secrets, observers), Server(), launcher.scratch()
-        executor = Executor(run, project, settings, tree, place, str(address), server.heard)
+        executor = AttemptRunner(run, project, settings, tree, place, str(address), server.heard)
         receipts = Receipts(run, store, tree)
         claims = Claims(run, store, tree, receipts)
         runner = Runner(run, project, settings, tree, executor, receipts, claims)
-        desk = Desk(run, store, settings, tree, runner, receipts, claims)
-        server.answer = desk.answer
-        stack.callback(desk.replies.close)
+        handler = RequestHandler(run, store, settings, tree, runner, receipts, claims)
+        server.answer = handler.answer
+        stack.callback(handler.replies.close)
         listener = await asyncio.get_running_loop().create_unix_server(server.connection, str(address), backlog=1024)
         stack.callback(address.unlink, missing_ok=True)
         stack.callback(listener.close)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from nbflow.model.errors import NbflowError, describe
-from nbflow.model.protocol import Hello, Reply, Request
+from nbflow.model.protocol import DriverReply, Hello, Request
 
 _decode = msgspec.json.Decoder(tuple[int, Request]).decode
 
@@ -58,12 +58,12 @@ class Connection(asyncio.Protocol):
             if isinstance(value, asyncio.Task):
                 value.add_done_callback(lambda done: self._reply(number, done.result))
                 return
-            reply = Reply(number, value) if number else None
+            reply = DriverReply(number, value) if number else None
         except asyncio.CancelledError:
-            reply = Reply(number, error="The subtask was cancelled.")
+            reply = DriverReply(number, error="The subtask was cancelled.")
         except Exception as error:
             if not isinstance(error, NbflowError | OSError):
                 asyncio.get_running_loop().call_exception_handler({"message": "A request failed", "exception": error})
-            reply = Reply(number, error=describe(error))
+            reply = DriverReply(number, error=describe(error))
         if number and not self._transport.is_closing():
             self._transport.write(msgspec.json.encode(reply) + b"\n")

@@ -8,15 +8,15 @@ from urllib.parse import quote, quote_plus
 
 from msgspec.structs import replace
 
-from nbflow.model.coercion import read_params
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import keyed_digest
 from nbflow.model.masking import MASK, Secrets, is_secret_name, placeholder
-from nbflow.model.parameters import Origin
-from nbflow.model.project import Project
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Values
 from nbflow.model.values import Typed, brief, encode, tag
+from nbflow.project.folder import Project
+from nbflow.sources.coercion import read_params
+from nbflow.sources.parameters import Origin
 
 _SYSTEM_VARIABLES = {"USER", "USERNAME", "LOGNAME", "PWD", "HOME", "HOST", "HOSTNAME", "PATH", "MAIL", "SHELL", "LANG"}
 """The system sets these, so they never hold the secret of a parameter such as `pwd` or `user`."""

@@ -16,8 +16,8 @@ from nbflow.engine.launcher import Launcher
 from nbflow.engine.processes import EXECUTE, spawn
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
-from nbflow.model.project import read_text
 from nbflow.model.tasks import Values
+from nbflow.project.folder import read_text
 
 FOLDER_VARIABLE = "NBFLOW_ENV_DIR"
 

@@ -12,17 +12,18 @@ from msgspec.structs import replace
 
 from nbflow.engine import preload
 from nbflow.engine.environments import Interpreter
-from nbflow.engine.jobs import Job, Outcome
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.preload import PERFORMER
 from nbflow.engine.processes import EXECUTE, GRACE, Process, spawn
 from nbflow.engine.recording import INTERVAL, Recording
-from nbflow.model import files, values
+from nbflow.model import values
 from nbflow.model.excerpts import Excerpt
+from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
 from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE, AnyCall, FlowCall, FunctionCall
 from nbflow.model.scraps import to_scrap
 from nbflow.model.tasks import Failure
+from nbflow.project import files
 
 KEPT = 100_000
 """The characters that the notebook keeps from each end of what was printed. The log has it all."""

@@ -7,11 +7,11 @@ from pathlib import Path
 from nbflow.engine import preload
 from nbflow.engine.environments import Environments, Interpreter
 from nbflow.engine.functions import run_function, source_text
-from nbflow.engine.jobs import Job, Outcome
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import import_notebook_engine
 from nbflow.engine.processes import server_with
 from nbflow.engine.warming import server_for
+from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
 from nbflow.model.protocol import FunctionCall
 from nbflow.model.tasks import Kind, Values

@@ -12,16 +12,17 @@ from papermill.execute import ERROR_ANCHOR_MSG, ERROR_MARKER_TAG, ERROR_MESSAGE_
 from papermill.translators import PythonTranslator, Translator, translate_parameters
 
 from nbflow.engine.cells import Cells
-from nbflow.engine.jobs import Interrupted, Job, Outcome
 from nbflow.engine.kernels import KernelDied, Spec, start_kernel
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.recording import Recording
-from nbflow.model import files, values
+from nbflow.model import values
 from nbflow.model.errors import NbflowError
+from nbflow.model.jobs import Interrupted, Job, Outcome
 from nbflow.model.masking import MASK, Secrets
-from nbflow.model.notebooks import Notebook
 from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE
 from nbflow.model.tasks import Failure, Values
+from nbflow.project import files
+from nbflow.sources.notebooks import Notebook
 
 _INJECTED = "injected-parameters"
 
@@ -50,7 +51,7 @@ async def run_notebook(launcher: Launcher, spec: Spec, job: Job, secrets: Secret
             ) as kernel:
                 if job.share_spark:
                     kernel.client.execute(
-                        "__import__('importlib').import_module('nbflow.sparkclient').share()", silent=True
+                        "__import__('importlib').import_module('nbflow.in_notebook.spark').share()", silent=True
                     )
                 cells = Cells(manager, kernel, recording.log)
                 error = await cells.run(sources)

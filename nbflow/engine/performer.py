@@ -7,16 +7,16 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.client import effects, outputs, scope
 from nbflow.engine import leaving, startup
-from nbflow.engine.jobs import Job, Outcome
-from nbflow.flows import commands, functions, loading, packing
-from nbflow.flows.graph import Refusal
-from nbflow.model import files
+from nbflow.in_notebook import effects, outputs, scope
+from nbflow.in_notebook.flows import commands, functions, loading, packing
+from nbflow.in_notebook.flows.graph import Refusal
 from nbflow.model.errors import describe, user_traceback
+from nbflow.model.jobs import Job, Outcome
 from nbflow.model.protocol import FlowCall, FunctionCall, SensorCall
 from nbflow.model.tasks import Failure, Kind
 from nbflow.model.values import decode, plain
+from nbflow.project import files
 
 _read_job = msgspec.json.Decoder(Job).decode
 

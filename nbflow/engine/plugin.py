@@ -17,7 +17,7 @@ class NbflowEngine:
 
     @classmethod
     def nb_language(cls, nb: Any, language: str | None = None) -> str:
-        from nbflow.model.notebooks import Notebook
+        from nbflow.sources.notebooks import Notebook
 
         return language or Notebook(Path(), nb).language
 
@@ -46,7 +46,7 @@ async def _execute(document: Any, kernel_name: str, options: dict[str, Any]) -> 
 
     from nbflow.engine.cells import Cells
     from nbflow.engine.kernels import find_spec, start_kernel
-    from nbflow.model.notebooks import Notebook
+    from nbflow.sources.notebooks import Notebook
 
     async def keep(path: str, every: float) -> None:
         while True:

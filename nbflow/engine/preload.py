@@ -26,13 +26,13 @@ _BY_IMPORT = {
     "scrapbook": ("scrapbook",),
     "papermill": ("papermill",),
     "sqlalchemy": ("sqlalchemy",),
-    "nbflow": tuple(f"nbflow.client.{name}" for name in ("outputs", "subtasks", "loops", "runtime")),
+    "nbflow": tuple(f"nbflow.in_notebook.{name}" for name in ("outputs", "subtasks", "loops.loop", "context")),
 }
 _BY_NAME = {
-    "Api": "nbflow.http",
-    "save": "nbflow.saving.saver",
-    "sql": "nbflow.sparkclient",
-    "spark": "nbflow.sparkclient",
+    "Api": "nbflow.in_notebook.http",
+    "save": "nbflow.in_notebook.saving.saver",
+    "sql": "nbflow.in_notebook.spark",
+    "spark": "nbflow.in_notebook.spark",
 }
 
 _IMPORT = re.compile(
@@ -78,7 +78,7 @@ def choose(code: str, folder: Path) -> Preload:
     modules = [KERNEL, *(module for name in sorted(imported) for module in _BY_IMPORT.get(name, ()))]
     modules += [module for name, module in _BY_NAME.items() if uses(name, code)]
     if uses_spark(code):
-        from nbflow.sparkserver import CLIENT_MODULES
+        from nbflow.spark_server import CLIENT_MODULES
 
         modules += CLIENT_MODULES
     return Preload("warm", tuple(modules))

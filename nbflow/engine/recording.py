@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from nbflow.model import files
 from nbflow.model.masking import Secrets
 from nbflow.model.scraps import PREFIX, from_scrap, to_scrap
 from nbflow.model.values import tag
+from nbflow.project import files
 
 INTERVAL = 0.5
 

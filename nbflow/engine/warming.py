@@ -6,8 +6,8 @@ from pathlib import Path
 from nbflow.engine import preload
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.preload import PERFORMER
-from nbflow.model.flowfiles import FlowFile, read_source
 from nbflow.model.settings import Settings
+from nbflow.sources.flow_files import FlowFile, read_source
 
 
 def server_for(code: str, folder: Path) -> preload.Preload:
@@ -25,7 +25,7 @@ def warm_up(launcher: Launcher, settings: Settings, files: list[Path], cwd: Path
         if folder not in started and (
             preload.uses_spark(notebook.text) or (spark.share and "pyspark" in notebook.text)
         ):
-            from nbflow.sparkserver import prestart
+            from nbflow.spark_server import prestart
 
             prestart(folder, spark)
             started.add(folder)

@@ -39,7 +39,7 @@ class ResumeRefused(NbflowError):
     """A loop can't go on until the user has decided something. The loops around it stop too."""
 
 
-class PlaceLost(NbflowError):
+class WorkerLost(NbflowError):
     """The worker or pod went away under a task. Another attempt elsewhere does not count as a retry."""
 
 
@@ -73,4 +73,4 @@ def user_traceback(error: BaseException) -> str:
             if shell and (name := shell.compile.format_code_name(frame.filename)):
                 frame.filename = " ".join(name)
         link = link.__cause__ or link.__context__
-    return re.sub(r"(?m)^nbflow\.[a-z.]+\.(?=[A-Z])", "", "".join(report.format())).rstrip()
+    return re.sub(r"(?m)^nbflow\.[a-z_.]+\.(?=[A-Z])", "", "".join(report.format())).rstrip()

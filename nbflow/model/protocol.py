@@ -1,6 +1,6 @@
 """What a task's process may ask of its driver: one JSON message a line, with many requests in flight.
 
-A request travels as `[number, request]` and its answer as a `Reply`. Number 0 wants no answer.
+A request travels as `[number, request]` and its answer as a `DriverReply`. Number 0 wants no answer.
 """
 
 from typing import Any, ClassVar
@@ -19,7 +19,7 @@ ADDRESS_VARIABLE = "NBFLOW_DRIVER"
 TASK_VARIABLE = "NBFLOW_TASK"
 
 
-class Spot(Struct, frozen=True, omit_defaults=True):
+class GraphPosition(Struct, frozen=True, omit_defaults=True):
     """A task's place in a flow's graph."""
 
     key: str  # stands for its name and those that it waited for, however its siblings are ordered
@@ -44,7 +44,7 @@ class Call(Struct, frozen=True, tag=True, omit_defaults=True):
     hides: tuple[str, ...] = ()  # its outputs that go on to a secret parameter; "" stands for all of them
     docs: str = ""
     where: str = ""  # the user's line that made the call
-    spot: Spot | None = None
+    graph_position: GraphPosition | None = None
 
     def conceal(self, outputs: Values, secrets: Secrets) -> None:
         for name in self.hides:
@@ -88,7 +88,7 @@ class SensorCall(FunctionCall, frozen=True):
 AnyCall = NotebookCall | ShellCall | FlowCall | FunctionCall | SensorCall
 
 
-class Briefing(Struct, frozen=True):
+class TaskContext(Struct, frozen=True):
     """What a task knows of itself and its run."""
 
     run: Run  # without its parameters
@@ -101,7 +101,7 @@ class Briefing(Struct, frozen=True):
     secret_names: dict[str, str] = {}  # the secrets that are known by name so far: each value, and its name
 
 
-class Begun(Struct, frozen=True, omit_defaults=True):
+class LoopState(Struct, frozen=True, omit_defaults=True):
     """A loop's identity, and what its earlier attempts left. Items are named by their ids."""
 
     id: str
@@ -110,7 +110,7 @@ class Begun(Struct, frozen=True, omit_defaults=True):
     results: dict[str, Any] = {}  # of the finished items
     facts: list[tuple[Facts, list[str]]] = []  # what speaks against skipping some of them
     skipped: dict[str, str] = {}  # those that ended as skipped, and why
-    ordered: set[str] = set()  # those that must ask `Keep` in their turn
+    ordered: set[str] = set()  # those that must ask `KeepItem` in their turn
     positions: dict[str, int] = {}  # only if the body reads `context.index`
     failures: dict[str, str] = {}  # the other recorded items, with their errors
     attempts: dict[str, int] = {}  # where that is not 1
@@ -123,21 +123,21 @@ class _Request(Struct, frozen=True, tag=True, omit_defaults=True):
 
 
 class Hello(_Request, frozen=True):
-    """Answered with a `Briefing`."""
+    """Answered with a `TaskContext`."""
 
 
-class Start(_Request, frozen=True):
+class StartTask(_Request, frozen=True):
     """Run a child. Answered with its `Task`, unmasked, when it has ended."""
 
     call: AnyCall
 
 
-class Follow(_Request, frozen=True):
+class AddFollower(_Request, frozen=True):
     then: Then
 
 
 class BeginLoop(_Request, frozen=True):
-    """Open a loop, whose items the asker runs itself. Answered with `Begun`."""
+    """Open a loop, whose items the asker runs itself. Answered with `LoopState`."""
 
     name: str
     code: str
@@ -159,30 +159,30 @@ class BeginFlow(_Request, frozen=True):
     name: str
     params: Values = {}
     docs: str = ""
-    spot: Spot | None = None
+    graph_position: GraphPosition | None = None
     mapped: bool = False  # it holds the tasks of one `.map`
     secret: Values = {}  # what among its parameters is meant for a secret one
 
 
-class Omit(_Request, frozen=True):
+class OmitTask(_Request, frozen=True):
     """Record a task of this flow that is not run: failed if there is an error, else skipped. Answered with its id."""
 
     kind: Kind
     name: str
-    spot: Spot
+    graph_position: GraphPosition
     docs: str = ""
     note: str = ""
     error: Failure | None = None
 
 
-class Reject(_Request, frozen=True):
+class RejectResult(_Request, frozen=True):
     """This flow can't use the result of one of its tasks, which therefore has failed."""
 
     child: str
     error: Failure
 
 
-class Pull(_Request, frozen=True):
+class PullOutputs(_Request, frozen=True):
     """Answered with the outputs of a task that the asker waited for."""
 
     name: str
@@ -194,7 +194,7 @@ class LastInputs(_Request, frozen=True):
     name: str
 
 
-class Plan(_Request, frozen=True):
+class PlanLoop(_Request, frozen=True):
     """This loop knows all its items. Answered with the names of the failed ones that it no longer has."""
 
     total: int
@@ -204,24 +204,24 @@ class Plan(_Request, frozen=True):
     reason: str = ""
 
 
-class Keep(_Request, frozen=True):
+class KeepItem(_Request, frozen=True):
     """This loop would skip an item now. Answered with the data set that an earlier step has saved to since, or ""."""
 
     item: str
 
 
-class Restart(_Request, frozen=True):
+class RestartItem(_Request, frozen=True):
     """This item begins anew, in the same attempt."""
 
 
-class Checked(_Request, frozen=True):
+class ItemsChecked(_Request, frozen=True):
     """This loop has found out what items changed that it recorded as changing something."""
 
     items: tuple[str, ...]
     changes: str
 
 
-class Record(_Request, frozen=True):
+class RecordItem(_Request, frozen=True):
     """An item of this loop has started or ended."""
 
     item: ItemTask
@@ -245,14 +245,14 @@ class EndLoop(_Request, frozen=True):
     unseen_work: bool = False  # items ran whose work the ledger can't see
 
 
-class Leave(_Request, frozen=True):
+class ExitEarly(_Request, frozen=True):
     """The task's code is about to stop on purpose, by `exit` or `skip`."""
 
     status: Status
     note: str = ""
 
 
-class Glue(_Request, frozen=True):
+class SetOutputs(_Request, frozen=True):
     """Outputs of a task whose notebook the driver does not see."""
 
     outputs: Values
@@ -266,17 +266,17 @@ class Saved(_Request, frozen=True):
     site: str = ""
 
 
-class Opened(_Request, frozen=True):
+class FileOpened(_Request, frozen=True):
     """The task's own code is writing this file."""
 
     path: str
 
 
-class Abandon(_Request, frozen=True):
+class CancelChildren(_Request, frozen=True):
     """The asker was interrupted: cancel the children that it waits for."""
 
 
-class Describe(_Request, frozen=True):
+class DescribeCell(_Request, frozen=True):
     """By hand: answered with text and HTML that show what this cell has started."""
 
 
@@ -290,7 +290,7 @@ class LastParams(_Request, frozen=True):
     path: str
 
 
-class Reveal(_Request, frozen=True):
+class RegisterSecret(_Request, frozen=True):
     """Mask `value` from now on. With none, look the secret up. Answered with its value."""
 
     name: str
@@ -303,7 +303,7 @@ class Notify(_Request, frozen=True):
     send: bool = False  # by hand, use the channels too
 
 
-class Claim(_Request, frozen=True):
+class ClaimPartitions(_Request, frozen=True):
     """Asks to save. Refused if rows would be lost. Answered with the message for an upsert that meets its key."""
 
     data_set: DataSet
@@ -316,41 +316,44 @@ class Claim(_Request, frozen=True):
     replayed: bool = False  # it was given recorded replies
 
 
-class Release(_Request, frozen=True):
+class ReleasePartitions(_Request, frozen=True):
     """The save that was claimed has failed."""
 
     data_set: DataSet
     partitions: tuple[Partition, ...]
 
 
-class Reserve(_Request, frozen=True):
+class ReserveRequest(_Request, frozen=True):
     """Take one request from a host's budget. Answered as `Budgets.reserve` answers."""
 
     host: str
     rate: float | None  # requests a second
 
 
-class Pause(_Request, frozen=True):
+class PauseHost(_Request, frozen=True):
     """A host asked everyone to wait."""
 
     host: str
     seconds: float
 
 
-class Replies(_Request, frozen=True):
+class RepliesRequest(_Request, frozen=True):
     """Keeps or finds recorded replies."""
 
     message: RepliesMessage
 
 
 Request = (
-    Hello | Start | Follow | Leave | Glue | Saved | Abandon | Describe | Replies
-    | BeginLoop | Plan | Keep | Record | Restart | Checked | EndLoop | BeginFlow | EndFlow | Release | Opened
-    | NewCell | LastParams | Reveal | Notify | Claim | Reserve | Pause | Omit | Reject | Pull | LastInputs
+    Hello | StartTask | AddFollower | CancelChildren | SetOutputs | ExitEarly | Notify | RegisterSecret
+    | BeginLoop | PlanLoop | KeepItem | RecordItem | RestartItem | ItemsChecked | EndLoop
+    | BeginFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
+    | ClaimPartitions | ReleasePartitions | Saved | FileOpened
+    | ReserveRequest | PauseHost | RepliesRequest
+    | DescribeCell | NewCell | LastParams
 )  # fmt: skip
 
 
-class Reply(Struct, frozen=True, array_like=True):
+class DriverReply(Struct, frozen=True, array_like=True):
     number: int
     value: Any = None
     error: str | None = None

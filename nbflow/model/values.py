@@ -432,5 +432,5 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$frame": _frame,
     "$series": _series,
     "$table": lambda text: _library("pyarrow.parquet").read_table(BytesIO(b64decode(text))),
-    "$file": lambda name: decode(_library("nbflow.model.files").load(Path(name))),
+    "$file": lambda name: decode(_library("nbflow.project.files").load(Path(name))),
 }

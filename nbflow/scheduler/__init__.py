@@ -7,7 +7,7 @@ from nbflow.scheduler.standing import LastSlot, Overview, Standing, overview, pa
 
 if TYPE_CHECKING:
     from nbflow.engine.launcher import Launcher
-    from nbflow.model.project import Project
+    from nbflow.project.folder import Project
 
 __all__ = ["LastSlot", "Overview", "Standing", "keep_schedules", "overview", "pause"]
 

@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from nbflow.driver.withheld import differs_only_in_secrets, value_digest
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
-from nbflow.model.flowfiles import read_source
-from nbflow.model.parameters import Origin
 from nbflow.model.tasks import Run, Values
 from nbflow.model.values import plain
 from nbflow.scheduler.span import Span
 from nbflow.scheduler.taker import Taker
 from nbflow.scheduler.timetable import label
+from nbflow.sources.flow_files import read_source
+from nbflow.sources.parameters import Origin
 from nbflow.store import Store
 from nbflow.store.slots import Slot, Slots, SlotStatus
 

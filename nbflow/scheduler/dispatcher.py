@@ -13,7 +13,7 @@ from nbflow.driver.withheld import known_secrets
 from nbflow.model.errors import describe
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Status, Task
-from nbflow.outbox import post
+from nbflow.notifications import post
 from nbflow.scheduler.entries import Entry
 from nbflow.scheduler.taker import Taker
 from nbflow.scheduler.timetable import label

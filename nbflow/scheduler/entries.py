@@ -9,11 +9,11 @@ from cronsim import CronSimError
 from msgspec import Struct
 
 from nbflow.model.errors import NbflowError, closest, suggestion
-from nbflow.model.project import SETTINGS_FILE
 from nbflow.model.settings import Schedule, Settings
 from nbflow.model.tasks import Values
 from nbflow.model.times import seconds
 from nbflow.model.values import encode_all
+from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.timetable import NICKNAMES, Timetable
 from nbflow.store.cleaning import age
 from nbflow.store.slots import Listing

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError, describe
-from nbflow.model.project import Project
-from nbflow.outbox import deliver
+from nbflow.notifications import deliver
+from nbflow.project.folder import Project
 from nbflow.scheduler.catchup import come_due, edited
 from nbflow.scheduler.dispatcher import Dispatcher
 from nbflow.scheduler.entries import Entry, retention

@@ -9,15 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.flowfiles import read_source
 from nbflow.model.keys import digest, keyed_digest
 from nbflow.model.masking import Secrets, is_secret_name
-from nbflow.model.project import SETTINGS_FILE, Project
 from nbflow.model.settings import Schedule, Settings
 from nbflow.model.tasks import Values
 from nbflow.model.times import parse_moment
+from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.entries import Entry, read_entries
 from nbflow.scheduler.timetable import DAY, Timetable
+from nbflow.sources.flow_files import read_source
 from nbflow.store.slots import Slot, Slots
 
 MOST = 100_000

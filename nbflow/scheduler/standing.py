@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.project import SETTINGS_FILE
+from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.entries import read_entries
 from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store, locks

@@ -12,10 +12,10 @@ from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import import_notebook_engine
 from nbflow.engine.warming import warm_up
 from nbflow.model.errors import NbflowError
-from nbflow.model.parameters import Origin
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Task, Values
 from nbflow.scheduler.entries import Entry
+from nbflow.sources.parameters import Origin
 from nbflow.store import Store
 from nbflow.store.slots import Slot, Slots, SlotStatus
 
@@ -35,7 +35,7 @@ class Taker:
         # What this process would otherwise import while the run's first cell waits.
         import_notebook_engine()
         if entry.schedule.notify or settings.notify.urls:
-            import_module("nbflow.outbox.channels")
+            import_module("nbflow.notifications.channels")
 
     def root(self, slot: Slot) -> Task | None:
         return self._store.tasks.get(slot.run) if slot.run else None

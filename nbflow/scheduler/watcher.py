@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.project import SETTINGS_FILE, Project
 from nbflow.model.settings import Settings
+from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.entries import Entry, read_entries
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Self
 
-from nbflow.model.project import Project
 from nbflow.model.tasks import Task, notebook_of
+from nbflow.project.folder import Project
 from nbflow.store.database import Database
 from nbflow.store.ledger import Ledger
 from nbflow.store.runs import Runs

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import keyed_digest
-from nbflow.model.project import Project
 from nbflow.model.replies import RecordedReply, TranscriptEnd, TranscriptIndex
+from nbflow.project.folder import Project
 from nbflow.store import locks
 
 LIFETIME = 7 * 24 * 3600

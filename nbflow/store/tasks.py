@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.model import files
 from nbflow.model.tasks import Evidence, Failure, Kind, Status, StepTask, Task, Values, record_type, source_of
+from nbflow.project import files
 from nbflow.store.database import Database
 
 _encode = msgspec.json.Encoder().encode

@@ -8,15 +8,15 @@ from typing import Any, Self
 
 from requests import Response
 
-from nbflow.client.link import Home
-from nbflow.http import recording
-from nbflow.http.fingerprints import Outgoing
+from nbflow.in_notebook.connection import ProjectCopy
+from nbflow.in_notebook.http import recording
+from nbflow.in_notebook.http.fingerprints import Outgoing
 from nbflow.model.errors import NbflowError, closest
 from nbflow.model.keys import keyed_digest
-from nbflow.model.project import Project
 from nbflow.model.replies import RecordedReply
 from nbflow.model.tasks import Task, day_of
 from nbflow.model.times import day_in
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.replies import Transcripts, read_index, read_reply, remove_expired, transcript_key
 
@@ -73,7 +73,7 @@ def replies(name: object = None, run: str | None = None) -> Replies:
     `name` is the item's date, name or id. `replies(day)[-1].text` reads the last reply, and `with replies(day):`
     has `Api.rows` answer from them and send nothing.
     """
-    if Home.find():
+    if ProjectCopy.find():
         raise NbflowError("replies() reads the project's store, which a task on another machine can't reach.")
     project = Project.find()
     with Store(project) as store:

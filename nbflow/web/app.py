@@ -11,7 +11,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.web import actions, pages
 from nbflow.web.guard import Guard

@@ -15,13 +15,13 @@ from msgspec import UNSET
 from nbflow.driver.runs import new_run
 from nbflow.driver.withheld import known_secrets
 from nbflow.model.errors import NbflowError
-from nbflow.model.flowfiles import read_source
 from nbflow.model.masking import MASK, Secrets, is_secret_name
-from nbflow.model.parameters import Origin, Parameter
-from nbflow.model.project import RUNS_FOLDER, Project, read_text
 from nbflow.model.tasks import Run
 from nbflow.model.times import parse_moment
 from nbflow.model.values import Typed, encode, encode_all, plain
+from nbflow.project.folder import RUNS_FOLDER, Project, read_text
+from nbflow.sources.flow_files import read_source
+from nbflow.sources.parameters import Origin, Parameter
 
 PREFIX = "p."
 """Before a parameter's name in a form, so that none is mistaken for the form's own fields."""

@@ -9,9 +9,9 @@ from markupsafe import Markup, escape
 from nbconvert.filters import Highlight2HTML, ansi2html, markdown2html_mistune
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.project import read_text
 from nbflow.model.scraps import from_scrap
 from nbflow.model.values import brief
+from nbflow.project.folder import read_text
 from nbflow.web.templating import render
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; base-uri 'none'"

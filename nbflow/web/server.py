@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import uvicorn
 
 from nbflow.engine.launcher import Launcher
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 from nbflow.scheduler import keep_schedules
 from nbflow.web.app import application
 from nbflow.web.started import StartedRuns

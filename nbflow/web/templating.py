@@ -12,10 +12,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from nbflow.model.parameters import Origin
 from nbflow.model.tasks import StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief, plain
+from nbflow.sources.parameters import Origin
 from nbflow.views.text import MARKS, gist, result
 
 STATIC = Path(__file__).parent / "static"

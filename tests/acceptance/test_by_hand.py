@@ -44,7 +44,7 @@ def test_running_a_cell_again_does_its_work_again(work, jupyter):
 def test_failure_shows_the_users_code_and_resume_passes_it_over(work, jupyter):
     shown = jupyter("nbflow.loop(lambda n: 1 / n, [0])", "error")
     assert "ZeroDivisionError" in shown
-    assert "nbflow/client" not in shown
+    assert "nbflow/in_notebook" not in shown
     assert "no unfinished run" in work.nbflow("resume", status=2).stderr
 
 

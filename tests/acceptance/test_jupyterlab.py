@@ -7,7 +7,7 @@ import pandas
 import pytest
 from playwright.sync_api import expect
 
-from tests.review.conftest import browser  # noqa: F401
+from tests.web.conftest import browser  # noqa: F401
 from tests.workspace import wait_until
 
 

@@ -241,7 +241,7 @@ def test_tasks_share_the_drivers_rate_budget(remote):
         "ask.ipynb",
         """
         import nbflow
-        from nbflow.client.link import link
+        from nbflow.in_notebook.connection import link
         from nbflow.model.protocol import Reserve
         nbflow.output(wait=link().ask(Reserve(link().briefing.task, "shop.test", 1 / 3600)))
         if first:

@@ -14,7 +14,7 @@ from nbflow.cluster.listener import Listener
 from nbflow.cluster.messages import File, Push, Ticket
 from nbflow.cluster.original import Original
 from nbflow.driver.runs import new_run
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import click
 import pytest
 
 from nbflow.cli import main
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 from nbflow.scheduler.entries import read_entries
 from tests.docs.pages import PAGES, blocks
 from tests.workspace import BIN

@@ -3,7 +3,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.web.forms import PREFIX, Form, typed_for
 from tests.workspace import wait_until

@@ -5,11 +5,11 @@ import json
 import numpy
 import pytest
 
-from nbflow.model.coercion import coerce, guess, read_params
 from nbflow.model.errors import NbflowError
-from nbflow.model.notebooks import read_notebook
-from nbflow.model.project import Project
 from nbflow.model.values import Typed
+from nbflow.project.folder import Project
+from nbflow.sources.coercion import coerce, guess, read_params
+from nbflow.sources.notebooks import read_notebook
 
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 

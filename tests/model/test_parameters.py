@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbflow.model.coercion import read_params
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.model.notebooks import parse_cell
-from nbflow.model.parameters import Origin, bind, declared_in
 from nbflow.model.values import Typed, decode, encode
+from nbflow.sources.coercion import read_params
+from nbflow.sources.notebooks import parse_cell
+from nbflow.sources.parameters import Origin, bind, declared_in
 
 
 def bound(cell, value, origin=Origin.COMMAND):

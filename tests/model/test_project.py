@@ -1,7 +1,7 @@
 import pytest
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 
 
 def test_project_is_the_nearest_marked_folder(work, monkeypatch):

@@ -14,10 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbflow.model.files import spill, unspill
 from nbflow.model.keys import Keys
 from nbflow.model.scraps import from_scrap, to_scrap
 from nbflow.model.values import Unstorable, decode, encode, encode_all, encode_exactly, plain, source
+from nbflow.project.files import spill, unspill
 
 keys = st.text() | st.sampled_from(["$date", "$file", "$"]) | st.integers() | st.dates()
 scalars = st.one_of(

@@ -4,9 +4,9 @@ import pytest
 
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.model.project import Project
-from nbflow.outbox.addresses import Address, tokens
-from nbflow.outbox.backlog import connect
+from nbflow.notifications.addresses import Address, tokens
+from nbflow.notifications.backlog import connect
+from nbflow.project.folder import Project
 
 TOKEN = "Zk3xW9pQ7rT2vB8nM4cL6hJ1"
 FLOW = f"workflows/0a1b2c3d/triggers/manual/paths/invoke?api-version=1&sp=%2Frun&sv=1.0&sig={TOKEN}"
@@ -100,7 +100,7 @@ def test_a_webhook_is_called_as_written_and_its_token_is_written_nowhere(work, j
 def test_text_mentions_nobody_and_links_nowhere_in_chat(work, monkeypatch, url):
     import requests
 
-    from nbflow.outbox.digests import Parcel
+    from nbflow.notifications.digests import Parcel
 
     posted = []
 

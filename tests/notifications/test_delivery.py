@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from nbflow.model.project import Project
-from nbflow.outbox import deliver, post
+from nbflow.notifications import deliver, post
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.notifications import Notifications
 from tests.workspace import wait_until

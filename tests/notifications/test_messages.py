@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from nbflow.model.project import Project
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.notifications import Notifications
 
@@ -101,7 +101,7 @@ def test_with_no_channel_they_show_and_are_stored_without_apprise(work):
     work.notebook("job.ipynb", "import nbflow; nbflow.loop(lambda n: 1 / (n - 499), range(500), notify='each')")
     work.env["PYTHONPROFILEIMPORTTIME"] = "1"
     shown = work.nbflow("run", "job.ipynb", status=1).stderr
-    assert "nbflow.outbox" in shown and "apprise" not in shown
+    assert "nbflow.notifications" in shown and "apprise" not in shown
     assert shown.count("[item] ") == 41
     assert "[item] loop 499 failed: ZeroDivisionError" in shown and "459 more notifications" in shown
     assert [each.kind for each in stored(work)] == ["item"] * 500 + ["run"]

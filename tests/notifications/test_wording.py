@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbflow.model.errors import NbflowError
-from nbflow.outbox import digests
-from nbflow.outbox.templates import FIELDS, render
+from nbflow.notifications import digests
+from nbflow.notifications.templates import FIELDS, render
 from nbflow.store.notifications import Notification
 
 

@@ -1,0 +1,127 @@
+"""`run` and `cancel`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nbflow.model.errors import NbflowError
+
+if TYPE_CHECKING:
+    from nbflow.model.tasks import Values
+
+FILE = click.Path(path_type=Path)
+params_option = click.option(
+    "-p", "--param", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter."
+)
+notify_option = click.option("--notify", multiple=True, metavar="URL", help="Send notifications here too.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only the run's tree, as JSON.")
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@params_option
+@click.option("-f", "--params-file", type=FILE, help="Read parameters from YAML or JSON.")
+@click.option(
+    "--then", "chain", type=FILE, multiple=True, help="Run this notebook next, with the outputs that it declares."
+)
+@click.option(
+    "--pass", "renames", multiple=True, metavar="PARAM=OUTPUT", help="For --then, pass an output under another name."
+)
+@click.option("--date", "day", metavar="DAY", help="The logical date. Default: now.")
+@click.option("--timeout", metavar="30m", help="Fail if an attempt takes longer.")
+@click.option("--retries", type=click.IntRange(0, 1000), default=0, help="Attempts after a failed one.")
+@click.option("--cwd", type=FILE, help="Run every notebook in this folder, not in its own.")
+@click.option("--only", metavar="TASK", help="Try one task of a flow, on the inputs that it last had.")
+@click.option("--cluster", metavar="ADDRESS", help="Run the tasks on this Dask scheduler's workers.")
+@click.option("--record", type=FILE, metavar="DIR", help="Keep every Api reply in this folder.")
+@click.option("--replay", type=FILE, metavar="DIR", help="Answer every Api request from a --record folder.")
+@notify_option
+@json_option
+def run(
+    file: Path,
+    pairs: tuple[tuple[str, str], ...],
+    params_file: Path | None,
+    chain: tuple[Path, ...],
+    renames: tuple[str, ...],
+    day: str | None,
+    timeout: str | None,
+    retries: int,
+    cwd: Path | None,
+    only: str | None,
+    cluster: str | None,
+    record: Path | None,
+    replay: Path | None,
+    notify: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Run a notebook or a flow file."""
+    from nbflow.cli.headstart import head_start
+
+    with head_start([file, *chain], cwd, cluster) as (project, launcher):
+        from nbflow.cli.foreground import follow
+        from nbflow.driver.runs import new_run
+        from nbflow.model.times import parse_moment, seconds
+
+        if not all("=" in rename for rename in renames):
+            raise NbflowError("--pass takes PARAM=OUTPUT.")
+        if record and replay:
+            raise NbflowError("--record and --replay can't be used together: a replayed run has no new replies.")
+        if replay and not replay.is_dir():
+            raise NbflowError(f"There is no folder {replay} to replay. `nbflow run --record {replay}` makes one.")
+        moment = parse_moment(day) if day else None
+        started = new_run(
+            project,
+            file,
+            typed_params(pairs, params_file),
+            logical_date=moment and (moment if moment.tzinfo else moment.astimezone()),
+            params_file=params_file and project.relative(params_file),
+            chain=tuple(map(project.relative, chain)),
+            renames=dict(rename.split("=", 1) for rename in renames),
+            cwd=cwd and project.relative(cwd),
+            timeout=None if timeout is None else seconds(timeout),
+            retries=retries,
+            only=only,
+            cluster=cluster,
+            record=record and project.relative(record),
+            replay=replay and project.relative(replay),
+            notify=notify,
+        )
+        sys.exit(follow(project, launcher, started, as_json))
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+def cancel(run_id: str | None) -> None:
+    """End a running run. It can be resumed."""
+    from nbflow.project.folder import Project
+    from nbflow.store import Store, locks
+
+    with Store(Project.find()) as store:
+        running = store.runs.select("status IN ('pending', 'running') AND NOT by_hand")
+        if not run_id and len(running) != 1:
+            listed = ", ".join(run.id for run in running)
+            raise NbflowError(f"Say which run to cancel: {listed}." if running else "No run is running.")
+        chosen = store.runs.find(run_id) if run_id else running[0]
+        folder = store.runs.folder(chosen.id)
+        if chosen.by_hand or not locks.is_alive(folder):
+            raise NbflowError(
+                f"Run {chosen.id} {'is run by hand: stop its kernel' if chosen.by_hand else 'is not running'}."
+            )
+    locks.ask_to_cancel(folder)
+    deadline = time.monotonic() + 60
+    while locks.is_alive(folder):
+        if time.monotonic() > deadline:
+            raise click.ClickException(f"Run {chosen.id} was asked to stop, and has not after a minute.")
+        time.sleep(0.05)
+    click.echo(f"Cancelled {chosen.id}. To finish it: nbflow resume {chosen.id}")
+
+
+def typed_params(pairs: tuple[tuple[str, str], ...], file: Path | None = None) -> "Values":
+    from nbflow.model.values import Typed, encode_all
+    from nbflow.sources.coercion import read_params
+
+    params: dict[str, Any] = read_params(file) if file else {}
+    return encode_all(params | {name: Typed(value) for name, value in pairs}, "parameter")

@@ -1,0 +1,114 @@
+"""`schedules` and `backfill`."""
+
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import click
+
+from nbflow.cli.run import params_option
+from nbflow.model.errors import NbflowError
+
+if TYPE_CHECKING:
+    from nbflow.scheduler import Standing
+    from nbflow.scheduler.backfilling import Result
+
+
+@click.command()
+@click.option("--pause", "to_pause", multiple=True, metavar="NAME", help="Start no more runs of this schedule.")
+@click.option("--unpause", "to_unpause", multiple=True, metavar="NAME", help="Go on from its next slot.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
+def schedules(to_pause: tuple[str, ...], to_unpause: tuple[str, ...], as_json: bool) -> None:
+    """List the schedules, with their next and last runs."""
+    import msgspec
+
+    from nbflow.project.folder import Project
+    from nbflow.scheduler import overview, pause
+    from nbflow.store import Store
+
+    project = Project.find()
+    for name in (*to_pause, *to_unpause):
+        with Store(project) as store:
+            pause(store, name, name in to_pause)
+    with Store(project) as store:
+        found = overview(store)
+    if as_json:
+        click.echo(msgspec.json.encode(found.schedules))
+    elif found.schedules:
+        rows = [("SCHEDULE", "NOTEBOOK", "WHEN", "NEXT", "LAST", "MISSED"), *map(_row, found.schedules)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        for standing in found.schedules:
+            if standing.last and standing.last.note:
+                click.echo(f"\n{standing.name}: {standing.last.note}")
+        if not found.serving:
+            click.echo("\nNo scheduler is running. Start one with: nbflow serve", err=True)
+    elif not found.error:
+        click.echo('No schedules. Add [schedules.NAME] to nbflow.toml, with run = "NOTEBOOK" and cron = "0 6 * * *".')
+    if found.error:
+        raise NbflowError(found.error + "\nThe schedules shown are the last good ones." * bool(found.schedules))
+
+
+def _row(standing: "Standing") -> tuple[str, ...]:
+    from nbflow.scheduler.timetable import label
+
+    last = standing.last
+    return (
+        standing.name,
+        standing.source,
+        f"{standing.cron} {standing.timezone}" if standing.cron else f"after {standing.after}",
+        "paused" if standing.paused else label(standing.next) if standing.next else "",
+        f"{label(last.time)} {last.status} {last.run or ''}".rstrip() if last else "",
+        str(standing.missed or ""),
+    )
+
+
+@click.command()
+@click.argument("name")
+@click.option("--from", "first", required=True, metavar="DAY", help="The first day, or a time on it.")
+@click.option("--to", "last", required=True, metavar="DAY", help="The last day, or a time on it. Inclusive.")
+@params_option
+@click.option("--workers", type=click.IntRange(1, 256), default=4, show_default=True, help="Slots to run at once.")
+@click.option("--redo", is_flag=True, help="Run every slot anew, also the finished ones.")
+@click.option("--json", "as_json", is_flag=True, help="Print only the list of slots, as JSON.")
+def backfill(
+    name: str, first: str, last: str, pairs: tuple[tuple[str, str], ...], workers: int, redo: bool, as_json: bool
+) -> None:
+    """Run the slots that are missing or failed.
+
+    NAME is a schedule, or a notebook to run once for each day.
+    """
+    from nbflow.engine import preload
+    from nbflow.engine.launcher import Launcher
+
+    with Launcher() as launcher:
+        if preload.FORKS:
+            launcher.address("warm", [preload.KERNEL])
+        import msgspec
+
+        from nbflow.cli.foreground import Lines, until_signalled
+        from nbflow.cli.run import typed_params
+        from nbflow.scheduler.backfilling import Backfill
+        from nbflow.scheduler.span import read_span
+        from nbflow.store import Store
+
+        remark, given = Lines().remark, typed_params(pairs)
+        span = read_span(name, first, last, given)
+        if span.ignores_dates(given):
+            remark(f"{name} seems not to use its day. To pass it: -p PARAMETER '${{yyyy-mm-dd}}'")
+        with Store(span.project, create=True) as store:
+            results, signalled = until_signalled(Backfill(store, span, given, redo, remark).run(launcher, workers))
+    click.echo(msgspec.json.encode(results) if as_json else _summary(results))
+    if all(result.status.ok for result in results) and not signalled:
+        return
+    remark(f"To finish the slots that have not succeeded, run this command again{' without --redo' * redo}.")
+    if redo and (left := [result for result in results if result.status.ok and not result.ran]):
+        remark(f"Slots from {left[0].logical_date.isoformat()} on were not redone. For those, give that as --from.")
+    sys.exit(128 + signalled if signalled else 1)
+
+
+def _summary(results: list["Result"]) -> str:
+    counts = Counter("done before" if result.status.ok and not result.ran else result.status for result in results)
+    parts = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return f"{len(results)} slot{'s' * (len(results) != 1)}: {parts or 'nothing is due in that time'}."

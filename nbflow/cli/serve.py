@@ -1,0 +1,48 @@
+"""`serve`."""
+
+import errno
+import os
+import socket
+import sys
+from urllib.parse import quote
+
+import click
+
+from nbflow.model.errors import NbflowError
+
+PORT = 8765
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), help=f"0 picks a free one. Default: {PORT}, if it is free.")
+def serve(port: int | None) -> None:
+    """Run the schedules and the review page."""
+    import secrets
+
+    from nbflow.engine.launcher import Launcher
+    from nbflow.project.folder import Project
+
+    project = Project.find()
+    # Taken out of the environment, which notebooks inherit and may print.
+    token = os.environ.pop("NBFLOW_TOKEN", "") or secrets.token_hex(24)
+    with _listen(port) as listener:
+        # Headers and body are written apart, and the body must not wait for an acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        click.echo(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={quote(token, safe='')}")
+        from nbflow.cli.foreground import Lines, until_signalled
+        from nbflow.web.server import serve_project
+
+        with Launcher() as launcher:
+            _, signalled = until_signalled(serve_project(project, launcher, listener, token, Lines().remark))
+    sys.exit(128 + signalled if signalled else 0)
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", PORT if port is None else port))
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listen(0)
+        raise NbflowError(
+            f"Can't listen on port {port or PORT}: {os.strerror(error.errno or 0)}. `--port 0` picks a free one."
+        ) from None

@@ -1,0 +1,101 @@
+"""`runs` and `show`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nbflow.cli.run import json_option
+
+if TYPE_CHECKING:
+    from nbflow.model.tasks import Task
+    from nbflow.store import Store
+
+COLOURS: dict[Any, str | None] = {
+    None: None,
+    "pending": None,
+    "running": "cyan",
+    "succeeded": "green",
+    "failed": "red",
+    "skipped": "yellow",
+    "cancelled": "yellow",
+}
+
+
+@click.command()
+@click.option("-n", "--limit", type=click.IntRange(1), default=20, show_default=True, help="How many to list.")
+@click.option(
+    "--status", type=click.Choice([status for status in COLOURS if status]), help="Only runs with this status."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
+def runs(limit: int, status: str | None, as_json: bool) -> None:
+    """List the latest runs."""
+    import msgspec
+
+    from nbflow.model.times import spell
+    from nbflow.project.folder import Project
+    from nbflow.store import Store
+    from nbflow.views.data import summary
+
+    with Store(Project.find()) as store:
+        found = [
+            (run, store.runs.root(run))
+            for run in store.runs.select(*(["status = ?", status] if status else []), limit=limit)
+        ]
+        if as_json:
+            return click.echo(msgspec.json.encode([summary(store, run, root) for run, root in found]))
+    if not found:
+        return click.echo("No runs yet. Start one with: nbflow run NOTEBOOK" if not status else f"No run is {status}.")
+    click.echo(f"{'RUN':24}{'STATUS':11}{'STARTED':18}{'TOOK':8}NOTEBOOK")
+    for run, root in found:
+        took = spell(root.duration) if root.duration else ""
+        how = (
+            " (by hand)"
+            if run.by_hand
+            else f" ({run.schedule}, for {run.moment:%Y-%m-%d %H:%M})"
+            if run.schedule
+            else ""
+        )
+        state = click.style(f"{root.status:11}", fg=COLOURS[root.status])
+        click.echo(f"{run.id:24}{state}{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}  {took:8}{run.source}{how}")
+    return None
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@json_option
+def show(run_id: str | None, as_json: bool) -> None:
+    """Show a run's tasks, parameters and outputs. Default: the latest."""
+    from nbflow.project.folder import Project
+    from nbflow.store import Store
+    from nbflow.views.text import failures, notifications
+
+    with Store(Project.find()) as store:
+        run = store.runs.find(run_id)
+        if as_json:
+            return print_json(store, store.runs.root(run))
+        print_run(store, store.runs.root(run), details=True)
+        if lines := list(notifications(store, run.id)):
+            click.echo("\n  ".join(["\nNotifications:", *lines]))
+        for failure in failures(store, run.id):
+            click.echo(f"\n{failure}")
+    return None
+
+
+def print_json(store: "Store", root: "Task") -> None:
+    import msgspec
+
+    from nbflow.views.data import tree
+
+    click.echo(msgspec.json.encode(tree(store, root)))
+
+
+def print_run(store: "Store", root: "Task", details: bool = False) -> None:
+    from nbflow.views import text
+
+    lines = [click.style(line, fg=COLOURS[status]) for status, line in text.outline(store, root, details)]
+    paths = [f"  {path}" for path in text.notebooks(store, root)]
+    lines += ["", "Output notebooks:", *paths] * bool(paths)
+    if saved := text.saved(store, root):
+        lines += ["", *saved]
+    click.echo("\n".join(["", f"Run {root.run} {root.status}", *lines]))

@@ -1,1 +1,0 @@
-"""What runs inside a notebook. Nothing here imports the driver."""

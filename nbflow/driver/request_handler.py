@@ -1,0 +1,196 @@
+"""What the driver does for each request."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from nbflow.driver.claims import Claims
+from nbflow.driver.digests import add_name
+from nbflow.driver.flows import Flows
+from nbflow.driver.loops import Loops
+from nbflow.driver.node import Node
+from nbflow.driver.receipts import Receipts
+from nbflow.driver.replies import ReplyRecorder
+from nbflow.driver.runner import Runner
+from nbflow.driver.tree import Tree
+from nbflow.driver.upstream_outputs import UpstreamOutputs
+from nbflow.model import protocol
+from nbflow.model.errors import NbflowError
+from nbflow.model.settings import Settings
+from nbflow.model.tasks import Kind, Run, Task, Values
+from nbflow.project.rate_budgets import Budgets
+from nbflow.sources.flow_files import read_source
+from nbflow.sources.parameters import Origin, check_names
+from nbflow.store import Store
+
+T = TypeVar("T")
+
+
+class RequestHandler:
+    def __init__(
+        self, run: Run, store: Store, settings: Settings, tree: Tree, runner: Runner, receipts: Receipts, claims: Claims
+    ) -> None:
+        self._run = run
+        self._store = store
+        self._settings = settings
+        self._tree = tree
+        self._runner = runner
+        self._receipts = receipts
+        self._claims = claims
+        self._loops = Loops(tree, receipts, claims)
+        self._flows = Flows(tree)
+        self._budgets = Budgets(store.project.runs)
+        self._upstream = UpstreamOutputs(run, store)
+        self._packages: WeakKeyDictionary[Node, dict[str, protocol.PackedFunction]] = WeakKeyDictionary()
+        self._cell_start = 0
+        self.replies = ReplyRecorder(run, store, settings, tree)
+
+    def answer(self, request: protocol.Request) -> Any:
+        node = self._tree.node(request.task or self._run.id)
+        match request:
+            case protocol.RecordItem():
+                self._loops.record(node, request.item)
+            case protocol.RepliesRequest():
+                return self.replies.answer(node, request.message)
+            case protocol.ReserveRequest():
+                return self._budgets.reserve(request.host, request.rate)
+            case protocol.PauseHost():
+                self._budgets.pause(request.host, request.seconds)
+            case protocol.ClaimPartitions():
+                return self._claims.claim(node, request)
+            case protocol.ReleasePartitions():
+                self._claims.release(node, request)
+            case protocol.Saved():
+                self._receipts.add(node, request)
+            case protocol.FileOpened():
+                node.opened.add(request.path)
+            case protocol.Hello():
+                run, task = replace(self._run, params={}), node.task
+                settings = replace(self._settings, params={}, schedules={})
+                return protocol.TaskContext(
+                    run,
+                    task.id,
+                    task.name,
+                    task.attempt,
+                    _in_scope(node),
+                    node.declared,
+                    settings,
+                    self._tree.digests.names | node.secret_names(),
+                )
+            case protocol.StartTask():
+                return self._start(node, request.call)
+            case protocol.CancelChildren():
+                node.abandon()
+            case protocol.AddFollower():
+                then, notebook = request.then, read_source(node.folder / request.then.path)
+                check_names(notebook.path.name, notebook.parameters, (*then.names, *then.values))
+                for name, value in (then.values | then.variables).items():
+                    self._tree.secrets.find(name, value, (notebook.parameters or {})[name].secret)
+                for name, value in then.environment.items():
+                    self._tree.secrets.find(name, value)
+                node.process.thens.append(then)
+            case protocol.BeginLoop():
+                return _as_request(node, self._loops.begin(node, request))
+            case protocol.PlanLoop():
+                return self._loops.plan(node, request)
+            case protocol.KeepItem():
+                return self._loops.keep(node, request.item)
+            case protocol.RestartItem():
+                self._tree.restart(node)
+            case protocol.ItemsChecked():
+                for id in request.items:
+                    self._tree.tasks.set_changes(id, request.changes)
+            case protocol.EndLoop():
+                self._loops.end(node, request)
+            case protocol.BeginFlow():
+                return self._flows.begin(node, request)
+            case protocol.EndFlow():
+                ended = self._flows.end(node, request)
+                if node.parent:
+                    self._upstream.post(node.parent, ended)
+            case protocol.OmitTask():
+                _check_open(node, request.name)
+                self._upstream.post(node, omitted := self._flows.omit(node, request))
+                return omitted.id
+            case protocol.RejectResult():
+                self._flows.reject(node, request)
+            case protocol.PullOutputs():
+                return self._upstream.pull(node, request.name)
+            case protocol.LastInputs():
+                return self._upstream.last_inputs(request.name)
+            case protocol.ExitEarly():
+                node.leave = request
+            case protocol.SetOutputs():
+                node.glued |= request.outputs
+                self._tree.update(node, outputs=node.glued)
+            case protocol.RegisterSecret():
+                return self._reveal(request)
+            case protocol.Notify():
+                self._tree.notify(node, request.text, request.send)
+            case protocol.NewCell():
+                self._cell_start = node.position
+                self._claims.clear()
+            case protocol.DescribeCell():
+                from nbflow.views.cell import describe_children
+
+                return describe_children(self._store, node.task, self._cell_start, node.folder)
+            case protocol.LastParams():
+                return self._last_params(node, request.path)
+        return None
+
+    def _start(self, node: Node, call: protocol.AnyCall) -> asyncio.Task[Task]:
+        _check_open(node, call.name or call.target)
+        return _as_request(node, self._child(node, self._whole(node.process, call)))
+
+    def _whole(self, process: Node, call: protocol.AnyCall) -> protocol.AnyCall:
+        """A function that a flow calls many times is sent once."""
+        if not (isinstance(call, protocol.FunctionCall) and call.graph_position):
+            return call
+        return replace(call, function=self._packages.setdefault(process, {}).setdefault(call.package, call.function))
+
+    async def _child(self, node: Node, call: protocol.AnyCall) -> Task:
+        task = await self._runner.start(node, call)
+        if not call.graph_position:
+            return task
+        self._upstream.post(node, task)
+        return replace(task, params={}, evidence=self._tree.masked(task).evidence)
+
+    def _reveal(self, request: protocol.RegisterSecret) -> str:
+        value = request.value or self._store.project.secret(request.name)
+        self._tree.secrets.add(request.name, value)
+        if request.by_name:
+            add_name(self._tree.digests.names, request.name, value)
+        return value
+
+    def _last_params(self, node: Node, path: str) -> Values:
+        notebook = node.folder / path
+        task = self._tree.tasks.last_invoked(self._store.project.relative(notebook))
+        if not task:
+            raise NbflowError(f"No parent has run {notebook.name} in this project yet, so there is nothing to preview.")
+        passed = {name: value for name, value in task.params.items() if task.origins[name] != Origin.DEFAULT}
+        return self._tree.tasks.whole(task, passed)
+
+
+def _as_request(node: Node, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Work that the node waits for, and that ends with it."""
+    request = asyncio.create_task(work)
+    node.requests.add(request)
+    request.add_done_callback(node.requests.discard)
+    return request
+
+
+def _check_open(node: Node, name: str) -> None:
+    if node.process.closing:
+        raise NbflowError(f"{name} was not started: this task is being stopped.")
+
+
+def _in_scope(node: Node) -> Values:
+    """A function sees the parameters of the flows around it, under its own."""
+    params = node.params
+    while node.task.kind != Kind.NOTEBOOK and node.parent and node.parent.task.kind == Kind.FLOW:
+        node = node.parent
+        params = node.params | params
+    return params

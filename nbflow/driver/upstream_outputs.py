@@ -1,0 +1,65 @@
+"""What a flow's ended tasks gave and had, for `pull` and `--only`."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from nbflow.driver.node import Node
+from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.masking import MASK
+from nbflow.model.tasks import Run, StepTask, Values
+from nbflow.sources.parameters import Origin
+from nbflow.store import Store
+
+
+class _Entry(NamedTuple):
+    upstream: tuple[str, ...]
+    outputs: Values
+
+
+class UpstreamOutputs:
+    def __init__(self, run: Run, store: Store) -> None:
+        self._run = run
+        self._store = store
+        # Kept here because the store has only masked values.
+        self._ended: WeakKeyDictionary[Node, dict[str, _Entry]] = WeakKeyDictionary()
+
+    def post(self, flow: Node, task: StepTask) -> None:
+        self._ended.setdefault(flow, {})[task.name] = _Entry(task.upstream, task.outputs if task.status.ok else {})
+
+    def pull(self, asker: Node, name: str) -> Values:
+        """Only a task that the asker waited for, since whether any other has ended is a matter of luck."""
+        known: dict[str, Values] = {}
+        for node in asker.lineage():
+            ended = self._ended.get(node.parent, {}) if node.parent else {}
+            above = list(node.task.upstream) if isinstance(node.task, StepTask) else []
+            seen = set(above)
+            for earlier in above:
+                if name in (earlier, earlier.removesuffix(".ipynb")):
+                    return ended[earlier].outputs
+                known[earlier] = ended[earlier].outputs
+                further = [each for each in ended[earlier].upstream if each not in seen]
+                above += further
+                seen.update(further)
+        if self._run.only and (last := self._last(name) or self._last(f"{name}.ipynb")):
+            outputs = self._store.tasks.whole(last, last.outputs)
+            if MASK.search(str(outputs)):
+                raise NbflowError(f"An output of {name} held a secret, which is not stored. Run the whole flow.")
+            return outputs
+        raise NbflowError(
+            f"No task {name!r} comes before {asker.process.task.name}.{suggestion(name, known)}"
+            " A task can pull only from those that it waits for: order them with >>."
+        )
+
+    def last_inputs(self, name: str) -> Values | None:
+        if not (task := self._last(name)):
+            return None
+        passed = {key: value for key, value in task.params.items() if task.origins.get(key) != Origin.DEFAULT}
+        return self._store.tasks.whole(task, passed)
+
+    def _last(self, name: str) -> StepTask | None:
+        condition = """parent IN (SELECT id FROM runs WHERE source = ? AND id != ?) AND NOT stale
+                       AND json_extract(CAST(record AS TEXT), '$.name') = ?
+                       AND json_extract(CAST(record AS TEXT), '$.started') IS NOT NULL
+                       ORDER BY json_extract(CAST(record AS TEXT), '$.started') DESC LIMIT 1"""
+        found = next(self._store.tasks.select(condition, self._run.source, self._run.id, name), None)
+        return found if isinstance(found, StepTask) else None

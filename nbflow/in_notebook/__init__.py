@@ -1,0 +1,1 @@
+"""All that runs inside a notebook or another task's process. Nothing here imports the driver."""

@@ -1,0 +1,137 @@
+"""This process's connection to its driver."""
+
+import itertools
+import os
+import socket
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nbflow.model.errors import NbflowError
+from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE, DriverReply, Hello, Request, TaskContext
+
+_GONE = "The nbflow driver has gone. By hand, restart the kernel; otherwise use `nbflow resume`."
+
+
+class ProjectCopy(msgspec.Struct, frozen=True):
+    """On a Dask worker or in a pod, a task runs in a copy of the project."""
+
+    copy: str
+    project: str  # on the driver's machine
+
+    def announce(self, address: str) -> None:
+        """Leave word beside the socket that the task will connect to."""
+        Path(f"{address}.home").write_bytes(msgspec.json.encode(self))
+
+    @classmethod
+    def find(cls) -> "ProjectCopy | None":
+        """None on the driver's own machine."""
+        with suppress(KeyError, FileNotFoundError):
+            return msgspec.json.decode(Path(f"{os.environ[ADDRESS_VARIABLE]}.home").read_bytes(), type=cls)
+        return None
+
+    def path(self, path: str) -> str | None:
+        """What an absolute path in either folder is called in the project."""
+        for root in (self.copy, self.project):
+            if Path(path).is_relative_to(root):
+                return str(self.project / Path(path).relative_to(root))
+        return None
+
+    def in_copy(self, path: str) -> str:
+        return os.path.normpath(Path(self.copy, os.path.relpath(path, self.project)))
+
+
+class RemoteSave(msgspec.Struct, frozen=True, tag=True):
+    """From a copy: write rows in the project itself. Answered with the receipts once they are safe."""
+
+    destination: bytes  # the Destination and the ledger's refusal, as JSON
+    rows: bytes  # from Rows.serialize
+    one_file: bool
+
+
+class DriverConnection:
+    """Safe to share between threads."""
+
+    def __init__(self, connection: socket.socket, task: str) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        self._numbers = itertools.count(1)
+        self._waiting: dict[int, Future[Any]] = {}
+        self._open = True
+        threading.Thread(target=self._receive, name="nbflow-link", daemon=True).start()
+        self.task_context = msgspec.convert(self.ask(Hello(task)), TaskContext)
+
+    def tell(self, request: Request) -> None:
+        """Once this returns, the message reaches the driver even if this process is killed."""
+        self._send(0, request)
+
+    def submit(self, request: Request | RemoteSave) -> Future[Any]:
+        number = next(self._numbers)
+        answer = self._waiting[number] = Future()
+        self._send(number, request)
+        return answer
+
+    def ask(self, request: Request | RemoteSave) -> Any:
+        return self.submit(request).result()
+
+    def _send(self, number: int, request: Request | RemoteSave) -> None:
+        line = msgspec.json.encode((number, request)) + b"\n"
+        with self._sending:
+            if not self._open:
+                raise NbflowError(_GONE)
+            self._connection.sendall(line)
+
+    def _receive(self) -> None:
+        try:
+            for line in self._connection.makefile("rb"):
+                reply = msgspec.json.decode(line, type=DriverReply)
+                answer = self._waiting.pop(reply.number)
+                if reply.error is None:
+                    answer.set_result(reply.value)
+                else:
+                    answer.set_exception(NbflowError(reply.error))
+        finally:
+            with self._sending:
+                self._open = False
+            for answer in list(self._waiting.values()):
+                answer.set_exception(NbflowError(_GONE))
+
+
+_link: DriverConnection | None = None
+_connecting = threading.Lock()
+
+
+def has_driver() -> bool:
+    """Whether a driver started this process, as opposed to Jupyter, papermill or a plain script."""
+    return ADDRESS_VARIABLE in os.environ
+
+
+def connected() -> bool:
+    return _link is not None
+
+
+def link() -> DriverConnection:
+    """The connection. With no driver, the first call starts a private one that ends with this process."""
+    global _link
+    with _connecting:
+        if _link is None and has_driver():
+            connection = socket.socket(socket.AF_UNIX)
+            connection.connect(os.environ[ADDRESS_VARIABLE])
+            _link = DriverConnection(connection, os.environ[TASK_VARIABLE])
+        elif _link is None:
+            from nbflow.in_notebook.interactive import start_driver
+
+            _link = DriverConnection(start_driver(), "")
+        return _link
+
+
+def _forget() -> None:
+    global _link, _connecting
+    _link, _connecting = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,90 @@
+"""What a task may know of its run, and ask of it: context, secrets and notifications."""
+
+import os
+from datetime import datetime, timedelta
+from typing import Any
+
+from nbflow.in_notebook import scope
+from nbflow.in_notebook.connection import has_driver, link
+from nbflow.model.protocol import Notify, RegisterSecret
+from nbflow.model.tokens import expand
+from nbflow.model.values import decode
+from nbflow.project.folder import Project
+
+
+class Context:
+    """`nbflow.context`. Inside a loop's body, the task is the item."""
+
+    @property
+    def run_id(self) -> str:
+        return link().task_context.run.id
+
+    @property
+    def task_name(self) -> str:
+        return (scope.item.get() or link().task_context).name
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1, across retries and resumes."""
+        return (scope.item.get() or link().task_context).attempt
+
+    @property
+    def logical_date(self) -> datetime:
+        return scope.logical_date()
+
+    @property
+    def ds(self) -> str:
+        """The logical date, like 2024-01-31."""
+        return self.logical_date.date().isoformat()
+
+    @property
+    def data_interval(self) -> tuple[datetime, datetime]:
+        """From the previous slot of the schedule, else from a day earlier, to the logical date."""
+        moment = self.logical_date
+        start, end = link().task_context.run.interval if has_driver() else (moment - timedelta(days=1), moment)
+        return (start.astimezone(moment.tzinfo), end.astimezone(moment.tzinfo))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return decode(link().task_context.params) if has_driver() else {}
+
+    @property
+    def index(self) -> int | None:
+        """The item's position in its loop, from 0."""
+        return item.index if (item := scope.item.get()) else None
+
+    @property
+    def item(self) -> Any:
+        return item.value if (item := scope.item.get()) else None
+
+    @property
+    def by_hand(self) -> bool:
+        return not has_driver() or link().task_context.run.by_hand
+
+    def format(self, text: str) -> str:
+        """Fill in date tokens, like `${yyyy-mm-dd-1}`."""
+        return expand(text, self.logical_date)
+
+    def __repr__(self) -> str:
+        return f"<context of {self.task_name}, attempt {self.attempt}, in run {self.run_id} for {self.ds}>"
+
+
+context = Context()
+
+
+def secret(name: str) -> str:
+    """A value from the environment or the project's .env file. The run masks it in all that it writes."""
+    if has_driver():
+        value = str(link().ask(RegisterSecret(link().task_context.task, name, os.environ.get(name), by_name=True)))
+    else:
+        value = Project.find().secret(name)
+        scope.conceal(name, value)
+    scope.named_secrets.setdefault(value, name)
+    return value
+
+
+def notify(text: object, send: bool = False) -> None:
+    """Tell the run's channels. By hand it shows in the cell, and goes further only with `send`."""
+    link().ask(Notify(scope.task_id(), str(text), send))
+    if not has_driver():
+        print(text)

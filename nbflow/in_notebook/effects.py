@@ -1,0 +1,235 @@
+"""Observes, through Python's audit events, the files that a task writes and the requests that an item sends."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from nbflow.compat.pandas import report_parquet_writes
+from nbflow.in_notebook import libraries
+from nbflow.in_notebook.connection import ProjectCopy, link
+from nbflow.in_notebook.transcripts import Transcript
+from nbflow.model.errors import NbflowError
+from nbflow.model.protocol import FileOpened
+from nbflow.model.receipts import OPENED, DataSet, Mode, Receipt, file_stamp
+from nbflow.model.tasks import ANY_FILE
+
+CONSUMED = "moved or removed a file"
+
+_MOST_READS = 20
+_SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/usr/share/", os.path.dirname(os.__file__))  # noqa: PTH120
+_LIBRARY_PARTS = ("-packages/", "/__pycache__", "/.cache/", "/.config/", "/.ipython/")
+_SAFE_METHODS = (b"GET ", b"HEAD ", b"OPTIONS ", b"CONNECT ")
+
+
+class Effects:
+    """What one attempt at an item has done by itself, as opposed to through `save` and `Api.rows`."""
+
+    __slots__ = ("_read", "_written", "fetched", "outside", "transcript", "unknown")
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.transcript = transcript
+        self.outside = ""  # the first thing that running it again would do twice
+        self.unknown = ""  # a connection or a program that it has started
+        self.fetched = False  # it has asked a server for data
+        self._read: set[str] = set()  # files and folders
+        self._written: dict[str, tuple[Mode, int]] = {}  # with the size that an appended file had before
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(self._read) if len(self._read) <= _MOST_READS else (ANY_FILE,)
+
+    @property
+    def wrote(self) -> bool:
+        return bool(self._written)
+
+    @property
+    def repeats_harm(self) -> bool:
+        """Whether starting over would do something twice."""
+        added = any(mode in (Mode.APPEND, Mode.UPDATE) for mode, _ in self._written.values())
+        return bool(self.outside or self.unknown or added)
+
+    def receipts(self) -> Iterator[tuple[Mode, Receipt]]:
+        """One for each file or folder that it wrote and left."""
+        for path, (mode, start) in self._written.items():
+            if stamp := file_stamp(Path(path), start):
+                yield mode, Receipt(DataSet(_in_project(path), OPENED), {}, 0, time.time(), stamp, fingerprint=stamp)
+
+    def pass_on(self, outer: "Effects") -> None:
+        """Skipping the item around this one would skip this one too."""
+        outer.unknown = outer.unknown or self.unknown
+        outer.fetched |= self.fetched or self.transcript.fetched_live
+        outer._read |= self._read
+
+    def note_read(self, path: str) -> None:
+        self._read.add(path)
+
+    def note_write(self, path: str, mode: Mode) -> None:
+        if mode == Mode.WRITE and path in self._read:
+            mode = Mode.UPDATE
+        if path and path not in self._written:
+            self._written[path] = mode, Path(path).stat().st_size if mode == Mode.APPEND and Path(path).exists() else 0
+
+    # The handlers of audit events.
+
+    def opened(self, file: Any, _: Any, flags: int) -> None:
+        path = _users_path(file)
+        if not path or path in self._written or not _called_by_user():
+            return
+        if not flags & (os.O_WRONLY | os.O_RDWR):
+            self.note_read(path)
+        elif flags & os.O_APPEND:
+            self.note_write(path, Mode.APPEND)
+        else:
+            self.note_write(path, Mode.UPDATE if not flags & os.O_TRUNC and Path(path).exists() else Mode.WRITE)
+
+    def listed(self, folder: Any) -> None:
+        if (path := _users_path(folder)) and _called_by_user():
+            self.note_read(path)
+
+    def made_folder(self, folder: Any, *_: Any) -> None:
+        if (path := _users_path(folder)) and not Path(path).exists() and _called_by_user():
+            self.note_write(path, Mode.FOLDER)
+
+    def renamed(self, source: Any, target: Any, *_: Any) -> None:
+        if (path := _users_path(target)) and _called_by_user():
+            if not self._written.pop(_users_path(source), None):
+                self.outside = self.outside or CONSUMED
+            self.note_write(path, Mode.FOLDER if Path(source).is_dir() else Mode.WRITE)
+
+    def removed(self, file: Any, *_: Any) -> None:
+        path = _users_path(file)
+        if path in self._read and path not in self._written:
+            self.outside = self.outside or CONSUMED
+
+    def sent(self, connection: Any, data: Any) -> None:
+        """A request's head and its body are sent apart."""
+        line = data[: data.find(b"\r\n", 0, 65536)] if isinstance(data, bytes) else b""
+        if line.endswith((b" HTTP/1.1", b" HTTP/1.0")):
+            self.transcript.other_requests = True
+            if line.startswith(_SAFE_METHODS):
+                self.fetched = True
+            elif not self.outside:
+                self.outside = f"sent a {line.partition(b' ')[0].decode('latin-1')} request to {connection.host}"
+
+
+class TaskEffects(Effects):
+    """What a task's process does outside any item. The driver stamps the files that it wrote once it has ended."""
+
+    def note_write(self, path: str, mode: Mode) -> None:
+        if path and path not in self._written:
+            super().note_write(path, mode)
+            if self._written[path][0] == Mode.WRITE:  # a log that it appends to is no result
+                with ignored(), suppress(NbflowError):
+                    link().tell(FileOpened(link().task_context.task, _in_project(path)))
+
+
+current: ContextVar[Effects | None] = ContextVar("nbflow_effects")
+_of_task: TaskEffects | None = None
+
+
+def observe_task() -> None:
+    """Call before a task's own code starts."""
+    global _of_task
+    _of_task = TaskEffects(Transcript("", replay=False, replay_failed=False))
+    start_observing()
+
+
+def task_has_fetched() -> bool:
+    return _of_task is not None and _of_task.fetched
+
+
+def note_fetch() -> None:
+    """An `Api` has sent a request from this process."""
+    if _of_task:
+        _of_task.fetched = True
+
+
+def note_read(path: str) -> None:
+    if effects := current.get(None):
+        effects.note_read(path)
+
+
+@contextmanager
+def ignored() -> Iterator[None]:
+    """For nbflow's own files and requests, which the ledger and the recorded replies account for."""
+    token = current.set(None)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def _connected(what: str) -> Callable[..., None]:
+    def note(effects: Effects, *_: Any) -> None:
+        effects.unknown = effects.unknown or what
+
+    return note
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": Effects.opened,
+    "os.listdir": Effects.listed,
+    "os.scandir": Effects.listed,
+    "os.mkdir": Effects.made_folder,
+    "os.remove": Effects.removed,
+    "os.rename": Effects.renamed,
+    "http.client.send": Effects.sent,
+    "sqlite3.connect": _connected("sqlite3"),
+    "smtplib.connect": _connected("smtplib"),
+    "ftplib.connect": _connected("ftplib"),
+    "os.system": _connected("os.system"),
+}
+
+
+@cache
+def start_observing() -> None:
+    """An audit hook can't be removed, so a process gets one at most."""
+
+    def wrote(file: Any) -> None:
+        if effects := current.get(_of_task):
+            effects.note_write(_users_path(file), Mode.WRITE)
+
+    sees_pandas = report_parquet_writes(wrote)
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        nonlocal sees_pandas
+        if event in _HANDLERS:
+            if effects := current.get(_of_task):
+                with suppress(OSError, ValueError):  # the call itself is about to fail in the same way
+                    _HANDLERS[event](effects, *arguments)
+        elif not sees_pandas and event == "import":
+            sees_pandas = report_parquet_writes(wrote)
+
+    sys.addaudithook(hook)
+
+
+def _users_path(file: Any) -> str:
+    """The absolute path, or "" for a descriptor, or a file of the system or of a library."""
+    if isinstance(file, int):
+        return ""
+    path = os.path.abspath(os.fsdecode(file or "."))  # noqa: PTH100
+    return "" if path.startswith(_SYSTEM) or any(part in path for part in _LIBRARY_PARTS) else path
+
+
+def _called_by_user() -> bool:
+    """Whether the event comes from the user's code, rather than from nbflow, an import or a logger."""
+    frame: FrameType | None = sys._getframe(3)
+    while frame:
+        if frame.f_globals.get("__name__", "").partition(".")[0] in ("nbflow", "importlib", "logging", "loguru"):
+            return False
+        if libraries.is_users_file(frame.f_code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _in_project(path: str) -> str:
+    home = ProjectCopy.find()
+    return (home and home.path(path)) or path

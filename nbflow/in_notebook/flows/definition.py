@@ -1,0 +1,132 @@
+"""`@flow`: a function whose calls of tasks make a graph."""
+
+import functools
+import inspect
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import CellType, FrameType, FunctionType
+from typing import Any, Self
+
+from nbflow.in_notebook import effects, scope
+from nbflow.in_notebook.connection import has_driver, link
+from nbflow.in_notebook.flows import lines
+from nbflow.in_notebook.flows.conductor import Conductor, storable
+from nbflow.in_notebook.flows.functions import Decorated, Decorator, invoke
+from nbflow.in_notebook.flows.graph import Graph, Refusal
+from nbflow.in_notebook.flows.pending import fill
+from nbflow.in_notebook.flows.rules import Ending
+from nbflow.in_notebook.interactive import shell
+from nbflow.in_notebook.outputs import Stop
+from nbflow.in_notebook.panel import Panel
+from nbflow.model.errors import NbflowError, TaskFailed, describe
+from nbflow.model.protocol import BeginFlow, DescribeCell, EndFlow, FlowCall
+from nbflow.model.tasks import ANY_FILE, Failure, Status
+
+HOOK = "__nbflow_call__"
+"""In a file that nbflow is loading, the name of a function that takes the file's own calls of flows."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Flow(Decorated):
+    workers: int | None = None
+
+    options = ("name", "trigger", "workers")  # type: ignore[assignment]
+
+    def prepared(self) -> FlowCall:
+        return self._call(
+            FlowCall, self.function.__name__, docs=inspect.getdoc(self.function) or "", secret=self.secret
+        )
+
+    def held(self) -> Self:
+        """An inner flow's body runs later than its call, and must see the enclosing variables as they were then."""
+        return replace(self, function=_frozen(self.function, {}))
+
+    def build(self, arguments: dict[str, Any], folder: Path | None) -> Graph:
+        code = inspect.unwrap(self.function).__code__
+        graph = Graph(folder, lines.label(code.co_filename, code.co_firstlineno))
+        return graph.build(lambda: invoke(self.function, arguments))
+
+    def run_now(self, arguments: dict[str, Any]) -> Any:
+        """Importing a file only defines its flows, even if it ends in a call of one."""
+        module = _module_being_run()
+        if hook := module.get(HOOK):
+            return hook(self, arguments)
+        imported = module.get("__name__", "__main__") != "__main__" and module.get("__spec__")
+        return None if imported else self.run_inline(arguments)
+
+    def run_inline(self, arguments: dict[str, Any]) -> Any:
+        """As a child of the running task, in its process."""
+        asker, docs = scope.task_id(), self.prepared().docs
+        shown = storable(arguments)
+        secret = {name: shown[name] for name in self.secret if name in shown}
+        id = link().ask(BeginFlow(asker, self.name, shown, docs=docs, secret=secret))
+        effects.note_read(ANY_FILE)
+        panel = None if has_driver() or scope.item.get() else Panel.of_cell()
+        ending = Ending(id, Status.CANCELLED)
+        try:
+            # Under --cwd, only the driver knows the folder that notebooks' paths start from.
+            graph = self.build(arguments, None if link().task_context.run.cwd else Path.cwd())
+            ending = Conductor(_redrawing(panel, asker) if panel else None).run(id, graph, self.workers)
+        except Stop as stop:
+            ending = Ending(id, stop.status, note=stop.note)
+            raise
+        except Exception as error:
+            ending = Ending(id, Status.FAILED, error=Failure(describe(error)))
+            if isinstance(error, Refusal) and shell():  # the name that a notebook's engine knows as ours
+                raise NbflowError(str(error)) from None
+            raise
+        finally:
+            link().ask(EndFlow(id, ending.status, ending.outputs, ending.error, ending.note))
+            if panel:
+                panel.finish(*link().ask(DescribeCell(asker)))
+        if ending.error:
+            raise TaskFailed(ending.error.passed_up(self.name))
+        return ending.value
+
+    def __repr__(self) -> str:
+        return f"<flow {self.name}>"
+
+
+flow = Decorator(Flow, "A function whose calls of tasks make a graph. Options: name, trigger, workers.")
+
+
+def _frozen(value: Any, cells: dict[int, CellType]) -> Any:
+    """A function, or a task made of one, with its own copy of each variable that it takes from an enclosing one."""
+    if isinstance(value, Decorated):
+        return replace(value, function=_frozen(value.function, cells))
+    if not (isinstance(value, FunctionType) and value.__closure__):
+        return fill(value, lambda pending: pending)
+    for cell in value.__closure__:
+        if id(cell) not in cells:
+            cells[id(cell)] = CellType()
+            try:
+                cells[id(cell)].cell_contents = _frozen(cell.cell_contents, cells)
+            except ValueError:  # not bound yet
+                cells[id(cell)] = cell
+    closure = tuple(cells[id(cell)] for cell in value.__closure__)
+    twin = FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, closure)
+    for name in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__", "__dict__"):
+        setattr(twin, name, getattr(value, name))
+    return twin
+
+
+def _module_being_run() -> dict[str, Any]:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals if frame else {}
+
+
+def _redrawing(panel: Panel, asker: str) -> Callable[[], None]:
+    due = 0.0
+
+    def redraw() -> None:
+        nonlocal due
+        if (start := time.monotonic()) > due:
+            panel.update(*link().ask(DescribeCell(asker)))
+            due = start + max(0.3, 10 * (time.monotonic() - start))
+
+    return redraw

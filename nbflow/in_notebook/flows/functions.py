@@ -1,0 +1,194 @@
+"""`@task` and `@sensor`: functions as tasks."""
+
+import ast
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+from msgspec.structs import replace
+
+from nbflow.in_notebook import outputs
+from nbflow.in_notebook.captures import Captures
+from nbflow.in_notebook.context import context
+from nbflow.in_notebook.definitions import C, TaskDefinition
+from nbflow.in_notebook.flows import lines, packing
+from nbflow.in_notebook.flows.results import as_outputs, as_value
+from nbflow.in_notebook.subtasks import run
+from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.protocol import FunctionCall, PackedFunction, SensorCall
+from nbflow.model.tasks import Values
+from nbflow.model.values import Unstorable, encode_all
+
+CONTEXT: dict[str, Callable[[], Any]] = {
+    "run_id": lambda: context.run_id,
+    "task_name": lambda: context.task_name,
+    "logical_date": lambda: context.logical_date,
+    "ds": lambda: context.ds,
+    "data_interval": lambda: context.data_interval,
+    "data_interval_start": lambda: context.data_interval[0],
+    "data_interval_end": lambda: context.data_interval[1],
+    "attempt": lambda: context.attempt,
+    "params": lambda: context.params,
+}
+"""A parameter with one of these names gets that value, unless it was passed or has a default other than None."""
+
+_signature = lru_cache(maxsize=256)(inspect.signature)
+_packed: dict[str, PackedFunction] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Decorated(TaskDefinition):
+    """A step that is made from a function, which stays callable as `.function`."""
+
+    function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        if not inspect.isfunction(self.function) or inspect.isgeneratorfunction(self.function):
+            raise NbflowError(f"{self.name} must be a plain function, with no `yield`. Options go by name.")
+        vars(self).update(__name__=self.name, __doc__=self.function.__doc__)
+
+    @property
+    def secret(self) -> tuple[str, ...]:
+        """The parameters that are annotated as `Secret`."""
+        parameters = _signature(self.function).parameters.items()
+        return tuple(name for name, each in parameters if re.search(r"(?i)\bsecret\b", str(each.annotation)))
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """`*args` is one list under its name. Values by position go to the parameters that no keyword has taken."""
+        parameters = _signature(self.function).parameters
+        named = {
+            name: each for name, each in parameters.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        }
+        rest = next((name for name, each in parameters.items() if each.kind == each.VAR_POSITIONAL), None)
+        open_ended = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        for name in (name for name in kwargs if name not in named and (not open_ended or name == rest)):
+            raise NbflowError(f"{self.name} has no parameter {name!r}.{suggestion(name, named)}")
+        free = [name for name, each in named.items() if each.kind != each.KEYWORD_ONLY and name not in kwargs]
+        given = dict(zip(free, args, strict=False)) | kwargs
+        if len(args) > len(free):
+            if not rest:
+                raise NbflowError(f"{self.name} was given {len(args)} values by position, and takes {len(free)}.")
+            given[rest] = list(args[len(free) :])
+        for name, each in named.items():
+            if name not in given and name not in CONTEXT and each.default is each.empty:
+                raise NbflowError(f"{self.name} needs a value for {name!r}.")
+        return given
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FunctionTask(Decorated):
+    branch: bool = False  # its result names the tasks after it that are to run
+
+    options = (*TaskDefinition.options, "branch")  # type: ignore[assignment]
+
+    def prepared(self) -> FunctionCall:
+        return self._function_call(FunctionCall)
+
+    def _function_call(self, kind: type[C], **more: Any) -> C:
+        packed = packing.pack(self.function)
+        package = blake2b(packed.payload, digest_size=10).hexdigest()
+        if package not in _packed:
+            if len(_packed) > 64:
+                _packed.clear()
+            captures = Captures(self.function, isolated=True)
+            source = _source(self.function)
+            _packed[package] = PackedFunction(packed.payload, source, captures.code, packed.imports, captures.values)
+        more |= {"package": package, "function": _packed[package], "secret": self.secret}
+        return self._call(kind, self.function.__name__, docs=inspect.getdoc(self.function) or "", **more)
+
+    def run_now(self, arguments: dict[str, Any]) -> Any:
+        call = replace(self.prepared(), params=encode_all(arguments, "argument"), where=lines.here())
+        return as_value(run(call).outputs)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sensor(FunctionTask):
+    every: float = 60
+    timeout: float | None = 86400
+    stays: bool = False  # on the driver's machine
+
+    options = (*TaskDefinition.options, "every")
+
+    def prepared(self) -> SensorCall:
+        return self._function_call(SensorCall, every=self.every, stays=self.stays)
+
+
+class Decorator:
+    """Works bare, and called with options."""
+
+    def __init__(self, kind: type[Decorated], doc: str, **preset: Any) -> None:
+        self.__doc__ = doc
+        self._kind = kind
+        self._preset = preset
+
+    def __call__(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        if function is None:
+            return lambda function: self(function, **options)
+        name = getattr(function, "__name__", repr(function)).strip("<>")
+        return self._kind(name=name, function=function, **self._preset).override(**options)
+
+
+class _TaskDecorator(Decorator):
+    branch = Decorator(FunctionTask, "A task that returns the names of those after it to run.", branch=True)
+
+
+task = _TaskDecorator(FunctionTask, "A function as a task. Options: name, retries, retry_delay, timeout, env, trigger.")
+sensor = Decorator(Sensor, "A task that is tried `every` so often until it returns a true value, or until `timeout`.")
+
+
+def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Call it with what `Decorated.arguments` made, and with the context that it asks for."""
+    signature, given = inspect.signature(function), dict(arguments)
+    bound = signature.bind_partial()
+    for name, each in signature.parameters.items():
+        if each.kind == each.VAR_KEYWORD:
+            wanted = name == "context" or not given
+            free = [key for key in CONTEXT if wanted and key not in signature.parameters]
+            bound.arguments[name] = {key: CONTEXT[key]() for key in free} | given
+        elif name in given:
+            bound.arguments[name] = given.pop(name)
+        elif name in CONTEXT and (each.default is None or each.default is each.empty):
+            bound.arguments[name] = CONTEXT[name]()
+    bound.apply_defaults()
+    return function(*bound.args, **bound.kwargs)
+
+
+def perform(function: Callable[..., Any], arguments: dict[str, Any], sensing: bool) -> Values | None:
+    """In the task's own process. Gives its outputs, or None from a sensor that must wait on."""
+    import logging
+
+    if any(value is logging or isinstance(value, logging.Logger) for value in function.__globals__.values()):
+        logging.basicConfig(level=logging.INFO)  # the flow file's own set-up of it stayed in the flow's process
+    value = invoke(function, arguments)
+    if inspect.iscoroutine(value):
+        import asyncio
+
+        value = asyncio.run(value)
+    if sensing and not (len(value) if getattr(value, "ndim", 0) else value):
+        return None
+    try:
+        return as_outputs(value, pushed=bool(outputs.glued))
+    except Unstorable as error:
+        raise NbflowError(
+            f"{_returning_line(function)}: {error} Return plain data, or the path of a file that holds it."
+        ) from None
+
+
+def _source(function: Callable[..., Any]) -> str:
+    with suppress(OSError):
+        return textwrap.dedent(inspect.getsource(function))
+    return ""
+
+
+def _returning_line(function: Callable[..., Any]) -> str:
+    """Of its one `return`; else its first."""
+    code, line = inspect.unwrap(function).__code__, 1
+    with suppress(SyntaxError, ValueError):
+        (line,) = (node.lineno for node in ast.walk(ast.parse(_source(function))) if isinstance(node, ast.Return))
+    return lines.label(code.co_filename, code.co_firstlineno + line - 1)

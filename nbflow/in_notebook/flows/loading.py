@@ -1,0 +1,114 @@
+"""Runs a flow file's own code, and with it the flow that the file stands for."""
+
+import linecache
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from nbflow.in_notebook import scope
+from nbflow.in_notebook.connection import link
+from nbflow.in_notebook.flows import lines, packing
+from nbflow.in_notebook.flows.conductor import Conductor, storable
+from nbflow.in_notebook.flows.definition import HOOK, Flow
+from nbflow.in_notebook.flows.graph import Graph, Refusal
+from nbflow.in_notebook.flows.pending import held_in
+from nbflow.in_notebook.flows.rules import Ending
+from nbflow.model.errors import NbflowError, TaskFailed, suggestion
+from nbflow.model.protocol import LastInputs
+from nbflow.model.tasks import Values
+from nbflow.model.values import decode
+from nbflow.project.folder import read_text
+from nbflow.sources.parameters import Origin
+
+
+class _Enough(BaseException):
+    pass
+
+
+def run_file(path: Path, text: str, name: str, params: dict[str, Any]) -> Values:
+    """The file's first call of the flow is the run, with `params` over its arguments. If it has none, one is made."""
+    endings: list[Ending] = []
+
+    def call(flow: Flow, arguments: dict[str, Any]) -> Any:
+        if endings or flow.function.__name__ != name:
+            return None if link().task_context.run.only else flow.run_inline(arguments)
+        graph = flow.build(arguments | params, path.parent)
+        if only := link().task_context.run.only:
+            _narrow(graph, only)
+        endings.append(ending := Conductor().run(scope.task_id(), graph, flow.workers))
+        if ending.error:
+            raise TaskFailed(ending.error.message)
+        if only:
+            raise _Enough
+        return ending.value
+
+    with suppress(_Enough):
+        try:
+            module = _execute(path, text, call)
+            if not endings:
+                call(find(module, name), {})
+        except TaskFailed as failure:
+            raise failure.with_traceback(None) from None
+    return endings[0].outputs
+
+
+def load(path: Path) -> tuple[ModuleType, dict[str, Any]]:
+    """The file, run as far as its first call of a flow; and that call's arguments."""
+    given: dict[str, Any] = {}
+
+    def stop(_: Flow, arguments: dict[str, Any]) -> None:
+        given.update(arguments)
+        raise _Enough
+
+    with suppress(_Enough):
+        _execute(path, read_text(path), stop)
+    return sys.modules[packing.MODULE], given
+
+
+packing.setting.reload = lambda path: load(path)[0]
+
+
+def find(module: ModuleType, name: str) -> Flow:
+    if not isinstance(flow := getattr(module, name, None), Flow):
+        raise Refusal(f"{name} is not a flow. Put nbflow's @flow right above it, and above any other decorator.")
+    return flow
+
+
+def _execute(path: Path, text: str, hook: Callable[[Flow, dict[str, Any]], Any]) -> ModuleType:
+    sys.modules.pop(packing.MODULE, None)
+    module = packing.own_module(packing.MODULE)
+    vars(module).update({"__file__": str(path), HOOK: hook})
+    packing.setting.path, packing.setting.variables = list(sys.path), dict(os.environ)
+    sys.path.insert(0, str(path.parent))
+    linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
+    try:
+        exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
+    except NbflowError as error:
+        if type(error) is not NbflowError:
+            raise
+        raise Refusal(f"{lines.raised_at(error)}: {error}") from None
+    finally:
+        del vars(module)[HOOK]
+    return module
+
+
+def _narrow(graph: Graph, name: str) -> None:
+    """Leave one task, with the inputs that it last had. Parameters given to this run still reach it."""
+    node = graph.nodes.get(name) or graph.nodes.get(f"{name}.ipynb")
+    if not node:
+        raise Refusal(f"The flow has no task {name!r}.{suggestion(name, graph.nodes)}")
+    last = link().ask(LastInputs(scope.task_id(), node.name)) or {}
+    overridden = Origin.COMMAND in link().task_context.run.origins.values()
+    for key, argument in node.arguments.items():
+        usable, waits = key in last and "[secret:" not in str(last[key]), bool(held_in(argument))
+        if usable and (waits or not (overridden or storable({key: argument})[key] == last[key])):
+            node.arguments[key] = decode(last[key])
+        elif waits:
+            cause = "held a secret, which is not stored" if key in last else "has had no value yet"
+            raise Refusal(f"{node.name} can't run alone: its input {key!r} {cause}. Run the whole flow.")
+    node.upstream.clear()
+    graph.nodes, graph.result = {node.name: node}, None

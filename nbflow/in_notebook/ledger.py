@@ -1,0 +1,81 @@
+"""A task's side of the ledger: asks before a save, and reports after it."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import msgspec
+
+from nbflow.in_notebook import effects, scope
+from nbflow.in_notebook.bytecode import users_frames
+from nbflow.in_notebook.connection import connected, has_driver, link
+from nbflow.in_notebook.interactive import shell
+from nbflow.model.keys import digest
+from nbflow.model.protocol import ClaimPartitions, ReleasePartitions, Saved
+from nbflow.model.receipts import DataSet, Mode, Partition, Written
+from nbflow.project.folder import Project
+
+_claimed: ContextVar[ClaimPartitions | None] = ContextVar("nbflow_claimed", default=None)
+
+
+@contextmanager
+def claim(
+    data_set: DataSet,
+    partitions: Sequence[Partition],
+    *,
+    upsert: bool,
+    newest: bool = False,
+    replace: bool = False,
+    fingerprint: str = "",
+) -> Iterator[str]:
+    """Enter before a write, and call `saved` inside. Raises NbflowError if the run may not write these partitions.
+
+    It yields "" or, for an upsert, the message to refuse with if one of its keys exists.
+
+    Args:
+        newest: `newest=` decides between rows.
+        replace: The caller passed `replace=True`, and named the partition's values itself.
+        fingerprint: Of the rows, if it is known before they are written.
+    """
+    item, in_kernel = scope.item.get(), hasattr(shell(), "kernel")
+    if not (has_driver() or connected() or in_kernel or Project.find().runs.is_dir()):
+        yield ""  # a script outside any project has no ledger
+        return
+    observed = item.effects if item else None
+    request = ClaimPartitions(
+        scope.task_id(),
+        data_set,
+        tuple(partitions),
+        Mode.NEWEST if newest else Mode.UPSERT if upsert else Mode.REPLACE,
+        site=_site(),
+        fingerprint=fingerprint,
+        # A script has no cells, so its saves may be hours apart.
+        replace=replace or not (has_driver() or item or in_kernel),
+        fetched=observed.fetched or observed.transcript.fetched_live if observed else effects.task_has_fetched(),
+        replayed=bool(observed and observed.transcript.replayed_from),
+    )
+    refusal = link().ask(request)
+    token = _claimed.set(request)
+    try:
+        yield str(refusal)
+    except BaseException:
+        link().tell(ReleasePartitions(request.task, data_set, request.partitions))
+        raise
+    finally:
+        _claimed.reset(token)
+
+
+def saved(written: Written, url: str = "") -> None:
+    """Call once rows are safely stored. `url` is a database's or bucket's, as given. Its password is not stored."""
+    if claimed := _claimed.get():
+        item = scope.item.get()
+        fetched = item.transcript.replayed_from if item and item.transcript else None
+        receipts = tuple(msgspec.structs.replace(receipt, fetched=fetched) for receipt in written.receipts)
+        link().tell(Saved(claimed.task, claimed.mode, receipts, written.restamps, url, claimed.site))
+
+
+def _site() -> str:
+    frames = users_frames(sys._getframe())
+    return digest([(os.path.basename(frame.f_code.co_filename), frame.f_lineno) for frame in frames])  # noqa: PTH119

@@ -1,0 +1,1 @@
+"""`loop` and `repeat`, and what a resume of one runs again."""

@@ -1,0 +1,246 @@
+"""Durable loops: `loop` and `repeat`."""
+
+import contextvars
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, get_args
+
+from nbflow.in_notebook import effects, scope
+from nbflow.in_notebook.bytecode import for_variables
+from nbflow.in_notebook.captures import Captures, describe_variables
+from nbflow.in_notebook.connection import has_driver, link
+from nbflow.in_notebook.definitions import count
+from nbflow.in_notebook.loops import printing
+from nbflow.in_notebook.loops.item_lists import MOST_ITEMS, listed
+from nbflow.in_notebook.loops.items import Items, Todo
+from nbflow.in_notebook.loops.results import Results
+from nbflow.in_notebook.panel import Panel
+from nbflow.model.errors import NbflowError, Outage, ResumeRefused, TaskFailed, describe
+from nbflow.model.protocol import BeginLoop, CancelChildren
+from nbflow.model.retry import RetryPolicy
+from nbflow.model.reuse import Facts, forecast, still_owed
+from nbflow.model.tasks import Failure, LoopOptions, NotifyMode, Status
+from nbflow.model.times import Duration, seconds
+from nbflow.model.values import encode_all
+
+OnError = Literal["continue", "stop", "ignore"]
+
+
+def loop(
+    body: Callable[[Any], Any],
+    items: Any,
+    workers: int = 1,
+    retries: int = 0,
+    on_error: OnError = "continue",
+    notify: NotifyMode | None = None,
+    key: Any = None,
+    *,
+    retry_delay: Duration = 1,
+    message: str | None = None,
+    reuse: bool | None = None,
+) -> Results:
+    """Call `body(item)` for each item, and return the results in item order. A resume skips the finished items.
+
+    on_error: "continue" tries every item and then fails, "stop" fails at the first, "ignore" succeeds and lists them.
+    notify: report "each" item, the "failures", or one "summary", worded by the template `message`.
+    key: names a loop that nothing but its order tells from another.
+    reuse: True has a resume skip finished items, and False run them again. By default nbflow judges the body, or asks.
+    """
+    _check_choice("on_error", on_error, get_args(OnError))
+    workers, values = count(workers, "workers", least=1), listed(items)
+    options = LoopOptions(reuse, ignores_failures=on_error == "ignore", parallel=workers > 1)
+    with _looping(body, body, retries, retry_delay, notify, message, key, options) as (running, show):
+        todos: list[Todo] = []
+        for value in values:
+            if todo := running.add(value, after_work=bool(todos)):
+                todos.append(todo)
+        running.admit(todos)
+        owed = running.plan(todos)
+        todos.reverse()
+        show()
+
+        def work() -> None:
+            while not running.stopping.is_set() and (todo := _pop(todos)):
+                if running.run(todo) == Status.FAILED and on_error == "stop":
+                    running.stopping.set()
+                show()
+
+        if workers == 1:
+            work()
+        else:
+            _in_threads(work, min(workers, len(todos)), running)
+        if owed and not running.stopping.is_set():
+            raise ResumeRefused(still_owed(owed))
+    return running.results
+
+
+def repeat(
+    body: Callable[..., Any],
+    until: Callable[..., Any],
+    limit: int = 1000,
+    retries: int = 0,
+    notify: NotifyMode | None = None,
+    key: Any = None,
+    *,
+    retry_delay: Duration = 1,
+    message: str | None = None,
+    reuse: bool | None = None,
+) -> Results:
+    """The do-while loop: call `body` until `until(result)` is true, and return every round's result.
+
+    A body with a parameter gets the round's number, from 0, or the last result if the parameter is named `previous`.
+    It is an error if `limit` rounds are not enough.
+    """
+    count(limit, "limit", least=1, most=MOST_ITEMS)
+    takes = list(inspect.signature(body).parameters.values())[:1]
+    asks = not inspect.isfunction(until) or bool(inspect.signature(until).parameters)
+
+    def call(number: int) -> Any:
+        if not takes:
+            return body()
+        if takes[0].name != "previous":
+            return body(number)
+        if number:
+            return body(running.results[number - 1])
+        return body(None) if takes[0].default is takes[0].empty else body()
+
+    with _looping(body, call, retries, retry_delay, notify, message, key, LoopOptions(reuse)) as (running, show):
+        diverged = False  # a round has had another result, so the stored ones after it followed from something else
+        for number in range(limit):
+            if todo := running.add(number, after_work=True):
+                if diverged:
+                    todo = running.with_other_inputs(todo, "the round before")
+                running.admit([todo])
+                if running.run(todo) == Status.FAILED:
+                    break
+                diverged |= not running.kept_its_result(todo)
+            elif running.left or running.results.failures:
+                break
+            show()
+            if until(running.results[-1]) if asks else until():
+                running.plan([])
+                break
+        else:
+            raise NbflowError(f"`until` was still false after {limit} rounds. If more are needed, raise limit=.")
+    return running.results
+
+
+@contextmanager
+def _looping(
+    body: Callable[..., Any],
+    call: Callable[[Any], Any],
+    retries: int,
+    retry_delay: Duration,
+    notify: NotifyMode | None,
+    message: str | None,
+    key: Any,
+    options: LoopOptions,
+) -> Iterator[tuple[Items, Callable[[], None]]]:
+    """The loop's own task, from its start to its verdict. Yields its items, and a way to redraw its progress."""
+    _check_choice("notify", notify, (None, *get_args(NotifyMode)))
+    if not callable(body) or inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
+        raise NbflowError("A loop's first argument is its body: a plain function, without `async` or `yield`.")
+    if not isinstance(options.reuse, bool | None):
+        raise NbflowError(f"reuse must be True, False or None, not {options.reuse!r}.")
+    retry, name = RetryPolicy(count(retries, "retries"), seconds(retry_delay)), _name(body)
+    with effects.ignored():
+        captures = Captures(body)
+        around = for_variables(sys._getframe()) if key is None else encode_all({"key": key}, "argument")
+    begin = BeginLoop(
+        scope.task_id(),
+        name,
+        captures.code,
+        options,
+        captured=captures.values,
+        key=describe_variables(around),
+        keyed=key is not None,
+        texts=tuple(captures.texts),
+        positional="index" in captures.names and "context" in captures.names,
+        may_send=not captures.names.isdisjoint(("post", "put", "patch", "delete", "request", "write")),
+        note=forecast(Facts(unknown=captures.unknown), options.reuse) if has_driver() else "",
+        notify=notify,
+        message=message,
+    )
+    running = Items(begin, call, captures, retry)
+    results, panel, outermost = running.results, Panel(), not scope.item.get()
+    due = time.monotonic() if outermost and not has_driver() else float("inf")
+
+    def show() -> None:
+        nonlocal due
+        if time.monotonic() > due:
+            due = time.monotonic() + 0.2
+            panel.update(*results.progress())
+
+    status, failure = Status.SUCCEEDED, None
+    try:
+        with printing.routed():
+            yield running, show
+        if running.fatal_error:
+            raise running.fatal_error
+        if running.left:
+            raise TaskFailed(f"{running.left:,} of {len(results):,} items of {name} have not run yet.")
+        if (failed := results.failures) and not options.ignores_failures:
+            many = f"{len(failed)} of {len(results)} items of {name} failed. The first was"
+            what = many if len(failed) > 1 else f"{name} failed for"
+            raise TaskFailed(f"{what} {failed[0].item}: {failed[0].reason}") from running.first_error
+    except BaseException as error:
+        status = Status.FAILED if isinstance(error, Exception) else Status.CANCELLED
+        if isinstance(error, Exception):
+            failure = Failure(describe(error), decisive=isinstance(error, Outage | ResumeRefused))
+        raise
+    finally:
+        running.end(status, failure)
+        if outermost:
+            panel.finish(*results.progress())
+
+
+def _in_threads(work: Callable[[], None], workers: int, running: Items) -> None:
+    crashes: list[BaseException] = []
+    # Not Thread.join: an interrupted join may report a running thread as ended.
+    ends = [threading.Event() for _ in range(workers)]
+
+    def guarded(ended: threading.Event) -> None:
+        try:
+            work()
+        except BaseException as crash:
+            crashes.append(crash)
+            running.stopping.set()
+        finally:
+            ended.set()
+
+    for ended in ends:
+        threading.Thread(target=contextvars.copy_context().run, args=(guarded, ended), daemon=True).start()
+    try:
+        for ended in ends:
+            ended.wait()
+    except KeyboardInterrupt:  # the items under way get to finish, unless it comes again
+        running.stopping.set()
+        link().tell(CancelChildren(running.id))
+        for ended in ends:
+            ended.wait()
+        raise
+    if crashes:
+        raise crashes[0]
+
+
+def _pop(todos: list[Todo]) -> Todo | None:
+    try:
+        return todos.pop()
+    except IndexError:
+        return None
+
+
+def _name(body: Any) -> str:
+    body = getattr(body, "func", body)
+    return str(getattr(body, "__name__", None) or getattr(body, "path", type(body).__name__)).replace(
+        "<lambda>", "loop"
+    )
+
+
+def _check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if value not in choices:
+        raise NbflowError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

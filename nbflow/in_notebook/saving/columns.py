@@ -1,0 +1,201 @@
+"""Arrow columns from Python values, and from columns of another type. Nothing is rounded or dropped on the way."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
+from pyarrow import types
+
+from nbflow.in_notebook.saving.cells import ENCODER, encodes_exactly, json_text, plain, text
+from nbflow.in_notebook.saving.conversions import convert
+from nbflow.in_notebook.saving.inference import Typed
+from nbflow.in_notebook.saving.widening import DIGITS, JSON, leaves, portable, with_leaves
+from nbflow.model import exactjson
+from nbflow.model.errors import NbflowError
+
+FEW_ROWS = 500
+LARGEST_BLOCK = 2**31 - 1  # that Arrow's readers take
+
+_JSON_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string())
+
+
+class JsonLines(NamedTuple):
+    """Values as lines of JSON, for a column of text or of JSON."""
+
+    content: bytes
+    rows: int
+    kind: pa.DataType
+
+
+def build(columns: Mapping[str, Typed | JsonLines | pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
+    """All of a table's columns at once, because each call of a reader has a cost."""
+    typed = {name: column for name, column in columns.items() if isinstance(column, Typed)}
+    lines = {name: column for name, column in columns.items() if isinstance(column, JsonLines)}
+    built = _from_json({name: column for name, column in typed.items() if column.finite and is_json_type(column.kind)})
+    built |= {name: _array(name, column) for name, column in typed.items() if name not in built}
+    return dict(columns) | built | _from_lines(lines)
+
+
+def _from_json(columns: dict[str, Typed]) -> dict[str, pa.ChunkedArray]:
+    """`pa.array` imports pandas, which takes as long as a year of small saves. So a few rows go by way of JSON."""
+    if "pandas" in sys.modules or not columns or any(len(column.values) > FEW_ROWS for column in columns.values()):
+        return {}
+    try:
+        content = ENCODER.encode({name: column.values for name, column in columns.items()})
+        document = read_json(content, pa.schema({name: pa.list_(column.kind) for name, column in columns.items()}))
+    except (UnicodeError, pa.ArrowInvalid):  # Arrow takes no document of over a megabyte
+        return {}
+    return {
+        name: pa.chunked_array([lists.chunk(0).values]) for name, lists in zip(columns, document.columns, strict=True)
+    }
+
+
+def _from_lines(columns: dict[str, JsonLines]) -> dict[str, pa.ChunkedArray]:
+    if not columns:
+        return {}
+    content = b"".join([b"line\n", *(column.content for column in columns.values())])
+    cells = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
+        pyarrow.csv.ParseOptions(delimiter="\x01", quote_char=False),  # JSON has no bare control character
+        pyarrow.csv.ConvertOptions(column_types={"line": pa.string()}, null_values=["null"], strings_can_be_null=True),
+    ).column(0)
+    if len(cells) != sum(column.rows for column in columns.values()):
+        raise ValueError("a value is spread over several lines")
+    built, start = {}, 0
+    for name, column in columns.items():
+        own = cells.slice(start, column.rows)
+        built[name] = JSON.wrap_array(own) if column.kind == JSON else own
+        start += column.rows
+    return built
+
+
+def strings(name: str, values: list[str | None]) -> pa.ChunkedArray:
+    return build({name: Typed(values, pa.string())})[name]
+
+
+def as_json(name: str, values: list[Any], kind: pa.DataType = JSON) -> JsonLines:
+    with naming(name):
+        if not encodes_exactly(values):
+            values = [msgspec.Raw(json_text(plain(value))) for value in values]
+        return JsonLines(ENCODER.encode_lines(values), len(values), kind)
+
+
+def as_text(name: str, values: list[Any]) -> Typed | JsonLines:
+    """Each value as the text of a CSV cell."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {str}:
+        return Typed(values, pa.string())
+    if kinds <= {bool, int, dict, list} or (kinds <= {int, float} and encodes_exactly(values)):
+        return as_json(name, values, pa.string())
+    return Typed([_cell(plain(value)) for value in values], pa.string())
+
+
+def _cell(value: Any) -> str | None:
+    if type(value) is float and abs(value) < float("inf"):
+        return json_text(value)  # as in a column that has only floats
+    return None if value is None else text(value)
+
+
+def read_json(content: bytes, schema: pa.Schema, others: str = "error") -> pa.Table:
+    """Raises ArrowInvalid for a value that the schema has no place for, and for a field unless `others` is "ignore"."""
+    return pyarrow.json.read_json(
+        pa.BufferReader(content),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
+    )
+
+
+@lru_cache(maxsize=1024)
+def is_json_type(kind: pa.DataType) -> bool:
+    if types.is_struct(kind) or types.is_list(kind):
+        return all(is_json_type(kind.field(index).type) for index in range(kind.num_fields))
+    return kind in _JSON_TYPES
+
+
+def cast(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """To a wider or portable type, or to text or JSON."""
+    if column.type == kind:
+        return column
+    if _is_spelled_out(column.type, kind):
+        return _array(name, Typed([convert(plain(value), kind) for value in values_of(column)], kind))
+    with naming(name):
+        if _has(column.type, types.is_dictionary):  # Arrow can't decode those of Polars as they are
+            column = column.cast(with_leaves(column.type, _with_portable_labels))
+        if _has(kind, types.is_decimal):
+            # Arrow doesn't notice when more places make a decimal overflow, but does when a wide one is narrowed.
+            column = column.cast(with_leaves(kind, _widest))
+        return column.cast(kind)
+
+
+@lru_cache(maxsize=1024)
+def _has(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    return any(map(test, leaves(kind)))
+
+
+def values_of(column: pa.ChunkedArray) -> list[Any]:
+    values: list[Any] = column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None)
+    return [value and exactjson.loads(value) for value in values] if column.type == JSON else values
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The same rows under a wider schema."""
+    if table.schema == schema:
+        return table
+    present = dict(zip(table.column_names, table.columns, strict=True))
+    columns = [
+        cast(field.name, present[field.name], field.type) if field.name in present else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise NbflowError(
+            f"Column {name!r} can't be stored without loss: {error}. Mend the values, or choose its type with schema=."
+        ) from None
+
+
+def _array(name: str, column: Typed) -> pa.ChunkedArray:
+    with naming(name):
+        built = pa.array(column.values, _with_json_as_text(column.kind))
+        built = built if isinstance(built, pa.ChunkedArray) else pa.chunked_array([built])
+        return built if built.type == column.kind else built.cast(column.kind)
+
+
+@lru_cache(maxsize=1024)
+def _with_json_as_text(kind: pa.DataType) -> pa.DataType:
+    return with_leaves(kind, lambda leaf: pa.string() if leaf == JSON else leaf)
+
+
+def _with_portable_labels(kind: pa.DataType) -> pa.DataType:
+    return pa.dictionary(kind.index_type, portable(kind.value_type)) if types.is_dictionary(kind) else kind
+
+
+def _widest(kind: pa.DataType) -> pa.DataType:
+    return pa.decimal256(2 * DIGITS, kind.scale) if types.is_decimal(kind) else kind
+
+
+def _is_spelled_out(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether some values become text or JSON, which Arrow would spell differently from `text`."""
+    if old == new or types.is_null(old):
+        return False
+    if types.is_dictionary(old):
+        return _is_spelled_out(old.value_type, new)
+    if types.is_struct(old) and types.is_struct(new):
+        return any(_is_spelled_out(field.type, new.field(field.name).type) for field in old)
+    if types.is_map(old) and types.is_map(new):
+        return _is_spelled_out(old.item_type, new.item_type)
+    if types.is_list(new):
+        return _is_spelled_out(old.value_type, new.value_type)
+    return bool(new == JSON or (new == pa.string() and old not in (pa.large_string(), pa.string_view())))

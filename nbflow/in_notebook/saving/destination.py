@@ -1,0 +1,197 @@
+"""Where and how rows are to be saved."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Literal, Self, get_args
+from urllib.parse import unquote
+
+import msgspec
+
+from nbflow.in_notebook.saving.partitions import Level, Levels, check_name, levels
+from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.receipts import DataSet
+
+FileFormat = Literal["parquet", "csv", "jsonl"]
+
+SUFFIXES: dict[str, FileFormat] = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_OTHER_SUFFIXES = {
+    ".json",
+    ".txt",
+    ".tsv",
+    ".xlsx",
+    ".xls",
+    ".gz",
+    ".zip",
+    ".db",
+    ".sqlite",
+    ".duckdb",
+    ".orc",
+    ".avro",
+}
+_DATABASE = re.compile(r"(sqlite|duckdb|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
+DATABASE_FILE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)([^?]*)(.*)")
+_BACKENDS = {"postgres": "postgresql", "mariadb": "mysql"}
+_LOGIN = re.compile(r"(?<=://)[^:/]*:([^@]*(?:@[^@/?]*)*)@")
+_PASSWORD_OPTION = re.compile(r"(?<=[?&])\w*(?:password|pwd)=([^&]*)", re.IGNORECASE)
+
+
+class Destination(msgspec.Struct, frozen=True, dict=True):
+    """All that a write needs, besides the rows."""
+
+    location: str  # as it was given: perhaps relative, perhaps with a password
+    format: FileFormat | Literal["sql"]
+    partition: tuple[Level, ...] = ()
+    table: str = ""
+    key: tuple[str, ...] = ()
+    allow_empty: bool = False
+    declared: tuple[str, ...] = ()  # the columns whose types the caller chose
+    partition_columns: tuple[str, ...] = ()  # instead of `partition`, where each row names its own
+    newest: str = ""
+    delete: str = ""
+    replace: bool = False
+
+    @classmethod
+    def parse(
+        cls,
+        to: str | os.PathLike[str],
+        *,
+        partition: Mapping[str, object] | Sequence[str] | None = None,
+        table: str | None = None,
+        key: str | Sequence[str] | None = None,
+        format: FileFormat | None = None,
+        allow_empty: bool = False,
+        declared: tuple[str, ...] = (),
+        newest: str | None = None,
+        delete: str | None = None,
+        replace: bool = False,
+    ) -> Self:
+        if not isinstance(to, str | os.PathLike) or not (location := os.fspath(to)).strip():
+            raise NbflowError("save needs a path or a URL to save to, as in save(rows, 'data/orders').")
+        if partition is not None and not isinstance(partition, Mapping | list | tuple):
+            raise NbflowError(
+                'partition= takes names with their values, as in {"date": day}, or a list of the rows\' columns, as in '
+                f'["date"], not {partition!r}.'
+            )
+        destination = cls(
+            location=location,
+            format=_format(location, table, format),
+            partition=levels(partition) if isinstance(partition, Mapping) else (),
+            partition_columns=() if isinstance(partition, Mapping) else tuple(map(check_name, partition or ())),
+            table=table or "",
+            key=(key,) if isinstance(key, str) else tuple(dict.fromkeys(key or ())),
+            allow_empty=allow_empty,
+            declared=declared,
+            newest=newest or "",
+            delete=delete or "",
+            replace=replace,
+        )
+        if not all(isinstance(name, str) for name in destination.key):
+            raise NbflowError(f"key= takes the names of columns, not {key!r}.")
+        if key is not None and not destination.key:
+            raise NbflowError("key= names no column. Name one to upsert, or leave it out to replace the rows.")
+        if replace and key:
+            raise NbflowError("key= upserts rows and replace=True replaces them all. Pass one of the two.")
+        for argument, name in (("newest", newest), ("delete", delete)):
+            if name is not None:
+                destination._check_merge_column(argument, name)
+        return destination
+
+    def _check_merge_column(self, argument: str, name: object) -> None:
+        if not self.key:
+            raise NbflowError(f"{argument}= is for upserts, so it needs key= too, as in key='id'.")
+        if not isinstance(name, str) or not name:
+            raise NbflowError(f"{argument}= takes the name of one column, not {name!r}.")
+        if name in (*self.key, *self.partition_names):
+            raise NbflowError(f"{argument}= names {name!r}, which is part of the key or the partition. Name another.")
+
+    @cached_property
+    def partition_names(self) -> tuple[str, ...]:
+        return self.partition_columns or tuple(level.name for level in self.partition)
+
+    @property
+    def row_key(self) -> tuple[str, ...]:
+        """What tells rows apart inside the partition."""
+        return tuple(name for name in self.key if name not in self.partition_names)
+
+    @property
+    def is_one_file(self) -> bool:
+        return not self.partition_names and _suffix(self.location) in {*SUFFIXES, *_OTHER_SUFFIXES}
+
+    def resolved(self) -> str:
+        """An absolute path or a URL. Only here does a relative path get its meaning."""
+        return self._place
+
+    @cached_property
+    def _place(self) -> str:
+        if file := DATABASE_FILE.fullmatch(self.location):
+            return file[1] + _absolute(file[2]) + file[3]
+        path = re.sub(r"^(file|local)://", "", self.location)
+        return path.rstrip("/") if "://" in path else _absolute(path)
+
+    def data_set(self) -> DataSet:
+        """The same record for every spelling of this folder, file or table, with no password."""
+        place = _PASSWORD_OPTION.sub("", _LOGIN.sub("", self.resolved())).rstrip("?&")
+        if self.format == "sql":
+            scheme, _, rest = place.partition("://")
+            backend = scheme.partition("+")[0]
+            place = f"{_BACKENDS.get(backend, backend)}://{re.sub(r'^[^/@]*@', '', rest)}"
+        return DataSet(place, self.format, self.table.lower())
+
+    def target(self, partition: Levels | None = None) -> str:
+        """The data set and partition, for messages."""
+        return "/".join([str(self.data_set()), *(level.folder for level in partition or self.partition)])
+
+    def check_emptying(self) -> None:
+        """Call when no rows are about to replace some."""
+        if not self.allow_empty:
+            raise NbflowError(
+                f"There are no rows to save, but {self.target()} has some, so they were kept. "
+                "If it should now be empty, pass allow_empty=True."
+            )
+
+    def check_replacing(self, partition: Levels) -> None:
+        """Call when rows that name their own partition are about to replace those that it has."""
+        if not self.replace:
+            raise NbflowError(
+                f"{self.target(partition)} has rows, which this save would wipe, so nothing was saved. Pass key= to "
+                "upsert, or replace=True if these are all the rows of their partitions."
+            )
+
+
+def passwords(location: str) -> set[str]:
+    """Those in a URL, as written and as meant."""
+    written = _LOGIN.findall(location) + _PASSWORD_OPTION.findall(location)
+    return {*written, *map(unquote, written)} - {""}
+
+
+def _absolute(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _suffix(location: str) -> str:
+    return PurePosixPath(location).suffix.lower()
+
+
+def _format(location: str, table: str | None, format: FileFormat | None) -> FileFormat | Literal["sql"]:
+    if table is not None or _DATABASE.match(location):
+        if "://" not in location or format:
+            raise NbflowError("A table needs a database URL, such as 'sqlite:///shop.db', and takes no format=.")
+        if not table:
+            raise NbflowError("Saving to a database needs the name of a table: pass table='orders'.")
+        if re.fullmatch(r"(sqlite|duckdb)(\+\w+)?://(/(:memory:)?)?(\?.*)?", location):
+            raise NbflowError("Rows saved to an in-memory database would be lost. Name a file: 'sqlite:///shop.db'.")
+        return "sql"
+    suffix, known = _suffix(location), get_args(FileFormat)
+    if format is None and suffix in _OTHER_SUFFIXES:
+        raise NbflowError(
+            f"save can't write {suffix} files. End the name in .parquet, .csv or .jsonl, "
+            "pass format=, or give a database URL such as 'sqlite:///shop.db'."
+        )
+    if format is not None and format not in known:
+        raise NbflowError(f"save has no format {format!r}.{suggestion(str(format), known)}")
+    if format and SUFFIXES.get(suffix, format) != format:
+        raise NbflowError(f"The name ends in {suffix}, but format is {format!r}. Change one of them.")
+    return format or SUFFIXES.get(suffix, "parquet")

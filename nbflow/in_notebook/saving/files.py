@@ -1,0 +1,344 @@
+"""Saving to one file, or to a data set: a folder with one file for each partition.
+
+Readers take a data set's columns from the first of its files, so all of them have the same schema. The manifest
+vouches for that. A save to one partition that fits the manifest touches that partition alone, under a shared lock.
+Any other takes the lock for itself, works the schema out from the files, and brings them all up to it.
+"""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import PurePosixPath
+from typing import IO, NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+import pyarrow as pa
+
+from nbflow.in_notebook.saving.columns import conform, values_of
+from nbflow.in_notebook.saving.destination import SUFFIXES
+from nbflow.in_notebook.saving.disk import Content
+from nbflow.in_notebook.saving.formats import FORMATS, Format
+from nbflow.in_notebook.saving.merge import check_key, merge
+from nbflow.in_notebook.saving.partitions import Levels
+from nbflow.in_notebook.saving.rows import Batch, Rows
+from nbflow.in_notebook.saving.storage import UNFINISHED, open_storage, unfinished
+from nbflow.in_notebook.saving.widening import Clash, check_distinct, only_adds_keys, widen_schema
+from nbflow.model.errors import NbflowError
+from nbflow.model.receipts import Restamp, Written
+
+MOST_KEY_WIDENINGS = 50
+"""How often new keys inside one column may have a data set rewritten. With no limit, the time would be quadratic."""
+
+_NO_COLUMNS = pa.schema([])
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    """It is absent while the files may differ, so the save that follows a kill finishes the job."""
+
+    format: str
+    partition: tuple[str, ...]
+    schema: bytes
+    key_widenings: dict[str, int] = {}  # by column
+
+    @property
+    def columns(self) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(self.schema))
+
+
+class _Upserted(NamedTuple):
+    keys: int | None = None
+    into_empty: bool = False
+
+
+def write(rows: Rows, refusal: str) -> Written:
+    """If `refusal` is given, an upsert raises it when one of its keys exists."""
+    return _Writer(rows, refusal).write()
+
+
+class _Writer:
+    def __init__(self, rows: Rows, refusal: str) -> None:
+        self._rows, self._refusal, self._destination = rows, refusal, rows.destination
+        self._storage, self._root = open_storage(self._destination.resolved())
+        self._format = FORMATS[self._destination.format]
+        self._file_name = f"part-0.{self._destination.format}"
+        self._paths = {partition: self._path(partition) for partition in rows.partitions}
+        self._upserted: dict[Levels, _Upserted] = {}
+        self._unfinished: dict[str, bool] = {}
+
+    def write(self) -> Written:
+        destination = self._destination
+        if not self._rows.count and (destination.key or destination.partition_columns):
+            stamps = {partition: self._storage.stamp(path) for partition, path in self._paths.items()}
+            return Written(tuple(self._rows.receipt(name, stamp, not stamp) for name, stamp in stamps.items()))
+        if destination.is_one_file:
+            return self._to_file()
+        if destination.partition_names and len(self._paths) == 1:
+            with self._storage.lock(self._root, shared=True):
+                if written := self._to_fitting_partition():
+                    return written
+        with self._storage.lock(self._root):
+            return self._to_data_set()
+
+    def _path(self, partition: Levels) -> PurePosixPath:
+        if self._destination.is_one_file:
+            return self._root
+        return self._root.joinpath(*(level.folder for level in partition), self._file_name)
+
+    def _folder(self, path: PurePosixPath) -> str:
+        return str(path.parent.relative_to(self._root))
+
+    def _to_file(self) -> Written:
+        with self._storage.lock(self._root.parent):
+            if self._storage.is_folder(self._root):
+                raise NbflowError(
+                    f"{self._destination.target()} is a folder. Pass partition= to replace one part of it, "
+                    "or save to another name."
+                )
+            self._storage.replace(self._contents(self._common_schema(map(self._schema_of, self._surviving()))))
+            return self._finish()
+
+    def _to_fitting_partition(self) -> Written | None:
+        [path] = self._paths.values()
+        manifest = self._manifest()
+        if not manifest or not self._fits(schema := manifest.columns):
+            return None
+        if (cut_off := unfinished(self._storage, self._root)) and self._folder(path) in cut_off:
+            return None
+        with self._storage.lock(path.parent):
+            self._data_files(path.parent)
+            self._storage.replace(self._contents(schema))
+            return self._finish()
+
+    def _to_data_set(self) -> Written:
+        self._unfinished = unfinished(self._storage, self._root)
+        manifest = self._manifest()
+        if manifest and self._fits(manifest.columns):
+            for path in self._paths.values():
+                self._data_files(path.parent)
+            self._publish(self._contents(manifest.columns))
+            return self._finish()
+
+        schema, outdated = self._widening()
+        key_widenings = self._count_key_widenings(manifest, schema) if manifest and outdated else {}
+        check_distinct([*schema.names, *self._destination.partition_names])
+        before = {path: self._storage.stamp(path) for path in outdated}
+
+        def contents() -> Iterator[tuple[PurePosixPath, Content]]:
+            yield from self._contents(schema)
+            for path in outdated:
+                yield path, self._content(schema, self._read(path))
+            self._storage.remove(self._root / ".nbflow")  # only now, so that a refusal leaves it
+
+        self._publish(contents())
+        if self._destination.partition_names:
+            layout = (self._destination.format, self._destination.partition_names)
+            content = msgspec.json.encode(Manifest(*layout, bytes(schema.serialize()), key_widenings))
+            self._storage.replace([(self._root / ".nbflow", content)])
+        return self._finish(tuple(self._restamp(path, stamp) for path, stamp in before.items()))
+
+    def _widening(self) -> tuple[pa.Schema, list[PurePosixPath]]:
+        """The schema that holds all rows, and the other partitions' files that must be rewritten to have it."""
+        own = set(map(str, self._paths.values()))
+        others = [path for path in self._data_files(self._root) if path not in own]
+        schemas = {path: self._schema_of(path) for path in map(PurePosixPath, others)}
+        schema = self._common_schema([*schemas.values(), *map(self._schema_of, self._surviving())])
+        return schema, [path for path, found in schemas.items() if found != schema]
+
+    def _count_key_widenings(self, manifest: Manifest, wider: pa.Schema) -> dict[str, int]:
+        """The manifest's counts, with this widening. Refuses one that is past the limit."""
+        counts = dict(manifest.key_widenings)
+        for field in manifest.columns:
+            name = field.name
+            if name not in wider.names or name in self._destination.declared:
+                continue
+            if field.type != wider.field(name).type and only_adds_keys(field.type, wider.field(name).type):
+                counts[name] = counts.get(name, 0) + 1
+                if counts[name] > MOST_KEY_WIDENINGS:
+                    raise NbflowError(
+                        f"Column {name!r} has a new key again, and {self._root} has already been rewritten for its new "
+                        f"keys {MOST_KEY_WIDENINGS} times, so nothing was saved. Declare the column as JSON, which "
+                        f'takes any keys: schema={{"{name}": "json"}}.'
+                    )
+        return counts
+
+    def _publish(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
+        """While several partitions take their places, a file lists them, and if it stays none of them counts."""
+        own = dict.fromkeys(map(self._folder, self._paths.values()), not self._destination.key)
+
+        def marked() -> Iterator[tuple[PurePosixPath, Content]]:
+            yield from contents
+            if len(own) > 1:  # every draft is written, and none is in place yet
+                self._storage.replace([(self._root / UNFINISHED, msgspec.json.encode(self._unfinished | own))])
+
+        self._storage.replace(marked())
+        if remaining := {folder: replacing for folder, replacing in self._unfinished.items() if folder not in own}:
+            self._storage.replace([(self._root / UNFINISHED, msgspec.json.encode(remaining))])
+        elif len(own) > 1 or self._unfinished:
+            self._storage.remove(self._root / UNFINISHED)
+
+    def _finish(self, restamps: tuple[Restamp, ...] = ()) -> Written:
+        receipts = []
+        for partition, path in self._paths.items():
+            if not self._destination.key:
+                self._storage.remove(_tombstones_of(path))
+            keys, into_empty = self._upserted.get(partition, _Upserted())
+            receipts.append(self._rows.receipt(partition, self._storage.stamp(path), into_empty, keys))
+        return Written(tuple(receipts), restamps)
+
+    def _restamp(self, path: PurePosixPath, before: str) -> Restamp:
+        levels = (folder.partition("=") for folder in path.relative_to(self._root).parts[:-1])
+        partition = {name: unquote(text) for name, _, text in levels}
+        return Restamp(self._destination.data_set(), partition, before, self._storage.stamp(path))
+
+    def _manifest(self) -> Manifest | None:
+        # The only file of a data set is replaced whole, columns and all.
+        if self._destination.partition_names and (content := self._storage.read(self._root / ".nbflow")):
+            with suppress(msgspec.DecodeError):
+                manifest = msgspec.json.decode(content, type=Manifest)
+                if (manifest.format, manifest.partition) == (
+                    self._destination.format,
+                    self._destination.partition_names,
+                ):
+                    return manifest
+        return None
+
+    def _fits(self, schema: pa.Schema) -> bool:
+        try:
+            return bool(self._widened(schema) == schema)
+        except Clash:
+            return False
+
+    def _widened(self, schema: pa.Schema) -> pa.Schema:
+        return widen_schema(schema, self._rows.stored_schema, self._destination.declared)
+
+    def _common_schema(self, schemas: Iterable[pa.Schema]) -> pa.Schema:
+        """Holds the rows of files with these schemas, and the new rows."""
+        common, new = _NO_COLUMNS, self._rows.stored_schema
+        # After a kill, some files may already hold as text what others still hold as numbers.
+        declared = pa.schema(
+            field
+            for field in new
+            if any(f"{name}.".startswith(f"{field.name}.") for name in self._destination.declared)
+        )
+        try:
+            for schema in schemas:
+                if schema != common:
+                    common = widen_schema(common, widen_schema(schema, declared, self._destination.declared))
+            return self._widened(common)
+        except Clash as clash:
+            if self._rows.count and clash.path[0] in new.names and not self._destination.partition_columns:
+                first = next(self._rows.batches(self._destination.partition))
+                raise clash.pointing(values_of(first.table[clash.path[0]]), 1) from None
+            raise
+
+    def _surviving(self) -> list[PurePosixPath]:
+        """The save's own files, if something of them lives on: their rows in an upsert, their columns if emptied."""
+        return list(self._paths.values()) if self._destination.key or not self._rows.count else []
+
+    def _contents(self, schema: pa.Schema) -> Iterator[tuple[PurePosixPath, Content]]:
+        if not self._destination.key:
+            self._check_replacing()
+        for partition, path in self._paths.items():
+            if self._destination.key:
+                yield from self._upsert(partition, path, schema)
+            elif schema.names:  # readers refuse a file with no columns
+                yield path, self._content(schema, (batch.table for batch in self._rows.batches(partition)))
+
+    def _check_replacing(self) -> None:
+        """Refuses to wipe rows that the caller may not know of."""
+        destination = self._destination
+        for partition, path in self._paths.items():
+            if not self._rows.count and self._has_rows(path):
+                destination.check_emptying()
+            is_guarded = destination.partition_columns and not destination.replace
+            if is_guarded and not self._unfinished.get(self._folder(path)) and self._has_rows(path):
+                destination.check_replacing(partition)
+
+    def _upsert(
+        self, partition: Levels, path: PurePosixPath, schema: pa.Schema
+    ) -> Iterator[tuple[PurePosixPath, Content]]:
+        old = pa.concat_tables(self._read(path))
+        check_key(old, self._destination)
+        if not self._storage.stamp(path):  # whoever deleted the file wanted to start again
+            self._storage.remove(_tombstones_of(path))
+        tombstones = None
+        if self._destination.newest:
+            found = pa.concat_tables(self._read(_tombstones_of(path), FORMATS["parquet"]))
+            if set(found.column_names) == {*self._destination.row_key, self._destination.newest}:
+                tombstones = found
+        batches = [_conformed(batch, schema) for batch in self._rows.batches(partition)]
+        merged = merge(conform(old, schema), tombstones, batches, self._destination)
+        if self._refusal and merged.matched:
+            raise NbflowError(self._refusal)
+        self._upserted[partition] = _Upserted(merged.keys, not len(old))
+        if merged.tombstones is not None:  # first, since a key's row overrules its tombstone
+            yield _tombstones_of(path), partial(FORMATS["parquet"].write, merged.tombstones.schema, [merged.tombstones])
+        yield path, self._content(schema, [merged.table])
+
+    def _content(self, schema: pa.Schema, tables: Iterable[pa.Table]) -> Content:
+        def write(file: IO[bytes]) -> None:
+            self._format.write(schema, (conform(table, schema) for table in tables if len(table)), file)
+
+        return write
+
+    def _schema_of(self, path: PurePosixPath) -> pa.Schema:
+        with closing(self._read(path)) as tables:
+            return next(tables).schema
+
+    def _has_rows(self, path: PurePosixPath) -> bool:
+        with closing(self._read(path)) as tables:
+            return any(map(len, tables))
+
+    def _read(self, path: PurePosixPath, format: Format | None = None) -> Generator[pa.Table, None, None]:
+        """The file's tables, of which the first has no rows."""
+        try:
+            with self._storage.open(path) as file:
+                if file.read(1):
+                    file.seek(0)
+                    yield from (format or self._format).read(file)
+                    return
+        except FileNotFoundError:
+            pass
+        except (ValueError, msgspec.DecodeError) as error:
+            raise NbflowError(
+                f"{path} can't be read as {self._destination.format}: {error}. Mend or move it."
+            ) from None
+        yield pa.Table.from_batches([], _NO_COLUMNS)
+
+    def _data_files(self, folder: PurePosixPath) -> list[str]:
+        """Those that readers see. One that doesn't belong would be wiped, or counted twice, so it stops the save.
+
+        They stay text, because making a path of each takes longer than listing it.
+        """
+        found, wanted, root = [], self._destination.partition_names, str(self._root)
+        for path in self._storage.files(str(folder)):
+            *folders, name = parts = path.removeprefix(root).lstrip("/").split("/")
+            if not name.endswith(tuple(SUFFIXES)) or any(part.startswith((".", "_")) for part in parts):
+                continue
+            names = tuple(folder.partition("=")[0] for folder in folders if "=" in folder)
+            if names != wanted:
+                raise NbflowError(
+                    f"{self._root} is partitioned by {', '.join(names) or 'nothing'}, but this save is by "
+                    f"{', '.join(wanted) or 'nothing'}. Nothing was saved. Pass the same names, in that order, in "
+                    "partition=, or save to another folder."
+                )
+            if name != self._file_name or len(names) != len(folders):
+                raise NbflowError(
+                    f"{path} is not part of a {self._destination.format} data set that save wrote, so nothing was "
+                    "saved. Move it away, or save to another folder."
+                )
+            found.append(path)
+        return sorted(found)
+
+
+def _tombstones_of(path: PurePosixPath) -> PurePosixPath:
+    """A hidden Parquet file, under a name that no reader's pattern matches."""
+    return path.with_name(f".{path.name}.deleted")
+
+
+def _conformed(batch: Batch, schema: pa.Schema) -> Batch:
+    """A column that only the older rows have is absent from every new one."""
+    everywhere = pa.nulls(len(batch.table)).is_null()
+    lacking = dict.fromkeys(set(schema.names).difference(batch.table.column_names), everywhere)
+    return batch._replace(table=conform(batch.table, schema), absent=batch.absent | lacking)

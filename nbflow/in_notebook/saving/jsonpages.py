@@ -1,0 +1,175 @@
+"""Records that are still JSON text, read by Arrow with no Python object for any value.
+
+Left to itself, Arrow's reader turns text into timestamps and large integers into floats. So it is held to the types
+that the save's own earlier records had as dicts, and whatever doesn't fit those is parsed into dicts after all.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from operator import attrgetter
+from types import GenericAlias
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from nbflow.in_notebook.saving.cells import ENCODER
+from nbflow.in_notebook.saving.columns import JsonLines, build, is_json_type, read_json
+from nbflow.in_notebook.saving.inference import EXACT_IN_FLOAT, field_of, infer, keys_of
+from nbflow.in_notebook.saving.widening import JSON, widen_schema
+from nbflow.model import exactjson
+from nbflow.model.errors import NbflowError
+
+SAMPLE = 64  # records whose types are taken first
+MOST_MISSES = 3  # chunks in a row that didn't fit, after which trying only costs time
+
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_EMPTY_DICT = re.compile(rb"\{\s*\}")  # it is stored as null, but Arrow makes a struct of nulls
+
+
+class JsonReader:
+    """Reads the records of one save, in their order."""
+
+    def __init__(self, declared: Mapping[str, pa.DataType]) -> None:
+        self._declared = declared
+        self._schema = pa.schema([])
+        self._suited = True
+        self._misses = 0
+
+    def read(self, texts: list[msgspec.Raw]) -> pa.Table | list[Any]:
+        """A table, or else the parsed records."""
+        if not self._suited or len(texts) <= 2 * SAMPLE:
+            return parse(texts)
+        if not self._schema:
+            self._learn(parse(texts[:SAMPLE]))
+        if self._suited and (table := self._as_table(texts)) is not None:
+            self._misses = 0
+            return table
+        records = parse(texts)
+        self._misses += 1
+        if self._misses < MOST_MISSES:
+            self._learn(records)
+        else:
+            self._suited = False
+        return records
+
+    def _as_table(self, texts: list[msgspec.Raw]) -> pa.Table | None:
+        content = b"\n".join(texts)
+        if not content.startswith(b"{") or _EMPTY_DICT.search(content):
+            return None
+        try:
+            table = read_json(content, self._schema)
+        except pa.ArrowException:
+            return None
+        if len(table) == len(texts) and all(_is_exact(chunk) for column in table.columns for chunk in column.chunks):
+            return table
+        return None
+
+    def _learn(self, records: list[Any]) -> None:
+        self._suited = False
+        if set(map(type, records)) == {dict}:
+            try:
+                found = {name: self._type_of(name, field_of(records, name)) for name in keys_of(records)}
+                self._schema = widen_schema(self._schema, pa.schema(found))
+            except (NbflowError, UnicodeError):
+                return
+            self._suited = all(self._suits(field.name, field.type) for field in self._schema)
+
+    def _type_of(self, name: str, values: list[Any]) -> pa.DataType:
+        return infer(name, values, {}).kind
+
+    def _suits(self, name: str, kind: pa.DataType) -> bool:
+        """A declared type must be converted from the value as it was sent, which a float or a struct has lost."""
+        if name in self._declared and (types.is_nested(kind) or types.is_floating(kind)):
+            return bool(kind == self._declared[name] == pa.float64())
+        if types.is_struct(kind):
+            return all(self._suits(f"{name}.{field.name}", field.type) for field in kind)
+        return self._suits(name, kind.value_type) if types.is_list(kind) else is_json_type(kind)
+
+
+class SqlJsonReader(JsonReader):
+    """For a table, which stores a nested field as JSON: Arrow reads the flat fields, and the others stay text."""
+
+    def __init__(self, declared: Mapping[str, pa.DataType], upsert: bool) -> None:
+        super().__init__(declared)
+        self._upsert = upsert
+
+    def _type_of(self, name: str, values: list[Any]) -> pa.DataType:
+        return super()._type_of(name, values) if {dict, list}.isdisjoint(map(type, values)) else JSON
+
+    def _suits(self, name: str, kind: pa.DataType) -> bool:
+        if kind == JSON:
+            return all(path.partition(".")[0] != name or wanted == JSON for path, wanted in self._declared.items())
+        return super()._suits(name, kind)
+
+    def _as_table(self, texts: list[msgspec.Raw]) -> pa.Table | None:
+        flat = pa.schema([field for field in self._schema if field.type != JSON])
+        try:
+            # An upsert tells an absent field from a null one, which Arrow doesn't, so there all must be present.
+            decoder = _field_splitter(tuple(self._schema.names), required=self._upsert)
+            records = decoder.decode(msgspec.json.format(b"[%b]" % b",".join(texts), indent=-1))
+            table = read_json(b"\n".join(texts), flat, others="ignore")
+            found = dict(zip(flat.names, table.columns, strict=True))
+            for place, field in enumerate(self._schema):
+                if field.type not in (JSON, pa.float64()):
+                    continue
+                lines = ENCODER.encode_lines(list(map(attrgetter(f"field{place}"), records)))
+                if field.type != JSON and _has_long_float(lines):
+                    return None
+                if field.type == JSON:
+                    found |= build({field.name: JsonLines(_respelled(lines), len(records), JSON)})
+        except (ValueError, RecursionError, pa.ArrowException):
+            return None
+        if not all(_is_exact(chunk) for column in table.columns for chunk in column.chunks):
+            return None
+        return pa.table([found[name] for name in self._schema.names], self._schema.names)
+
+
+def _respelled(lines: bytes) -> bytes:
+    """Compact lines of JSON as dicts would give them. Only some escapes and numbers have more than one spelling."""
+    shape = lines.translate(_DIGITS_AS_ZERO)
+    if any(mark in shape for mark in (b"\\u", b"\\/", b"0.0", b"0e", b"0E")) or b"-0" in lines:
+        return ENCODER.encode_lines(_parse_lines(lines))
+    return lines
+
+
+def _has_long_float(lines: bytes) -> bool:
+    """Whether Arrow would drop digits of these numbers. Most are too short to need parsing."""
+    shape = lines.translate(_DIGITS_AS_ZERO, delete=b".")
+    if not any(mark in shape for mark in (b"0" * 16, b"e", b"E")):
+        return False
+    return exactjson.LongFloat in map(type, _parse_lines(lines))
+
+
+def _parse_lines(lines: bytes) -> Any:
+    return exactjson.loads(b"[%b]" % lines[:-1].replace(b"\n", b","))
+
+
+@lru_cache(maxsize=64)
+def _field_splitter(names: tuple[str, ...], *, required: bool) -> msgspec.json.Decoder[Any]:
+    """Decodes a list of records into the text of each field, and refuses a record with any other field."""
+    renamed = {f"field{place}": name for place, name in enumerate(names)}
+    default = msgspec.NODEFAULT if required else msgspec.Raw(b"null")
+    fields = [(field, msgspec.Raw, default) for field in renamed]
+    record = msgspec.defstruct("Record", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(GenericAlias(list, record))
+
+
+def parse(texts: list[msgspec.Raw]) -> list[Any]:
+    records: list[Any] = exactjson.loads(b"[%b]" % b",".join(texts))
+    return records
+
+
+def _is_exact(array: pa.Array) -> bool:
+    """Whether no float in it can have come from an integer that it differs from."""
+    if types.is_struct(array.type):
+        return all(_is_exact(array.field(index)) for index in range(array.type.num_fields))
+    if types.is_list(array.type):
+        return _is_exact(array.values)
+    if not types.is_floating(array.type) or not len(array):
+        return True
+    numbers = np.frombuffer(array.buffers()[1], np.float64, len(array), 8 * array.offset)
+    return bool(np.abs(numbers).max() < EXACT_IN_FLOAT and not np.signbit(numbers[numbers == 0]).any())

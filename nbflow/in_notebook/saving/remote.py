@@ -1,0 +1,96 @@
+"""What `Disk` does, for an fsspec URL."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import fsspec
+import platformdirs
+
+from nbflow.in_notebook.saving.disk import Content, Disk, draft_of, write_content
+from nbflow.model.errors import NbflowError
+
+_ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
+_TIMES = ("mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created")
+
+
+class Remote:
+    def __init__(self, url: str) -> None:
+        scheme = url.partition("://")[0]
+        try:
+            # Another process may have written since a listing was cached.
+            self._system, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise NbflowError(f"Can't save to {scheme}:// URLs: {error}") from None
+        self.root = PurePosixPath(root)
+        self._atomic = scheme in _ATOMIC_UPLOADS
+
+    def lock(self, folder: PurePosixPath, *, shared: bool = False) -> AbstractContextManager[None]:
+        """Object stores have no locks, so this one is on the local disk, and holds for this machine."""
+        # Few enough names to stay tidy. The depth keeps a partition's lock apart from that of its data set.
+        name = f"{len(folder.parts)}-{hashlib.sha256(bytes(folder)).hexdigest()[:2]}"
+        return Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name), shared=shared)
+
+    def read(self, path: PurePosixPath) -> bytes | None:
+        try:
+            return bytes(self._system.cat_file(str(path)))
+        except FileNotFoundError:
+            return None
+
+    def is_folder(self, path: PurePosixPath) -> bool:
+        return bool(self._system.isdir(str(path)))
+
+    def files(self, folder: str) -> Iterator[str]:
+        return map(str, self._system.find(folder))
+
+    def stamp(self, path: PurePosixPath) -> str:
+        """A file's ETag, or else its size and time, or "" if there is none."""
+        try:
+            return _stamp(self._system.info(str(path)))
+        except FileNotFoundError:
+            return ""
+
+    def stamps(self, root: PurePosixPath, name: str, folders: frozenset[str]) -> Iterator[tuple[list[str], str]]:
+        for path, info in self._system.find(str(root), detail=True).items():
+            parts = PurePosixPath(path).parts[len(root.parts) :]
+            if parts[-1:] == (name,) and folders.issuperset(parts[:-1]):
+                yield list(parts[:-1]), _stamp(info)
+
+    def open(self, path: PurePosixPath) -> IO[bytes]:
+        file: IO[bytes] = self._system.open(str(path), "rb")
+        return file
+
+    def replace(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            drafts = {}  # all are made first, so that one that can't be changes nothing
+            for number, (path, content) in enumerate(contents):
+                drafts[path] = Path(folder, str(number))
+                with drafts[path].open("wb") as file:
+                    write_content(file, content)
+            for path, draft in drafts.items():
+                self._upload(draft, path)
+
+    def _upload(self, draft: Path, path: PurePosixPath) -> None:
+        if self._atomic:
+            self._system.put_file(str(draft), str(path))
+        else:
+            self._system.makedirs(str(path.parent), exist_ok=True)
+            self._system.put_file(str(draft), str(draft_of(path)))
+            self._system.mv(str(draft_of(path)), str(path))
+
+    def remove(self, path: PurePosixPath) -> None:
+        if self._system.exists(str(path)):
+            self._system.rm_file(str(path))
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    """File systems differ in what they call these, and some spell a time differently in a listing."""
+    details = {name.lower(): value for name, value in info.items() if value}
+    if "etag" in details:
+        return str(details["etag"]).strip('"')
+    moment = next((details[name] for name in _TIMES if name in details), "")
+    return f"{info['size']}:{moment.timestamp() if isinstance(moment, datetime) else moment}"

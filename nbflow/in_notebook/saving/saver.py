@@ -1,0 +1,151 @@
+"""`save`, in two halves: gather the rows where they are, then write them where the destination is."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from nbflow.in_notebook import effects, ledger, scope
+from nbflow.in_notebook.connection import ProjectCopy, RemoteSave, link
+from nbflow.in_notebook.saving import files
+from nbflow.in_notebook.saving.columns import FEW_ROWS
+from nbflow.in_notebook.saving.declarations import declared_types
+from nbflow.in_notebook.saving.destination import DATABASE_FILE, Destination, FileFormat, passwords
+from nbflow.in_notebook.saving.disk import failure
+from nbflow.in_notebook.saving.intake import collect
+from nbflow.in_notebook.saving.rows import Rows
+from nbflow.model.errors import NbflowError
+from nbflow.model.receipts import Written
+
+MOST_SENT = 1_000_000_000
+"""Bytes that one save may send to the project from another machine."""
+
+_turn = threading.Lock()
+
+
+def save(
+    rows: Any,
+    to: str | os.PathLike[str],
+    partition: Mapping[str, object] | Sequence[str] | None = None,
+    table: str | None = None,
+    key: str | Sequence[str] | None = None,
+    schema: Mapping[str, object] | pa.Schema | None = None,
+    *,
+    newest: str | None = None,
+    delete: str | None = None,
+    replace: bool = False,
+    format: FileFormat | None = None,
+    allow_empty: bool = False,
+) -> int:
+    """Store rows durably, all or nothing, and return how many.
+
+    Args:
+        rows: Dicts, from a list or a generator, or a pandas, Polars, Arrow or Spark table.
+        to: A folder, a file, an fsspec URL, or a database URL.
+        partition: The part to replace, such as `{"date": day}`, or the columns by which each row names its own,
+            such as `["date"]`. Without it, all rows are replaced.
+        table: The table, for a database URL.
+        key: The column or columns to upsert by. Other rows then stay, and so do the fields that a row lacks.
+        schema: Types for some or all columns, such as `{"price": "decimal(12,2)", "items.id": "string"}`.
+        newest: In an upsert, a column such as `"updated_at"`. An older row never replaces a newer.
+        delete: In an upsert, a column that is true in the rows that remove their key.
+        replace: Let rows that name their own partitions replace what those hold, or let rows replace all of a table
+            that `save` didn't create.
+        format: `"parquet"`, `"csv"` or `"jsonl"`. By default the suffix of `to`, else Parquet.
+        allow_empty: Let no rows replace some.
+    """
+    declared = declared_types(schema)
+    destination = Destination.parse(
+        to,
+        partition=partition,
+        table=table,
+        key=key,
+        format=format,
+        allow_empty=allow_empty,
+        declared=tuple(declared),
+        newest=newest,
+        delete=delete,
+        replace=replace,
+    )
+    for password in passwords(destination.location):
+        scope.conceal("password", password)
+    homeward = _homeward(destination)
+    with Rows(homeward or destination) as kept:
+        collect(rows, kept, declared)
+        with _claim(kept) as refusal:
+            with effects.ignored():
+                written = _send(kept, refusal) if homeward else write(kept, refusal)
+            ledger.saved(written, "" if on_disk(destination) else destination.location)
+    return sum(receipt.rows for receipt in written.receipts)
+
+
+def _claim(rows: Rows) -> AbstractContextManager[str]:
+    destination = rows.destination
+    return ledger.claim(
+        destination.data_set(),
+        [{level.name: level.text for level in partition} for partition in rows.partitions],
+        upsert=bool(destination.key),
+        newest=bool(destination.newest),
+        replace=destination.replace and not destination.partition_columns,
+        fingerprint=rows.summary(rows.partitions[0]).fingerprint if len(rows.partitions) == 1 else "",
+    )
+
+
+def write(rows: Rows, refusal: str = "") -> Written:
+    """The half of a save that runs where the destination is."""
+    destination = rows.destination
+    try:
+        if destination.format == "sql":
+            from nbflow.in_notebook.saving import sql
+
+            return sql.write(rows, refusal)
+        is_small = rows.count <= FEW_ROWS and on_disk(destination)
+        with _taking_turns() if is_small else nullcontext():
+            return files.write(rows, refusal)
+    except (OSError, pa.ArrowException) as error:
+        raise failure(f"Could not save to {destination.target()}: {error}", error) from None
+
+
+@contextmanager
+def _taking_turns() -> Iterator[None]:
+    """A small write is many short system calls, and side by side each one is a fight for the interpreter."""
+    turn = _turn.acquire(timeout=0.25)  # behind a widening or a slow disk, waiting gains nothing
+    try:
+        yield
+    finally:
+        if turn:
+            _turn.release()
+
+
+def on_disk(destination: Destination) -> tuple[str, str, str] | None:
+    """Its absolute path, between what a SQLite URL has before and after it. None for a server or a bucket."""
+    place = destination.resolved()
+    if file := DATABASE_FILE.fullmatch(place):
+        return file[1], file[2], file[3]
+    return None if "://" in place else ("", place, "")
+
+
+def _homeward(destination: Destination) -> Destination | None:
+    """On another machine, a path means the project's own: rows left on this disk would vanish with it."""
+    if not (home := ProjectCopy.find()) or not (parts := on_disk(destination)):
+        return None
+    if not (path := home.path(parts[1])):
+        raise NbflowError(
+            f"{destination.location} is outside the project, so these rows would stay on the worker's disk."
+            " Save to a path in the project, or to a database or a bucket."
+        )
+    return msgspec.structs.replace(destination, location=parts[0] + path + parts[2])
+
+
+def _send(rows: Rows, refusal: str) -> Written:
+    if (content := rows.serialize(MOST_SENT)) is None:
+        raise NbflowError(
+            f"One save can send {MOST_SENT // 10**6:,} MB to the project from another machine, and this has more."
+            " Save it in partitions, or to a database or a bucket."
+        )
+    request = RemoteSave(msgspec.json.encode((rows.destination, refusal)), content, rows.destination.is_one_file)
+    return msgspec.convert(link().ask(request), Written)

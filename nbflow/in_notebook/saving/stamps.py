@@ -1,0 +1,47 @@
+"""What a data set holds now, for comparing with the ledger. For local files it loads neither Arrow nor SQLAlchemy."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from nbflow.in_notebook import effects
+from nbflow.in_notebook.saving.destination import Destination, passwords
+from nbflow.in_notebook.saving.partitions import folder_name
+from nbflow.in_notebook.saving.storage import open_storage, unfinished
+from nbflow.model.errors import NbflowError
+from nbflow.model.receipts import DataSet, Partition
+
+__all__ = ["passwords", "read"]
+
+
+def read(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[str]:
+    """Each partition's stamp, or "" where nothing is stored, from one listing or one grouped query.
+
+    A file's stamp is its size and time, or its ETag. In SQL it is the count of rows.
+    `url` reaches a database or bucket that needs a password. Raises NbflowError if the data set can't be reached.
+    """
+    with effects.ignored():
+        if data_set.format == "sql":
+            from nbflow.in_notebook.saving import sql
+
+            return sql.stamps(data_set, partitions, url)
+        try:
+            return list(_of_files(data_set, partitions, url))
+        except NbflowError:
+            raise
+        except Exception as error:  # each fsspec package has errors of its own
+            raise NbflowError(f"Could not read {data_set}: {error}") from None
+
+
+def _of_files(data_set: DataSet, partitions: list[Partition], url: str) -> Iterator[str]:
+    # The order of a partition's names need not be that of the folders.
+    wanted = [frozenset(folder_name(name, text) for name, text in partition.items()) for partition in partitions]
+    storage, root = open_storage(url if "://" in data_set.location and url else data_set.location)
+    found: dict[frozenset[str], str] = {}
+    if any(partitions) or not Destination(data_set.location, "parquet").is_one_file:
+        for folders, stamp in storage.stamps(root, f"part-0.{data_set.format}", frozenset().union(*wanted)):
+            found[frozenset(folders)] = stamp
+        for folder in unfinished(storage, root):
+            found.pop(frozenset(PurePosixPath(folder).parts), None)
+    else:
+        found[frozenset()] = storage.stamp(root)
+    return (found.get(folders, "") for folders in wanted)

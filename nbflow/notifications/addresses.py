@@ -1,0 +1,78 @@
+"""Channel URLs as people write them: where they come from, and which parts are secret."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from nbflow.model.masking import Secrets, is_secret_name
+from nbflow.model.settings import Settings
+from nbflow.project.folder import Project
+
+COMMAND_LINE = "--notify"
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_PARTS = re.compile(
+    r"(?:(?P<scheme>[^:/]*)://)?(?:(?P<user>[^:/?]*)(?::(?P<password>[^/?]*))?@)?"
+    r"(?P<host>[^/?]*)(?P<path>[^?]*)\??(?P<query>.*)",
+    re.DOTALL,
+)
+_PASSWORD = re.compile(r":(?!//)[^/?]*(?=@)|(?<=[?&])pass(?:word)?=[^&]*")
+_HAS_REAL_HOST = re.compile(r"(?:http|json|xml|form|mailto|workflow)s?", re.IGNORECASE)
+_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
+_KEYS = ("pass", "key", "sig", "signature", "auth", "authorization", "code")
+
+
+class Address(Struct, frozen=True):
+    written: str
+    origin: str  # where it was written
+
+    @property
+    def identity(self) -> str:
+        """What stays the same when a password or a `${NAME}` changes, so that unsent messages follow the change."""
+        return _PASSWORD.sub("", self.written.strip())
+
+    def url(self, project: Project) -> str:
+        return _VARIABLE.sub(lambda match: project.secret(match[1]).strip(), self.written).strip()
+
+
+def addresses(settings: Settings, schedules: Iterable[str | None], given: Sequence[str] = ()) -> list[Address]:
+    """The project's, these schedules' and the command line's."""
+    found = [Address(url, "notify.urls") for url in settings.notify.urls]
+    for name in schedules:
+        if name in settings.schedules:
+            found += [Address(url, f"schedules.{name}.notify") for url in settings.schedules[name].notify]
+    return found + [Address(url, COMMAND_LINE) for url in given]
+
+
+def conceal(found: Sequence[Address], project: Project, secrets: Secrets) -> None:
+    """Have the URLs masked, and also the tokens in them, which errors tend to show by themselves."""
+    variables = project.variables() if found else {}
+    for address in found:
+        for name in _VARIABLE.findall(address.written):
+            secrets.add(name, variables.get(name, ""))
+        url = _VARIABLE.sub(lambda match: variables.get(match[1], ""), address.written).strip()
+        secrets.add("notify", url)
+        for token in tokens(url):
+            secrets.add("notify", token)
+            secrets.add("notify", unquote(token))
+
+
+def tokens(url: str) -> Iterator[str]:
+    """Not hosts, mail addresses or plain words: masking those would riddle a run's results."""
+    parts = _PARTS.fullmatch(url)
+    assert parts, "every part is optional"
+    if parts["password"]:
+        yield parts["password"]
+    candidates = [parts["user"] or "", *parts["path"].split("/")]
+    if not _HAS_REAL_HOST.fullmatch(parts["scheme"] or "") and "." not in parts["host"]:
+        candidates.append(parts["host"])
+    for name, _, value in (pair.partition("=") for pair in parts["query"].split("&")):
+        name = unquote(name).strip("+-: ")
+        if is_secret_name(name) or name.lower() in _KEYS:
+            yield value
+            yield from re.split(r"%20|[ +]", value)[1:]  # what follows "Bearer"
+        else:
+            candidates.append(value)
+    yield from (text for text in candidates if _TOKEN.fullmatch(text) and "@" not in unquote(text))

@@ -1,0 +1,125 @@
+"""The outbox outside of a run: for the scheduler and `nbflow outbox`."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from nbflow.model.errors import NbflowError
+from nbflow.model.keys import digest
+from nbflow.model.masking import Secrets
+from nbflow.model.settings import Settings
+from nbflow.notifications.addresses import COMMAND_LINE, Address, addresses, conceal
+from nbflow.notifications.courier import Courier, wind_up
+from nbflow.notifications.wording import notification
+from nbflow.project.folder import Project
+from nbflow.store import Store
+from nbflow.store.notifications import ChannelState, News, Outbox
+
+if TYPE_CHECKING:
+    from nbflow.notifications.channels import Channel
+
+PATIENCE = 2.5
+LIMIT = 10
+
+
+def connect(found: Sequence[Address], project: Project, secrets: Secrets, strict: bool = True) -> list["Channel"]:
+    """Unless `strict`, an address with a fault is passed over: its own runs are refused, and say why."""
+    if not found:
+        return []
+    from nbflow.notifications.channels import open_channels
+
+    conceal(found, project, secrets)
+    if strict:
+        return open_channels(found, project, secrets)
+    sound = []
+    for address in found:
+        with suppress(NbflowError):
+            sound += open_channels([address], project, secrets)
+    return list({channel.id: channel for channel in sound}.values())
+
+
+def post(store: Store, schedule_name: str, key: str, text: str, settings: Settings | None = None) -> None:
+    """Commit a message that belongs to no run, once for each key. It goes out with the next `deliver`."""
+    project, secrets = store.project, secrets_in_variables(store.project)
+    channels = connect(addresses(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
+    message = notification("schedule", "warning", schedule_name, schedule_name, secrets.text(text))
+    enqueue(store, News(message, topic=digest(schedule_name, key)), channels)
+
+
+def enqueue(store: Store, news: News, channels: Sequence["Channel"]) -> None:
+    box = Outbox(store.database)
+    for channel in channels:
+        box.register(channel.id, channel.label)
+    box.add(news, [channel.id for channel in channels])
+    store.database.flush()
+
+
+def secrets_in_variables(project: Project) -> Secrets:
+    secrets = Secrets()
+    for name, value in project.variables().items():
+        if len(value) >= 8:
+            secrets.find(name, value)
+    return secrets
+
+
+async def deliver(
+    project: Project, urls: Sequence[str] = (), hurry: bool = False, settings: Settings | None = None
+) -> None:
+    """Send what is due, or in a hurry all that is unsent. It never raises: what fails stays in the outbox."""
+    with suppress(Exception), Store(project) as store:
+        box = Outbox(store.database)
+        if box.behind():
+            channels = await asyncio.to_thread(known_channels, project, settings or project.settings(), Secrets(), urls)
+            await wind_up(_dispatch(store, channels, hurry), PATIENCE, LIMIT)
+
+
+def send_all(store: Store, urls: Sequence[str]) -> list[str]:
+    """However long it takes. Returns a line for each channel that something happened to."""
+    settings, secrets = store.project.settings(), Secrets()
+    if not urls and not Outbox(store.database).behind():
+        return []
+    connect(addresses(settings, (), urls), store.project, secrets)
+    couriers = _dispatch(store, known_channels(store.project, settings, secrets, urls), hurry=True)
+    asyncio.run(wind_up(couriers, patience=35, limit=math.inf))
+    lines = [f"Sent {messages(courier.sent)} to {courier.channel.label}." for courier in couriers if courier.sent]
+    return lines + [f"{courier.channel.label}: {courier.crash}" for courier in couriers if courier.crash]
+
+
+def known_channels(project: Project, settings: Settings, secrets: Secrets, urls: Sequence[str] = ()) -> list["Channel"]:
+    return connect(addresses(settings, settings.schedules, urls), project, secrets, strict=False)
+
+
+def move(store: Store, name: str, urls: Sequence[str]) -> int:
+    """Hand a channel's unsent messages to these URLs, or to nobody. Returns how many there were."""
+    box = Outbox(store.database)
+    named = [channel for channel in box.behind() if len(name) >= 6 and channel.id.startswith(name)]
+    if not named:
+        raise NbflowError("No such channel has anything unsent. `nbflow outbox --list` shows each one's six-digit id.")
+    found = [Address(url, COMMAND_LINE) for url in urls]
+    others = connect(found, store.project, Secrets())
+    for other in others:
+        box.register(other.id, other.label)
+    count = box.backlog(named[0].id)
+    box.move(named[0].id, [other.id for other in others])
+    store.database.flush()
+    return count
+
+
+def describe(box: Outbox, channel: ChannelState) -> str:
+    return f"{channel.label} has {messages(box.backlog(channel.id))} unsent. {channel.error}".rstrip()
+
+
+def messages(count: int) -> str:
+    return f"{count:,} message{'s' * (count != 1)}"
+
+
+def _dispatch(store: Store, channels: Sequence["Channel"], hurry: bool) -> list[Courier]:
+    box = Outbox(store.database)
+    behind = {channel.id for channel in box.behind()}
+    couriers = [Courier(store.project, channel) for channel in channels if channel.id in behind]
+    for courier in couriers:
+        courier.finish(box.latest(), hurry)
+        courier.start()
+    return couriers

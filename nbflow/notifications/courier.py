@@ -1,0 +1,133 @@
+"""A thread for each channel. It has its own connection to the store, so it sees only what has committed."""
+
+import asyncio
+import fcntl
+import threading
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from nbflow.model.errors import describe
+from nbflow.model.retry import backoff
+from nbflow.notifications import digests
+from nbflow.notifications.digests import Parcel
+from nbflow.project.folder import Project
+from nbflow.store import Store, locks
+from nbflow.store.notifications import Outbox
+
+if TYPE_CHECKING:
+    from nbflow.notifications.channels import Channel
+
+_POLL = 0.1
+_GATHER = 2.0
+"""How long people's messages wait for company, so that a flood starts as a digest."""
+_LONGEST_BACKOFF = 900
+
+
+class Courier:
+    def __init__(self, project: Project, channel: "Channel") -> None:
+        self.channel = channel
+        self.sent = 0
+        self.crash = ""
+        self._project = project
+        self._last: int | None = None  # once it is finishing, the newest notification that it waits for
+        self._hurry = False
+        self._stopping = False
+        self._tried = False
+        self._failing = False
+        self._first = 0  # the notification that was next in turn when it last looked
+        self._moved = time.monotonic()
+        self._wake = threading.Event()
+        # A daemon, since a channel that hangs must not keep the process.
+        self._thread = threading.Thread(target=self._work, daemon=True, name=f"courier {channel.id}")
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self, last: int, hurry: bool) -> None:
+        """End once all up to `last` is sent, or at a failure. In a hurry, neither backoff nor pauses are kept."""
+        self._hurry, self._last = hurry, last
+        self._wake.set()
+
+    def stop(self) -> None:
+        """Send nothing after the message that is under way."""
+        self._stopping = True
+        self._wake.set()
+
+    def worth_waiting(self, patience: float) -> bool:
+        """Whether it is at work, and its channel has answered within `patience` seconds."""
+        patience = 1 if self._failing else patience * (2 if self.channel.human else 1)
+        return self._thread.is_alive() and time.monotonic() - self._moved < patience
+
+    def _work(self) -> None:
+        try:
+            with Store(self._project) as store:
+                while not self._stopping:
+                    last = self._last
+                    more = self._round(store, last)
+                    if last is not None and not more:
+                        return
+                    if self._wake.wait(0.005 if more else _POLL):
+                        self._wake.clear()
+        except Exception as error:  # such as a full disk; the messages stay in the outbox
+            self.crash = describe(error)
+
+    def _round(self, store: Store, last: int | None) -> bool:
+        """Whether to come back at once."""
+        box, id = Outbox(store.database), self.channel.id
+        first = box.unsent(id, 1)
+        if not first or (last is not None and first[0].id > last):
+            self._moved = time.monotonic()
+            return False
+        # Only the process that holds this lock sends to the channel. The system lets go of it on any death.
+        with locks.attempt_lock(self._project.runs / ".channels" / id, fcntl.LOCK_EX) as ours:
+            if not ours:
+                if first[0].id != self._first:
+                    self._first, self._moved = first[0].id, time.monotonic()
+                return last is not None
+            self._moved = time.monotonic()
+            parcels = self._due(box, finishing=last is not None)
+            return bool(parcels) and all(not self._stopping and self._send(store, parcel) for parcel in parcels)
+
+    def _due(self, box: Outbox, finishing: bool) -> list[Parcel]:
+        channel, state, now = self.channel, box.state(self.channel.id), time.time()
+        hurry = finishing and self._hurry
+        if now < state.due and not hurry and (self._tried or finishing):
+            return []
+        if not channel.human:
+            return [digests.alone(each) for each in box.unsent(channel.id, 200)]
+        allowed = digests.allowance(state.rested, now)
+        gathering = any(0 <= now - each.created < _GATHER for each in box.unsent(channel.id, 1))
+        if not hurry and (not allowed or (gathering and not finishing)):
+            return []
+        return digests.pack(box.unsent(channel.id, 10_000), allowed, channel.room, channel.size)
+
+    def _send(self, store: Store, parcel: Parcel) -> bool:
+        box, id = Outbox(store.database), self.channel.id
+        error = self.channel.send(parcel)
+        state, now = box.state(id), time.time()
+        if error:
+            box.failed(id, parcel.ids, error, now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
+        else:
+            box.sent(id, parcel.ids, digests.after_sending(state.rested, now))
+            self.sent += len(parcel.ids)
+        store.database.flush()
+        self._tried, self._failing, self._moved = True, bool(error), time.monotonic()
+        return not error
+
+
+async def wind_up(couriers: Sequence[Courier], patience: float, limit: float) -> None:
+    """Wait for finishing couriers, but not for a channel that is silent for `patience` seconds.
+
+    Each message that is delivered adds a little to `limit`, so a quick channel may drain a long queue.
+    """
+    start, before = time.monotonic(), [courier.sent for courier in couriers]
+    try:
+        while any(courier.worth_waiting(patience) for courier in couriers):
+            for courier, sent in zip(couriers, before, strict=True):
+                if time.monotonic() - start > limit + min(5 * limit, 0.01 * limit * (courier.sent - sent)):
+                    courier.stop()
+            await asyncio.sleep(0.005)
+    finally:
+        for courier in couriers:
+            courier.stop()

@@ -1,0 +1,140 @@
+"""What each kind of notification says."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+
+from nbflow.model.keys import digest
+from nbflow.model.masking import Secrets
+from nbflow.model.tasks import LoopTask, Run, Status, StepTask, Task
+from nbflow.model.times import spell
+from nbflow.model.values import brief
+from nbflow.notifications.templates import render
+from nbflow.store.notifications import Level, MessageKind, News, Notification
+from nbflow.views import text
+
+LONGEST = 30_000
+FAILURES_LISTED = 50
+_LONGEST_VALUE = 1000
+_LEVELS: dict[Status, Level] = {Status.SUCCEEDED: "success", Status.FAILED: "failure", Status.CANCELLED: "warning"}
+
+
+class Wording:
+    def __init__(self, run: Run, templates: Mapping[str, str], secrets: Secrets) -> None:
+        self._run = run
+        self._templates = templates
+        self._secrets = secrets
+        self._notebook = PurePath(run.source).name
+        self._date = run.moment.date().isoformat()
+
+    def item(self, item: Task, loop: LoopTask, place: str) -> News:
+        subject = f"{place} {item.name}"
+        if template := loop.message or self._templates.get("item"):
+            values = {"item": brief(item.params.get("item"), _LONGEST_VALUE), "index": item.position, "loop": loop.name}
+            body = render(template, "item", self._values(item) | values | {"attempt": item.attempt})
+        else:
+            body = _sentence(subject, item.status, _error(item) or item.note or _result(item))
+        return News(self._ended("item", item, subject, body), outcome=item.status)
+
+    def summary(self, loop: LoopTask, place: str, failed: Sequence[Task]) -> News:
+        template = loop.message or self._templates.get("summary")
+        return self._account("summary", loop, place, template, loop.counts, failed)
+
+    def run(self, root: Task, outline: Sequence[Task], failed: Sequence[Task]) -> News:
+        counts: Counter[Status] = Counter()
+        remarks = []
+        for task in outline:
+            if isinstance(task, LoopTask):
+                counts.update(task.counts)
+            warnings = task.warnings if isinstance(task, StepTask) else ()
+            remarks += [f"{task.name}: {words}" for words in (task.reason, *warnings) if words]
+        return self._account("run", root, root.name, self._templates.get("run"), counts, failed, remarks[:10])
+
+    def note(self, task: Task, words: str, ordinal: int) -> News:
+        title = f"{task.name}: {brief(words)}"
+        note = self._notification("note", "info", task, task.name, title, words)
+        return News(note, topic=digest(words, ordinal))
+
+    def _account(
+        self,
+        kind: MessageKind,
+        task: Task,
+        subject: str,
+        template: str | None,
+        counts: Mapping[Status, int],
+        failed: Sequence[Task],
+        remarks: Sequence[str] = (),
+    ) -> News:
+        lines = [
+            f"{each.name}: {brief(_error(each) or each.status, 600 if each.error and each.error.decisive else 200)}"
+            for each in failed[:FAILURES_LISTED]
+        ]
+        lines += [f"… and more: nbflow show {task.run}"] * (len(failed) > FAILURES_LISTED)
+        tally = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts.get(status))
+        if template:
+            values = {status.value: counts.get(status, 0) for status in Status} | {"total": sum(counts.values())}
+            extra = {"loop": task.name, "failures": "\n".join(lines), "result": tally}
+            body = render(template, kind, self._values(task) | values | extra)
+        else:
+            saved = "" if task.rows is None else f"Saved {text.rows(task.rows)}."
+            facts = [tally and f"Items: {tally}.", task.note, saved]
+            took = f" after {spell(task.duration)}" if task.duration else ""
+            paragraph = " ".join(filter(None, [f"{subject} {task.status}{took}.", *facts]))
+            advice = [f"To finish it: nbflow resume {task.run}"] * bool(
+                kind == "run" and (failed or not task.status.ok)
+            )
+            body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, *advice]))
+        ignored = task.status.ok and bool(failed)
+        outcome = digest(task.status, tally, sorted(each.id for each in failed))
+        return News(self._ended(kind, task, subject, body, ignored), outcome=outcome)
+
+    def _values(self, task: Task) -> dict[str, object]:
+        return {
+            "status": task.status,
+            "result": brief(value, _LONGEST_VALUE) if (value := task.outputs.get("result")) is not None else task.note,
+            "error": _error(task),
+            "rows": task.rows or 0,
+            "duration": spell(task.duration or 0),
+            "notebook": self._notebook,
+            "run": self._run.id,
+            "date": self._date,
+            "schedule": self._run.schedule or "",
+        }
+
+    def _ended(self, kind: MessageKind, task: Task, subject: str, body: str, ignored: bool = False) -> Notification:
+        level = "warning" if ignored else _LEVELS.get(task.status, "info")
+        title = f"{subject} {task.status}" + " with failures" * ignored
+        return self._notification(kind, level, task, subject, title, body)
+
+    def _notification(
+        self, kind: MessageKind, level: Level, task: Task, subject: str, title: str, body: str
+    ) -> Notification:
+        mask, run = self._secrets.text, self._run
+        slot = f"{run.schedule} for {self._date}, " if run.schedule else ""
+        where = f"{slot if kind == 'run' else self._notebook + ', '}{run.id}"
+        return notification(kind, level, mask(subject), mask(f"{title} ({where})"), mask(body), task.run, task.id)
+
+
+def notification(
+    kind: MessageKind, level: Level, subject: str, title: str, body: str, run: str = "", task: str = ""
+) -> Notification:
+    title = " ".join(f"[nbflow {kind}] {title}".split())
+    # Services refuse an empty message.
+    return Notification(run, task, kind, level, subject, title, _cut(body.strip(), LONGEST) or title, time.time())
+
+
+def _sentence(subject: str, status: Status, detail: str) -> str:
+    return f"{subject} {status}: {detail}".removesuffix(": ")
+
+
+def _result(item: Task) -> str:
+    return "" if (result := text.result(item)) == item.status else result
+
+
+def _error(task: Task) -> str:
+    return _cut(task.error.message, _LONGEST_VALUE) if task.error else ""
+
+
+def _cut(words: str, most: int) -> str:
+    return words if len(words) <= most else f"{words[:most]}… ({len(words) - most:,} more characters)"

@@ -1,0 +1,1 @@
+"""Reads notebooks and flow files, and what can be known of them without running them."""

@@ -1,0 +1,87 @@
+"""Past runs, as a DataFrame."""
+
+from html import escape
+from pathlib import Path
+
+import pandas
+
+from nbflow.in_notebook.connection import ProjectCopy
+from nbflow.model.errors import NbflowError
+from nbflow.model.tasks import Status
+from nbflow.model.values import brief, encode
+from nbflow.project.folder import Project
+from nbflow.store import Store
+from nbflow.store.calendar import SCHEDULE_OF_RUN
+from nbflow.views.cell import notebook_link
+from nbflow.views.data import summary
+
+COLUMNS = "id name source status logical_date started seconds rows schedule by_hand params outputs notebook error"
+
+_SHOWN = "notebook status logical_date rows seconds schedule by_hand error id params"
+"""What Jupyter shows of the whole frame, which is too wide to read. The links come first, so they are in view."""
+
+
+class Runs(pandas.DataFrame):  # type: ignore[misc]
+    """A DataFrame that shows its `notebook` column as links, also after filtering or sorting."""
+
+    @property
+    def _constructor(self) -> type["Runs"]:
+        return Runs
+
+    def _repr_html_(self) -> str:
+        if "notebook" not in self.columns:
+            return str(super()._repr_html_())
+        most = pandas.get_option("display.max_rows") or len(self)
+        shown = pandas.DataFrame(self).head(most)
+        if list(shown.columns) == COLUMNS.split():
+            shown = shown.assign(notebook=shown.notebook.fillna(shown.name))[_SHOWN.split()]
+        head = "".join(f"<th>{escape(str(name))}</th>" for name in ("", *shown.columns))
+        rows = (
+            f"<tr><th>{escape(str(index))}</th>{''.join(map(_cell, shown.columns, values))}</tr>"
+            for index, *values in shown.itertuples()
+        )
+        more = f"<p>and {len(self) - most:,} more</p>" * (len(self) > most)
+        return f'<table class="dataframe"><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table>{more}'
+
+
+def runs(
+    notebook: str | Path | None = None,
+    *,
+    status: str | None = None,
+    schedule: str | None = None,
+    limit: int | None = 1000,
+) -> Runs:
+    """The project's runs, newest first. `notebook` is a path from here; `limit=None` loads them all."""
+    if ProjectCopy.find():
+        raise NbflowError("runs() reads the project's store, which a task on another machine can't reach.")
+    if status not in (None, *Status):
+        raise NbflowError(f"{status!r} is not a status. A run is one of: {', '.join(Status)}.")
+    if limit is not None and (not isinstance(limit, int) or limit < 0):
+        raise NbflowError(f"limit={limit!r} is not a number of runs. Use None for all of them.")
+    project = Project.find(Path(notebook) if notebook else None)
+    filters = {
+        "source = ?": notebook and project.relative(Path(notebook)),
+        "status = ?": status,
+        f"{SCHEDULE_OF_RUN} = ?": schedule,
+    }
+    chosen = {condition: value for condition, value in filters.items() if value}
+    with Store(project) as store:
+        found = store.runs.select(" AND ".join(chosen) or "1", *chosen.values(), limit=-1 if limit is None else limit)
+        frame = Runs([summary(store, run, store.runs.root(run)) for run in found], columns=COLUMNS.split())
+    # One column holds one zone. A logical date keeps its own wall-clock time, so that it stays the same day.
+    frame["logical_date"] = pandas.to_datetime([run.moment.replace(tzinfo=None) for run in found])
+    frame["started"] = pandas.to_datetime(frame["started"], utc=True)
+    return Runs(frame.astype({"seconds": "float64", "rows": "Int64", "by_hand": "bool"}))
+
+
+def _cell(column: object, value: object) -> str:
+    if pandas.api.types.is_scalar(value) and pandas.isna(value):
+        return "<td></td>"
+    if column == "notebook" and Path(str(value)).is_absolute():
+        return f"<td>{notebook_link(Path(str(value)), Path.cwd())}</td>"
+    if isinstance(value, pandas.Timestamp):
+        value = f"{value:%Y-%m-%d %H:%M:%S %Z}"
+    elif isinstance(value, float):
+        value = round(value, 2)
+    text = brief(encode(value if isinstance(value, dict) else str(value)), 80)
+    return f'<td style="white-space: nowrap">{escape(text)}</td>'

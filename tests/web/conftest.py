@@ -1,0 +1,35 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.web.serving import Site
+
+FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+@pytest.fixture
+def site(work):
+    site = Site(work)
+    yield site
+    site.stop()
+
+
+# Not for the session: while Playwright is open, its event loop keeps other tests from starting their own.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "These tests need chromium on PATH."
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS.split(), "--disable-sync"])
+
+
+@pytest.fixture
+def tab(browser):
+    """A browser tab. No script may fail in it."""
+    with browser.new_context() as context:
+        tab, errors = context.new_page(), []
+        tab.on("pageerror", errors.append)
+        yield tab
+    assert not errors
