@@ -52,7 +52,7 @@ def test_bad_requests_say_what_is_wrong(work, site, tmp_path_factory):
     site.get("/start?notebook=" + "x" * 5000 + ".ipynb", 400)
     other = work.run("job.ipynb", "-p", "limit", "7", "-p", "url", "db://me:hunter22@db")["id"]
     like = site.get(f"/start?notebook=job.ipynb&like={other}").text
-    assert 'value="7"' in like and "db://" not in like
+    assert 'value="7"' in like and "db://me:[secret:url]@db" in like
     assert "nothing to resume" in site.post(f"/tasks/{run}/resume", status=400).text
     assert "no task or item" in site.post(f"/tasks/{run}/resume", {"redo": "2024-01-01"}, 400).text
     (work / f"nbflow-runs/{run}/job.ipynb").write_text("{")
