@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nbflow.in_notebook.definitions import EACH
-from nbflow.in_notebook.flows import lines, loading
-from nbflow.in_notebook.flows.definition import Flow
-from nbflow.in_notebook.flows.graph import STAND_IN, Graph, Node, Refusal
-from nbflow.in_notebook.flows.pending import Pending, fill, held_in
-from nbflow.in_notebook.outputs import Stop
+from nbflow.in_notebook.flows import loading, source_lines
+from nbflow.in_notebook.flows.decorator import Flow
+from nbflow.in_notebook.flows.graph import STAND_IN, FlowGraph, FlowNode, InvalidFlow, Pending, fill, held_in
+from nbflow.in_notebook.outputs import TaskExit
 from nbflow.model.errors import describe
 from nbflow.model.protocol import FlowCall
 from nbflow.model.tasks import Kind
@@ -27,7 +26,7 @@ class Findings:
 
 def _stand_in(flow: Flow) -> Pending:
     """For a value that only a run would give."""
-    return Pending(Node(Graph(None, ""), flow, FlowCall(""), STAND_IN, -1, "", {}))
+    return Pending(FlowNode(FlowGraph(None, ""), flow, FlowCall(""), STAND_IN, -1, "", {}))
 
 
 def examine(file: FlowFile, params: dict[str, Any]) -> Findings:
@@ -38,10 +37,10 @@ def examine(file: FlowFile, params: dict[str, Any]) -> Findings:
             flow, arguments = loading.find(module, file.name), given | params
             required = [name for name, default in file.defaults.items() if default is None and name not in arguments]
             _build(flow, arguments | dict.fromkeys(required, _stand_in(flow)), folder, found, set())
-    except Refusal as refusal:
+    except InvalidFlow as refusal:
         found.problems += str(refusal).splitlines()
     except (Exception, SystemExit) as error:
-        found.problems.append(f"{lines.raised_at(error) or file.path.name}: {describe(error)}")
+        found.problems.append(f"{source_lines.raised_at(error) or file.path.name}: {describe(error)}")
     finally:
         # The next file may have modules of its own under the same names.
         sys.path[:] = path
@@ -54,12 +53,12 @@ def examine(file: FlowFile, params: dict[str, Any]) -> Findings:
 def _build(flow: Flow, arguments: dict[str, Any], folder: Path, found: Findings, above: set[Any]) -> None:
     try:
         graph = flow.build(arguments, folder)
-    except Stop:
+    except TaskExit:
         return
     except Exception as error:
-        if not held_in(arguments) and not isinstance(error, Refusal):
+        if not held_in(arguments) and not isinstance(error, InvalidFlow):
             raise
-        problems = str(error).splitlines() if isinstance(error, Refusal) else [STAND_IN]
+        problems = str(error).splitlines() if isinstance(error, InvalidFlow) else [STAND_IN]
         found.problems += [problem for problem in problems if STAND_IN not in problem]
         if any(STAND_IN in problem for problem in problems):
             found.remarks.append(f"Part of {flow.name} depends on values that only a run has, and was not checked.")

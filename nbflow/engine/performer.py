@@ -8,9 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from nbflow.engine import leaving, startup
-from nbflow.in_notebook import effects, outputs, scope
+from nbflow.in_notebook import outputs, scope
 from nbflow.in_notebook.flows import commands, functions, loading, packing
-from nbflow.in_notebook.flows.graph import Refusal
+from nbflow.in_notebook.flows.graph import InvalidFlow
+from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import describe, user_traceback
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.protocol import FlowCall, FunctionCall, SensorCall
@@ -57,9 +58,9 @@ def _outcome(job: Job) -> Outcome:
         assert function
         returned = functions.perform(function, params, sensing=isinstance(call, SensorCall))
         return Outcome(waiting=True) if returned is None else Outcome(returned)
-    except outputs.Stop:
+    except outputs.TaskExit:
         return Outcome()
-    except Refusal as refusal:
+    except InvalidFlow as refusal:
         return Outcome(error=Failure(str(refusal)), refused=True)
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:

@@ -123,7 +123,7 @@ def link() -> DriverConnection:
             connection.connect(os.environ[ADDRESS_VARIABLE])
             _link = DriverConnection(connection, os.environ[TASK_VARIABLE])
         elif _link is None:
-            from nbflow.in_notebook.interactive import start_driver
+            from nbflow.in_notebook.jupyter import start_driver
 
             _link = DriverConnection(start_driver(), "")
         return _link

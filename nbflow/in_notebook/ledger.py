@@ -8,10 +8,11 @@ from contextvars import ContextVar
 
 import msgspec
 
-from nbflow.in_notebook import effects, scope
-from nbflow.in_notebook.bytecode import users_frames
+from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import connected, has_driver, link
-from nbflow.in_notebook.interactive import shell
+from nbflow.in_notebook.jupyter import shell
+from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.tracking.bytecode import users_frames
 from nbflow.model.keys import digest
 from nbflow.model.protocol import ClaimPartitions, ReleasePartitions, Saved
 from nbflow.model.receipts import DataSet, Mode, Partition, Written

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import has_driver, link
-from nbflow.in_notebook.interactive import shell
+from nbflow.in_notebook.jupyter import shell
 from nbflow.model.protocol import ExitEarly, SetOutputs
 from nbflow.model.scraps import from_scrap, to_scrap
 from nbflow.model.tasks import Status, Values
@@ -13,7 +13,7 @@ from nbflow.model.values import encode_all
 glued: Values = {}
 
 
-class Stop(BaseException):
+class TaskExit(BaseException):
     """Raised by `exit` and `skip`. Not an Exception, so that `except Exception` lets it through."""
 
     def __init__(self, status: Status, note: str = "", result: Any = None) -> None:
@@ -26,7 +26,7 @@ class Stop(BaseException):
         return [f"Skipped: {self.note}" if self.status == Status.SKIPPED else "Ended early by nbflow.exit()."]
 
 
-Stop.__name__ = "SystemExit"  # the one error that papermill counts as success
+TaskExit.__name__ = "SystemExit"  # the one error that papermill counts as success
 
 
 def output(**values: Any) -> None:
@@ -45,15 +45,15 @@ def exit(**outputs: Any) -> NoReturn:
     """End this task now, as succeeded. In a loop's body it ends the item, whose result is then `outputs`."""
     if not scope.item.get():
         output(**outputs)
-    _stop(Stop(Status.SUCCEEDED, result=outputs or None))
+    _stop(TaskExit(Status.SUCCEEDED, result=outputs or None))
 
 
 def skip(reason: str = "") -> NoReturn:
     """End this task or item now, as skipped: it had nothing to do."""
-    _stop(Stop(Status.SKIPPED, str(reason)))
+    _stop(TaskExit(Status.SKIPPED, str(reason)))
 
 
-def _stop(stop: Stop) -> NoReturn:
+def _stop(stop: TaskExit) -> NoReturn:
     if has_driver() and not scope.item.get():
         link().tell(ExitEarly(scope.task_id(), stop.status, stop.note))
     raise stop

@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Any, TextIO
 
 from nbflow.in_notebook.connection import has_driver, link
-from nbflow.in_notebook.effects import Effects
-from nbflow.in_notebook.interactive import shell
-from nbflow.in_notebook.transcripts import Transcript
+from nbflow.in_notebook.jupyter import shell
+from nbflow.in_notebook.tracking.effects import Effects
+from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model.protocol import NewCell, RegisterSecret
 from nbflow.model.settings import Settings
 from nbflow.project.folder import Project

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from nbflow.in_notebook import effects, outputs, scope
-from nbflow.in_notebook.bytecode import for_variables
-from nbflow.in_notebook.captures import describe_variables
+from nbflow.in_notebook import outputs, scope
 from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.definitions import TaskDefinition
-from nbflow.in_notebook.interactive import notebook_path, shell
-from nbflow.in_notebook.panel import Panel
+from nbflow.in_notebook.jupyter import Panel, notebook_path, shell
+from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.tracking.bytecode import for_variables
+from nbflow.in_notebook.tracking.captures import describe_variables
 from nbflow.model.environment import changed_variables
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
 from nbflow.model.masking import MASK

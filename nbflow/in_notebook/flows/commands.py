@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from nbflow.in_notebook.context import context
 from nbflow.in_notebook.definitions import TaskDefinition
-from nbflow.in_notebook.flows import lines
+from nbflow.in_notebook.flows import source_lines
 from nbflow.in_notebook.flows.results import RESULT, as_value
 from nbflow.in_notebook.subtasks import run
 from nbflow.model.errors import NbflowError
@@ -39,7 +39,7 @@ class ShellTask(TaskDefinition):
         return self._call(ShellCall, self.command)
 
     def run_now(self, arguments: dict[str, Any]) -> Any:
-        call = replace(self.prepared(), params=encode_all(arguments, "argument"), where=lines.here())
+        call = replace(self.prepared(), params=encode_all(arguments, "argument"), where=source_lines.here())
         return as_value(run(call).outputs)
 
 

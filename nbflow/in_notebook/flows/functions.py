@@ -1,4 +1,4 @@
-"""`@task` and `@sensor`: functions as tasks."""
+"""Functions as tasks: `@task` and `@sensor`, with `push` and `pull` for passing values by key."""
 
 import ast
 import inspect
@@ -13,17 +13,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook import outputs
-from nbflow.in_notebook.captures import Captures
+from nbflow.in_notebook import outputs, scope
+from nbflow.in_notebook.connection import link
 from nbflow.in_notebook.context import context
-from nbflow.in_notebook.definitions import C, TaskDefinition
-from nbflow.in_notebook.flows import lines, packing
+from nbflow.in_notebook.definitions import C, TaskDefinition, building
+from nbflow.in_notebook.flows import packing, source_lines
+from nbflow.in_notebook.flows.graph import FlowGraph, Pending
 from nbflow.in_notebook.flows.results import as_outputs, as_value
+from nbflow.in_notebook.outputs import output
 from nbflow.in_notebook.subtasks import run
+from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.protocol import FunctionCall, PackedFunction, SensorCall
+from nbflow.model.protocol import FunctionCall, PackedFunction, PullOutputs, SensorCall
 from nbflow.model.tasks import Values
-from nbflow.model.values import Unstorable, encode_all
+from nbflow.model.values import Unstorable, decode, encode_all
 
 CONTEXT: dict[str, Callable[[], Any]] = {
     "run_id": lambda: context.run_id,
@@ -103,7 +106,7 @@ class FunctionTask(Decorated):
         return self._call(kind, self.function.__name__, docs=inspect.getdoc(self.function) or "", **more)
 
     def run_now(self, arguments: dict[str, Any]) -> Any:
-        call = replace(self.prepared(), params=encode_all(arguments, "argument"), where=lines.here())
+        call = replace(self.prepared(), params=encode_all(arguments, "argument"), where=source_lines.here())
         return as_value(run(call).outputs)
 
 
@@ -191,4 +194,24 @@ def _returning_line(function: Callable[..., Any]) -> str:
     code, line = inspect.unwrap(function).__code__, 1
     with suppress(SyntaxError, ValueError):
         (line,) = (node.lineno for node in ast.walk(ast.parse(_source(function))) if isinstance(node, ast.Return))
-    return lines.label(code.co_filename, code.co_firstlineno + line - 1)
+    return source_lines.label(code.co_filename, code.co_firstlineno + line - 1)
+
+
+def push(key: str, value: Any) -> None:
+    """Record an output of this task."""
+    output(**{key: value})
+
+
+def pull(task: str, key: str | None = None, default: Any = ...) -> Any:
+    """An output of a task that this one waited for; with no key, its result."""
+    if isinstance(graph := building.get(), FlowGraph):
+        node = graph.nodes.get(task) or graph.nodes.get(f"{task}.ipynb")
+        if not node:
+            raise NbflowError(f"The flow has no task {task!r} so far.{suggestion(task, graph.nodes)}")
+        return Pending(node) if key is None else Pending(node)[key]
+    outputs = link().ask(PullOutputs(scope.task_id(), task))
+    if key is None:
+        return as_value(outputs) if outputs or default is ... else default
+    if key not in outputs and default is ...:
+        raise NbflowError(f"{task} has no output {key!r}.{suggestion(key, outputs)}")
+    return decode(outputs[key]) if key in outputs else default

@@ -11,12 +11,11 @@ from typing import Any
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import link
-from nbflow.in_notebook.flows import lines, packing
-from nbflow.in_notebook.flows.conductor import Conductor, storable
-from nbflow.in_notebook.flows.definition import HOOK, Flow
-from nbflow.in_notebook.flows.graph import Graph, Refusal
-from nbflow.in_notebook.flows.pending import held_in
-from nbflow.in_notebook.flows.rules import Ending
+from nbflow.in_notebook.flows import packing, source_lines
+from nbflow.in_notebook.flows.decorator import HOOK, Flow
+from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, held_in
+from nbflow.in_notebook.flows.results import NodeResult
+from nbflow.in_notebook.flows.runner import FlowRunner, storable
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
 from nbflow.model.protocol import LastInputs
 from nbflow.model.tasks import Values
@@ -25,35 +24,35 @@ from nbflow.project.folder import read_text
 from nbflow.sources.parameters import Origin
 
 
-class _Enough(BaseException):
+class _StopFile(BaseException):
     pass
 
 
 def run_file(path: Path, text: str, name: str, params: dict[str, Any]) -> Values:
     """The file's first call of the flow is the run, with `params` over its arguments. If it has none, one is made."""
-    endings: list[Ending] = []
+    results: list[NodeResult] = []
 
     def call(flow: Flow, arguments: dict[str, Any]) -> Any:
-        if endings or flow.function.__name__ != name:
+        if results or flow.function.__name__ != name:
             return None if link().task_context.run.only else flow.run_inline(arguments)
         graph = flow.build(arguments | params, path.parent)
         if only := link().task_context.run.only:
             _narrow(graph, only)
-        endings.append(ending := Conductor().run(scope.task_id(), graph, flow.workers))
-        if ending.error:
-            raise TaskFailed(ending.error.message)
+        results.append(outcome := FlowRunner().run(scope.task_id(), graph, flow.workers))
+        if outcome.error:
+            raise TaskFailed(outcome.error.message)
         if only:
-            raise _Enough
-        return ending.value
+            raise _StopFile
+        return outcome.value
 
-    with suppress(_Enough):
+    with suppress(_StopFile):
         try:
             module = _execute(path, text, call)
-            if not endings:
+            if not results:
                 call(find(module, name), {})
         except TaskFailed as failure:
             raise failure.with_traceback(None) from None
-    return endings[0].outputs
+    return results[0].outputs
 
 
 def load(path: Path) -> tuple[ModuleType, dict[str, Any]]:
@@ -62,19 +61,19 @@ def load(path: Path) -> tuple[ModuleType, dict[str, Any]]:
 
     def stop(_: Flow, arguments: dict[str, Any]) -> None:
         given.update(arguments)
-        raise _Enough
+        raise _StopFile
 
-    with suppress(_Enough):
+    with suppress(_StopFile):
         _execute(path, read_text(path), stop)
     return sys.modules[packing.MODULE], given
 
 
-packing.setting.reload = lambda path: load(path)[0]
+packing.baseline.reload = lambda path: load(path)[0]
 
 
 def find(module: ModuleType, name: str) -> Flow:
     if not isinstance(flow := getattr(module, name, None), Flow):
-        raise Refusal(f"{name} is not a flow. Put nbflow's @flow right above it, and above any other decorator.")
+        raise InvalidFlow(f"{name} is not a flow. Put nbflow's @flow right above it, and above any other decorator.")
     return flow
 
 
@@ -82,7 +81,7 @@ def _execute(path: Path, text: str, hook: Callable[[Flow, dict[str, Any]], Any])
     sys.modules.pop(packing.MODULE, None)
     module = packing.own_module(packing.MODULE)
     vars(module).update({"__file__": str(path), HOOK: hook})
-    packing.setting.path, packing.setting.variables = list(sys.path), dict(os.environ)
+    packing.baseline.path, packing.baseline.variables = list(sys.path), dict(os.environ)
     sys.path.insert(0, str(path.parent))
     linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
     try:
@@ -90,17 +89,17 @@ def _execute(path: Path, text: str, hook: Callable[[Flow, dict[str, Any]], Any])
     except NbflowError as error:
         if type(error) is not NbflowError:
             raise
-        raise Refusal(f"{lines.raised_at(error)}: {error}") from None
+        raise InvalidFlow(f"{source_lines.raised_at(error)}: {error}") from None
     finally:
         del vars(module)[HOOK]
     return module
 
 
-def _narrow(graph: Graph, name: str) -> None:
+def _narrow(graph: FlowGraph, name: str) -> None:
     """Leave one task, with the inputs that it last had. Parameters given to this run still reach it."""
     node = graph.nodes.get(name) or graph.nodes.get(f"{name}.ipynb")
     if not node:
-        raise Refusal(f"The flow has no task {name!r}.{suggestion(name, graph.nodes)}")
+        raise InvalidFlow(f"The flow has no task {name!r}.{suggestion(name, graph.nodes)}")
     last = link().ask(LastInputs(scope.task_id(), node.name)) or {}
     overridden = Origin.COMMAND in link().task_context.run.origins.values()
     for key, argument in node.arguments.items():
@@ -109,6 +108,6 @@ def _narrow(graph: Graph, name: str) -> None:
             node.arguments[key] = decode(last[key])
         elif waits:
             cause = "held a secret, which is not stored" if key in last else "has had no value yet"
-            raise Refusal(f"{node.name} can't run alone: its input {key!r} {cause}. Run the whole flow.")
+            raise InvalidFlow(f"{node.name} can't run alone: its input {key!r} {cause}. Run the whole flow.")
     node.upstream.clear()
     graph.nodes, graph.result = {node.name: node}, None

@@ -23,7 +23,7 @@ MODULE = "__flow__"
 
 
 @dataclass
-class Setting:
+class Baseline:
     """What a flow file's own code has changed, which its tasks must find changed too."""
 
     path: list[str] = field(default_factory=list)  # sys.path and os.environ, as they were before it ran
@@ -31,7 +31,7 @@ class Setting:
     reload: Callable[[Path], ModuleType] | None = None
 
 
-setting = Setting()
+baseline = Baseline()
 _unpacked: list[dict[str, Any]] = []
 
 
@@ -43,40 +43,42 @@ class Packed(NamedTuple):
 def pack(function: Callable[..., Any]) -> Packed:
     home = sys.modules.get(MODULE) or sys.modules["__main__"]
     try:
-        packer = _Packer({})
+        pickler = _FunctionPickler({})
         try:
-            packer.dump(function)
+            pickler.dump(function)
         except (TypeError, pickle.PicklingError, AttributeError):
             if not hasattr(home, "__file__"):
                 raise
             # A connection, a lock or the like at the top of a file: the task runs the file to get its own.
-            packer = _Packer({id(value): name for name, value in vars(home).items() if _is_rooted(value)})
-            packer.dump(function)
+            pickler = _FunctionPickler(
+                {id(value): name for name, value in vars(home).items() if _is_unpicklable(value)}
+            )
+            pickler.dump(function)
     except (TypeError, pickle.PicklingError, AttributeError, RecursionError) as error:
         raise NbflowError(
             f"{function.__name__} uses something from outside itself that can't be sent to its process"
             f" ({describe(error)}). Create that inside the function."
         ) from None
     file = getattr(home, "__file__", None)
-    added = [entry for entry in sys.path if entry not in setting.path] if setting.path else []
+    added = [entry for entry in sys.path if entry not in baseline.path] if baseline.path else []
     paths = [os.path.relpath(entry or ".") for entry in added or [str(Path(file).parent) if file else "."]]
-    before = setting.variables
+    before = baseline.variables
     variables = {} if before is None else {name: text for name, text in os.environ.items() if before.get(name) != text}
-    header = (sys.implementation.cache_tag, packer.sources, paths, variables, file and os.path.relpath(file))
-    imports = [*packer.sources.values(), *(f"import {name}" for name in sorted(packer.modules))]
+    header = (sys.implementation.cache_tag, pickler.sources, paths, variables, file and os.path.relpath(file))
+    imports = [*pickler.sources.values(), *(f"import {name}" for name in sorted(pickler.modules))]
     if variables or len(paths) > 1:
         imports.append("sys.path")  # so that nothing is imported ahead of the change
-    return Packed(pickle.dumps((header, packer.file.getvalue())), "\n".join(imports))
+    return Packed(pickle.dumps((header, pickler.file.getvalue())), "\n".join(imports))
 
 
 def unpack(payload: bytes) -> Any:
     (tag, sources, paths, variables, file), content = pickle.loads(payload)
-    setting.path, setting.variables = list(sys.path), dict(os.environ) if variables else None
+    baseline.path, baseline.variables = list(sys.path), dict(os.environ) if variables else None
     sys.path[:0] = [os.path.abspath(path) for path in paths]  # noqa: PTH100
     os.environ.update(variables)
     for filename, text in sources.items():
         linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-    function = _Unpacker(content, tag, file).load()
+    function = _FunctionUnpickler(content, tag, file).load()
     if (name := function.__globals__.get("__name__")) in (MODULE, "__main__"):
         _unpacked.append(function.__globals__)
         vars(own_module(name)).update(function.__globals__)  # so that multiprocessing finds its neighbours by name
@@ -97,7 +99,7 @@ def own_module(name: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _is_rooted(value: Any) -> bool:
+def _is_unpicklable(value: Any) -> bool:
     if (
         inspect.isfunction(value)
         or inspect.isclass(value)
@@ -111,12 +113,12 @@ def _is_rooted(value: Any) -> bool:
     return False
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, rooted: dict[int, str]) -> None:
+class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, unpicklable: dict[int, str]) -> None:
         self.file = io.BytesIO()
         self.sources: dict[str, str] = {}
         self.modules: set[str] = set()
-        self._rooted = rooted
+        self._unpicklable = unpicklable
         super().__init__(self.file)
 
     def persistent_id(self, value: Any) -> Any:
@@ -126,10 +128,10 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.dumps(value), value.co_filename, value.co_qualname, value.co_firstlineno
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
-        return self._rooted.get(id(value))
+        return self._unpicklable.get(id(value))
 
 
-class _Unpacker(pickle.Unpickler):
+class _FunctionUnpickler(pickle.Unpickler):
     def __init__(self, content: bytes, tag: str, file: str | None) -> None:
         super().__init__(io.BytesIO(content))
         self._same_python = tag == sys.implementation.cache_tag
@@ -138,8 +140,8 @@ class _Unpacker(pickle.Unpickler):
 
     def persistent_load(self, id: Any) -> Any:
         if isinstance(id, str):
-            assert setting.reload and self._file
-            self._home = self._home or setting.reload(Path(self._file).absolute())
+            assert baseline.reload and self._file
+            self._home = self._home or baseline.reload(Path(self._file).absolute())
             return getattr(self._home, id)
         compiled, filename, name, line = id
         if self._same_python:

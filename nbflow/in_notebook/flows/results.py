@@ -1,8 +1,12 @@
-"""How a returned value becomes a task's outputs, and outputs become the value that other tasks get."""
+"""A task's result: how it is stored as outputs, read by later tasks, and judged by their triggers."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from nbflow.model.tasks import Values
+from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.tasks import Failure, Status, Values
 from nbflow.model.values import decode, encode_all
 
 RESULT = "result"
@@ -24,3 +28,50 @@ def as_value(outputs: Values) -> Any:
     if RESULT in outputs:
         return decode(outputs[RESULT])
     return {name: decode(value) for name, value in outputs.items()} or None
+
+
+@dataclass
+class NodeResult:
+    """How one node ended."""
+
+    id: str
+    status: Status
+    outputs: Values = field(default_factory=dict)
+    error: Failure | None = None
+    failed_task: str = ""  # the task whose failure this is, or kept this one from running
+    last_work: float = 0  # when it, or anything before it, last did work that a resume keeps
+    note: str = ""
+
+    @cached_property
+    def value(self) -> Any:
+        return as_value(self.outputs) if self.status == Status.SUCCEEDED else None
+
+    def part(self, name: str, path: tuple[Any, ...]) -> Any:
+        """What `result[a][b]` stands for. A task that did not succeed gives None."""
+        value = self.value
+        for depth, key in enumerate(path if self.status == Status.SUCCEEDED else ()):
+            try:
+                value = value[key]
+            except (LookupError, TypeError):
+                if not depth and isinstance(key, str) and key in self.outputs:
+                    value = decode(self.outputs[key])
+                    continue
+                known = [
+                    str(each) for each in (*(value if isinstance(value, dict) else ()), *[*self.outputs] * (not depth))
+                ]
+                what = name + "".join(f"[{each!r}]" for each in path[:depth])
+                raise NbflowError(
+                    f"{what} has no output {key!r}.{suggestion(str(key), dict.fromkeys(known))}"
+                ) from None
+        return value
+
+
+def reason_not_to_run(trigger: str, upstream: Mapping[str, NodeResult]) -> tuple[str, str] | None:
+    """Why the task does not run, and the failed task that is to blame if one is."""
+    failed_task = next((outcome.failed_task for outcome in upstream.values() if outcome.failed_task), "")
+    if trigger == "one_failed":
+        return None if failed_task else ("nothing before it failed", "")
+    if failed_task and trigger != "all_done":
+        return f"{failed_task} failed", failed_task
+    skipped = next((name for name, outcome in upstream.items() if outcome.status == Status.SKIPPED), "")
+    return (f"{skipped} was skipped", "") if skipped and trigger == "all_succeeded" else None

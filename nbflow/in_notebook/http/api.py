@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 from requests import PreparedRequest, Request, Response
 from requests.utils import get_auth_from_url
 
-from nbflow.in_notebook import effects
 from nbflow.in_notebook.http import cookies, recording, urls
 from nbflow.in_notebook.http.auth import adopt
 from nbflow.in_notebook.http.concealing import conceal_named, without_secrets
@@ -19,6 +18,7 @@ from nbflow.in_notebook.http.formats import Format
 from nbflow.in_notebook.http.paginators import Paginator, Query
 from nbflow.in_notebook.http.rows import RowsCall, query_mapping, read_rows
 from nbflow.in_notebook.http.session import Session
+from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
 from nbflow.model.times import Duration
 

@@ -12,12 +12,12 @@ from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 from requests.utils import default_headers
 
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.captures import Captures
 from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.http import concealing, urls
 from nbflow.in_notebook.http.auth import Auth, adopt
 from nbflow.in_notebook.http.rows import query_mapping
 from nbflow.in_notebook.http.session import DEMO
+from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.model.keys import digest
 from nbflow.model.masking import SHORTEST, placeholder
 

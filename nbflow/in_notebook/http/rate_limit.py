@@ -4,8 +4,8 @@ import math
 import os
 import time
 
-from nbflow.in_notebook import effects
 from nbflow.in_notebook.connection import has_driver, link
+from nbflow.in_notebook.tracking import effects
 from nbflow.model.protocol import PauseHost, ReserveRequest
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.project.rate_budgets import Budgets

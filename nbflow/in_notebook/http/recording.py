@@ -14,11 +14,12 @@ from requests import Response
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers
 
-from nbflow.in_notebook import effects, scope
+from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.http.errors import ApiError
 from nbflow.in_notebook.http.fingerprints import Outgoing, substitute_for
-from nbflow.in_notebook.transcripts import Transcript
+from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model import replies
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import RepliesRequest

@@ -9,7 +9,6 @@ from urllib.parse import parse_qsl, urlsplit
 
 from requests import PreparedRequest, Response
 
-from nbflow.in_notebook import effects
 from nbflow.in_notebook.http import outages, retry, urls
 from nbflow.in_notebook.http.errors import ErrorInReply, answered, check_ok, reply_error
 from nbflow.in_notebook.http.formats import Format, ParseOptions
@@ -19,6 +18,7 @@ from nbflow.in_notebook.http.pagination import Pagination
 from nbflow.in_notebook.http.paginators import Paginator, Query
 from nbflow.in_notebook.http.reply_errors import incomplete, reported_error
 from nbflow.in_notebook.http.session import Session
+from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
 
 _ADVICE = {

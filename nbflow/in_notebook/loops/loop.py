@@ -9,16 +9,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
-from nbflow.in_notebook import effects, scope
-from nbflow.in_notebook.bytecode import for_variables
-from nbflow.in_notebook.captures import Captures, describe_variables
+from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.definitions import count
+from nbflow.in_notebook.jupyter import Panel
 from nbflow.in_notebook.loops import printing
 from nbflow.in_notebook.loops.item_lists import MOST_ITEMS, listed
-from nbflow.in_notebook.loops.items import Items, Todo
 from nbflow.in_notebook.loops.results import Results
-from nbflow.in_notebook.panel import Panel
+from nbflow.in_notebook.loops.runner import ItemRunner, PlannedItem
+from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.tracking.bytecode import for_variables
+from nbflow.in_notebook.tracking.captures import Captures, describe_variables
 from nbflow.model.errors import NbflowError, Outage, ResumeRefused, TaskFailed, describe
 from nbflow.model.protocol import BeginLoop, CancelChildren
 from nbflow.model.retry import RetryPolicy
@@ -53,29 +54,29 @@ def loop(
     _check_choice("on_error", on_error, get_args(OnError))
     workers, values = count(workers, "workers", least=1), listed(items)
     options = LoopOptions(reuse, ignores_failures=on_error == "ignore", parallel=workers > 1)
-    with _looping(body, body, retries, retry_delay, notify, message, key, options) as (running, show):
-        todos: list[Todo] = []
+    with _looping(body, body, retries, retry_delay, notify, message, key, options) as (runner, show):
+        to_run: list[PlannedItem] = []
         for value in values:
-            if todo := running.add(value, after_work=bool(todos)):
-                todos.append(todo)
-        running.admit(todos)
-        owed = running.plan(todos)
-        todos.reverse()
+            if planned := runner.add(value, after_work=bool(to_run)):
+                to_run.append(planned)
+        runner.admit(to_run)
+        owed = runner.plan(to_run)
+        to_run.reverse()
         show()
 
         def work() -> None:
-            while not running.stopping.is_set() and (todo := _pop(todos)):
-                if running.run(todo) == Status.FAILED and on_error == "stop":
-                    running.stopping.set()
+            while not runner.stopping.is_set() and (planned := _pop(to_run)):
+                if runner.run(planned) == Status.FAILED and on_error == "stop":
+                    runner.stopping.set()
                 show()
 
         if workers == 1:
             work()
         else:
-            _in_threads(work, min(workers, len(todos)), running)
-        if owed and not running.stopping.is_set():
+            _in_threads(work, min(workers, len(to_run)), runner)
+        if owed and not runner.stopping.is_set():
             raise ResumeRefused(still_owed(owed))
-    return running.results
+    return runner.results
 
 
 def repeat(
@@ -105,28 +106,28 @@ def repeat(
         if takes[0].name != "previous":
             return body(number)
         if number:
-            return body(running.results[number - 1])
+            return body(runner.results[number - 1])
         return body(None) if takes[0].default is takes[0].empty else body()
 
-    with _looping(body, call, retries, retry_delay, notify, message, key, LoopOptions(reuse)) as (running, show):
+    with _looping(body, call, retries, retry_delay, notify, message, key, LoopOptions(reuse)) as (runner, show):
         diverged = False  # a round has had another result, so the stored ones after it followed from something else
         for number in range(limit):
-            if todo := running.add(number, after_work=True):
+            if planned := runner.add(number, after_work=True):
                 if diverged:
-                    todo = running.with_other_inputs(todo, "the round before")
-                running.admit([todo])
-                if running.run(todo) == Status.FAILED:
+                    planned = runner.with_other_inputs(planned, "the round before")
+                runner.admit([planned])
+                if runner.run(planned) == Status.FAILED:
                     break
-                diverged |= not running.kept_its_result(todo)
-            elif running.left or running.results.failures:
+                diverged |= not runner.kept_its_result(planned)
+            elif runner.left or runner.results.failures:
                 break
             show()
-            if until(running.results[-1]) if asks else until():
-                running.plan([])
+            if until(runner.results[-1]) if asks else until():
+                runner.plan([])
                 break
         else:
             raise NbflowError(f"`until` was still false after {limit} rounds. If more are needed, raise limit=.")
-    return running.results
+    return runner.results
 
 
 @contextmanager
@@ -139,7 +140,7 @@ def _looping(
     message: str | None,
     key: Any,
     options: LoopOptions,
-) -> Iterator[tuple[Items, Callable[[], None]]]:
+) -> Iterator[tuple[ItemRunner, Callable[[], None]]]:
     """The loop's own task, from its start to its verdict. Yields its items, and a way to redraw its progress."""
     _check_choice("notify", notify, (None, *get_args(NotifyMode)))
     if not callable(body) or inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
@@ -165,8 +166,8 @@ def _looping(
         notify=notify,
         message=message,
     )
-    running = Items(begin, call, captures, retry)
-    results, panel, outermost = running.results, Panel(), not scope.item.get()
+    runner = ItemRunner(begin, call, captures, retry)
+    results, panel, outermost = runner.results, Panel(), not scope.item.get()
     due = time.monotonic() if outermost and not has_driver() else float("inf")
 
     def show() -> None:
@@ -178,27 +179,27 @@ def _looping(
     status, failure = Status.SUCCEEDED, None
     try:
         with printing.routed():
-            yield running, show
-        if running.fatal_error:
-            raise running.fatal_error
-        if running.left:
-            raise TaskFailed(f"{running.left:,} of {len(results):,} items of {name} have not run yet.")
+            yield runner, show
+        if runner.fatal_error:
+            raise runner.fatal_error
+        if runner.left:
+            raise TaskFailed(f"{runner.left:,} of {len(results):,} items of {name} have not run yet.")
         if (failed := results.failures) and not options.ignores_failures:
             many = f"{len(failed)} of {len(results)} items of {name} failed. The first was"
             what = many if len(failed) > 1 else f"{name} failed for"
-            raise TaskFailed(f"{what} {failed[0].item}: {failed[0].reason}") from running.first_error
+            raise TaskFailed(f"{what} {failed[0].item}: {failed[0].reason}") from runner.first_error
     except BaseException as error:
         status = Status.FAILED if isinstance(error, Exception) else Status.CANCELLED
         if isinstance(error, Exception):
             failure = Failure(describe(error), decisive=isinstance(error, Outage | ResumeRefused))
         raise
     finally:
-        running.end(status, failure)
+        runner.end(status, failure)
         if outermost:
             panel.finish(*results.progress())
 
 
-def _in_threads(work: Callable[[], None], workers: int, running: Items) -> None:
+def _in_threads(work: Callable[[], None], workers: int, runner: ItemRunner) -> None:
     crashes: list[BaseException] = []
     # Not Thread.join: an interrupted join may report a running thread as ended.
     ends = [threading.Event() for _ in range(workers)]
@@ -208,7 +209,7 @@ def _in_threads(work: Callable[[], None], workers: int, running: Items) -> None:
             work()
         except BaseException as crash:
             crashes.append(crash)
-            running.stopping.set()
+            runner.stopping.set()
         finally:
             ended.set()
 
@@ -218,8 +219,8 @@ def _in_threads(work: Callable[[], None], workers: int, running: Items) -> None:
         for ended in ends:
             ended.wait()
     except KeyboardInterrupt:  # the items under way get to finish, unless it comes again
-        running.stopping.set()
-        link().tell(CancelChildren(running.id))
+        runner.stopping.set()
+        link().tell(CancelChildren(runner.id))
         for ended in ends:
             ended.wait()
         raise
@@ -227,9 +228,9 @@ def _in_threads(work: Callable[[], None], workers: int, running: Items) -> None:
         raise crashes[0]
 
 
-def _pop(todos: list[Todo]) -> Todo | None:
+def _pop(to_run: list[PlannedItem]) -> PlannedItem | None:
     try:
-        return todos.pop()
+        return to_run.pop()
     except IndexError:
         return None
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook.captures import Captures
 from nbflow.in_notebook.connection import link
-from nbflow.in_notebook.effects import CONSUMED
+from nbflow.in_notebook.tracking.captures import Captures
+from nbflow.in_notebook.tracking.effects import CONSUMED
 from nbflow.model.errors import ResumeRefused
 from nbflow.model.protocol import KeepItem, LoopState
 from nbflow.model.reuse import Action, Decision, Facts, decide
@@ -16,7 +16,7 @@ from nbflow.model.values import Unstorable, decode
 _NO_FACTS = Facts()
 
 
-class Stored(NamedTuple):
+class FinishedItem(NamedTuple):
     """A finished item's record."""
 
     facts: Facts
@@ -37,7 +37,7 @@ class Resumption:
         self._left_out = 0  # finished items with results, which the list no longer has
         self._reasons: Counter[str] = Counter()
 
-    def take(self, id: str, position: int) -> Stored | None:
+    def take(self, id: str, position: int) -> FinishedItem | None:
         """The item's record, if it has finished before."""
         if id not in self._state.results:
             return None
@@ -45,9 +45,9 @@ class Resumption:
         if self._state.positions.get(id, position) != position:
             facts = replace(facts, other_inputs="`context.index`")
         try:
-            return Stored(facts, encoded, decode(encoded))
+            return FinishedItem(facts, encoded, decode(encoded))
         except Unstorable:
-            return Stored(replace(facts, incomplete="the class of the stored result has changed"), encoded, None)
+            return FinishedItem(replace(facts, incomplete="the class of the stored result has changed"), encoded, None)
 
     def decide(self, facts: Facts) -> Decision:
         """By the facts, and by all that is known of the body so far."""

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from nbflow.in_notebook import effects
 from nbflow.in_notebook.saving.columns import conform, strings
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.disk import failure
 from nbflow.in_notebook.saving.fingerprints import fingerprint
 from nbflow.in_notebook.saving.partitions import Levels
 from nbflow.in_notebook.saving.widening import JSON, widen_schema
+from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Receipt
 

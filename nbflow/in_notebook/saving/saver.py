@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from nbflow.in_notebook import effects, ledger, scope
+from nbflow.in_notebook import ledger, scope
 from nbflow.in_notebook.connection import ProjectCopy, RemoteSave, link
 from nbflow.in_notebook.saving import files
 from nbflow.in_notebook.saving.columns import FEW_ROWS
@@ -18,6 +18,7 @@ from nbflow.in_notebook.saving.destination import DATABASE_FILE, Destination, Fi
 from nbflow.in_notebook.saving.disk import failure
 from nbflow.in_notebook.saving.intake import collect
 from nbflow.in_notebook.saving.rows import Rows
+from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Written
 

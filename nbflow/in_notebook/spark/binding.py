@@ -16,14 +16,14 @@ _IN_STRING = re.compile(r"(?P<kept>[$\\]?)\$\{(?P<name>[^{}]*)\}|\\.", re.DOTALL
 _WANTS_MEMBERS = re.compile(r"\b(?:(?P<in>in)\s*(?P<open>\()?|array\s*\()\s*\Z", re.IGNORECASE)
 
 
-class Query(NamedTuple):
+class BoundQuery(NamedTuple):
     text: str
     escaped: bool  # it reads as meant only if Spark's parser honours escapes
 
 
-def bind(text: str, values: Mapping[str, object]) -> Query:
+def bind(text: str, values: Mapping[str, object]) -> BoundQuery:
     bound = "".join(_bind_piece(kind, piece, values) for kind, piece in pieces(text))
-    return Query(bound, bound.count("\\u") > text.count("\\u"))
+    return BoundQuery(bound, bound.count("\\u") > text.count("\\u"))
 
 
 def _bind_piece(kind: Kind, piece: str, values: Mapping[str, object]) -> str:

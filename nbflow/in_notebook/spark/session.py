@@ -24,10 +24,10 @@ with warnings.catch_warnings():
     from pyspark.sql import SparkSession
     from pyspark.sql.connect.session import SparkSession as ConnectSession
 
-    from nbflow.in_notebook.spark.connection import Client, RemoteClient, WarmClient
+    from nbflow.in_notebook.spark.clients import RemoteClient, SparkClient, WarmClient
 
 _opening = threading.Lock()
-_client: Client | None = None
+_client: SparkClient | None = None
 _get_or_create = SparkSession.Builder.getOrCreate
 
 
@@ -80,7 +80,7 @@ def _open(options: dict[str, str]) -> ConnectSession:
     else:
         recipe = Recipe.of(Path.cwd(), replace(settings, conf=settings.conf | options))
         session = _wrap(WarmClient(*registry.join(recipe, _clear)))
-    _client = cast(Client, session.client)
+    _client = cast(SparkClient, session.client)
     ConnectSession._default_session = ConnectSession._active_session.session = session
     # pyspark.sql.functions looks here to choose Connect. Programs that this one starts are not to inherit it.
     os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
@@ -89,7 +89,7 @@ def _open(options: dict[str, str]) -> ConnectSession:
     return session
 
 
-def _wrap(client: Client) -> ConnectSession:
+def _wrap(client: SparkClient) -> ConnectSession:
     """The constructor would make a client of its own; pyspark's `newSession` goes round it in the same way."""
     session: Any = object.__new__(ConnectSession)
     session._client, session._session_id, session.release_session_on_close = client, client._session_id, True

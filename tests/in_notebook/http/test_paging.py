@@ -2,7 +2,7 @@ import pytest
 
 from nbflow import Cursor, LinkHeader, NbflowError, NextUrl, Offset, Pages
 from nbflow.in_notebook.http import ApiError
-from nbflow.in_notebook.outputs import Stop
+from nbflow.in_notebook.outputs import TaskExit
 
 ROWS = [{"id": number} for number in range(25)]
 A, B, C = ROWS[:10], ROWS[10:20], ROWS[20:]
@@ -242,7 +242,7 @@ def test_a_repeat_is_noticed_though_the_caller_changes_the_rows(serve):
 
 
 def test_a_named_status_skips_the_task(serve):
-    with pytest.raises(Stop) as stop:
+    with pytest.raises(TaskExit) as stop:
         fetch(serve((404, "")), skip_on=404)
     assert (stop.value.status, stop.value.note) == ("skipped", "/orders answered 404 Not Found")
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from nbflow.in_notebook.captures import Captures
+from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.model.reuse import Action, Facts, decide
 
 IMPORTS = """
@@ -73,7 +73,7 @@ def test_ordinary_body_is_plain(judged, setup, body):
 def test_inputs_are_described_alike_in_every_process():
     def described(seed):
         cases = [(setup, body) for setup, body in PLAIN if "now(" not in setup]
-        script = "from nbflow.in_notebook.captures import Captures\n" + "".join(
+        script = "from nbflow.in_notebook.tracking.captures import Captures\n" + "".join(
             f"{source_of(*case)}print(Captures(body).values)\n" for case in cases
         )
         environment = {"PYTHONHASHSEED": seed}

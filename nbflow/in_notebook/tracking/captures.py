@@ -24,10 +24,10 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-from nbflow.in_notebook import libraries
-from nbflow.in_notebook.bytecode import Usage, usage
 from nbflow.in_notebook.definitions import TaskDefinition
-from nbflow.in_notebook.libraries import Verdict
+from nbflow.in_notebook.tracking import libraries
+from nbflow.in_notebook.tracking.bytecode import Usage, usage
+from nbflow.in_notebook.tracking.libraries import Verdict
 from nbflow.model.environment import changed_variables
 from nbflow.model.keys import digest
 

@@ -10,17 +10,16 @@ from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any, Self
 
-from nbflow.in_notebook import effects, scope
+from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import has_driver, link
-from nbflow.in_notebook.flows import lines
-from nbflow.in_notebook.flows.conductor import Conductor, storable
+from nbflow.in_notebook.flows import source_lines
 from nbflow.in_notebook.flows.functions import Decorated, Decorator, invoke
-from nbflow.in_notebook.flows.graph import Graph, Refusal
-from nbflow.in_notebook.flows.pending import fill
-from nbflow.in_notebook.flows.rules import Ending
-from nbflow.in_notebook.interactive import shell
-from nbflow.in_notebook.outputs import Stop
-from nbflow.in_notebook.panel import Panel
+from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, fill
+from nbflow.in_notebook.flows.results import NodeResult
+from nbflow.in_notebook.flows.runner import FlowRunner, storable
+from nbflow.in_notebook.jupyter import Panel, shell
+from nbflow.in_notebook.outputs import TaskExit
+from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError, TaskFailed, describe
 from nbflow.model.protocol import BeginFlow, DescribeCell, EndFlow, FlowCall
 from nbflow.model.tasks import ANY_FILE, Failure, Status
@@ -44,9 +43,9 @@ class Flow(Decorated):
         """An inner flow's body runs later than its call, and must see the enclosing variables as they were then."""
         return replace(self, function=_frozen(self.function, {}))
 
-    def build(self, arguments: dict[str, Any], folder: Path | None) -> Graph:
+    def build(self, arguments: dict[str, Any], folder: Path | None) -> FlowGraph:
         code = inspect.unwrap(self.function).__code__
-        graph = Graph(folder, lines.label(code.co_filename, code.co_firstlineno))
+        graph = FlowGraph(folder, source_lines.label(code.co_filename, code.co_firstlineno))
         return graph.build(lambda: invoke(self.function, arguments))
 
     def run_now(self, arguments: dict[str, Any]) -> Any:
@@ -65,26 +64,26 @@ class Flow(Decorated):
         id = link().ask(BeginFlow(asker, self.name, shown, docs=docs, secret=secret))
         effects.note_read(ANY_FILE)
         panel = None if has_driver() or scope.item.get() else Panel.of_cell()
-        ending = Ending(id, Status.CANCELLED)
+        outcome = NodeResult(id, Status.CANCELLED)
         try:
             # Under --cwd, only the driver knows the folder that notebooks' paths start from.
             graph = self.build(arguments, None if link().task_context.run.cwd else Path.cwd())
-            ending = Conductor(_redrawing(panel, asker) if panel else None).run(id, graph, self.workers)
-        except Stop as stop:
-            ending = Ending(id, stop.status, note=stop.note)
+            outcome = FlowRunner(_redrawing(panel, asker) if panel else None).run(id, graph, self.workers)
+        except TaskExit as stop:
+            outcome = NodeResult(id, stop.status, note=stop.note)
             raise
         except Exception as error:
-            ending = Ending(id, Status.FAILED, error=Failure(describe(error)))
-            if isinstance(error, Refusal) and shell():  # the name that a notebook's engine knows as ours
+            outcome = NodeResult(id, Status.FAILED, error=Failure(describe(error)))
+            if isinstance(error, InvalidFlow) and shell():  # the name that a notebook's engine knows as ours
                 raise NbflowError(str(error)) from None
             raise
         finally:
-            link().ask(EndFlow(id, ending.status, ending.outputs, ending.error, ending.note))
+            link().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, outcome.note))
             if panel:
                 panel.finish(*link().ask(DescribeCell(asker)))
-        if ending.error:
-            raise TaskFailed(ending.error.passed_up(self.name))
-        return ending.value
+        if outcome.error:
+            raise TaskFailed(outcome.error.passed_up(self.name))
+        return outcome.value
 
     def __repr__(self) -> str:
         return f"<flow {self.name}>"

@@ -12,9 +12,9 @@ from types import FrameType
 from typing import Any
 
 from nbflow.compat.pandas import report_parquet_writes
-from nbflow.in_notebook import libraries
 from nbflow.in_notebook.connection import ProjectCopy, link
-from nbflow.in_notebook.transcripts import Transcript
+from nbflow.in_notebook.tracking import libraries
+from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import FileOpened
 from nbflow.model.receipts import OPENED, DataSet, Mode, Receipt, file_stamp

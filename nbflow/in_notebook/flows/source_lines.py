@@ -6,7 +6,7 @@ from dis import opname
 from types import FrameType
 
 import nbflow
-from nbflow.in_notebook.interactive import shell
+from nbflow.in_notebook.jupyter import shell
 
 _OURS = nbflow.__path__[0] + os.sep
 _STANDARD = os.__file__.removesuffix("os.py")

@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.in_notebook import effects, libraries, scope
-from nbflow.in_notebook.captures import Captures
+from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import link
-from nbflow.in_notebook.effects import Effects
 from nbflow.in_notebook.loops import printing
 from nbflow.in_notebook.loops.results import Results
-from nbflow.in_notebook.loops.resuming import Resumption, Stored
-from nbflow.in_notebook.outputs import Stop
-from nbflow.in_notebook.transcripts import ReplayDiverged, Transcript
+from nbflow.in_notebook.loops.resuming import FinishedItem, Resumption
+from nbflow.in_notebook.outputs import TaskExit
+from nbflow.in_notebook.tracking import effects, libraries
+from nbflow.in_notebook.tracking.captures import Captures
+from nbflow.in_notebook.tracking.effects import Effects
+from nbflow.in_notebook.tracking.transcripts import ReplayDiverged, Transcript
 from nbflow.model.errors import NbflowError, Outage, ResumeRefused, describe, user_traceback
 from nbflow.model.keys import Keys
 from nbflow.model.masking import Secrets
@@ -42,16 +43,16 @@ _DIVERGED = (
 )
 
 
-class Todo(NamedTuple):
+class PlannedItem(NamedTuple):
     position: int
     id: str
     value: Any
     encoded: Any
-    stored: Stored | None = None
+    stored: FinishedItem | None = None
     decision: Decision | None = None  # for an item that has finished before
 
 
-class Items:
+class ItemRunner:
     def __init__(self, begin: BeginLoop, body: Callable[[Any], Any], captures: Captures, retry: RetryPolicy) -> None:
         self._link = link()
         self._state = msgspec.convert(self._link.ask(begin), LoopState)
@@ -89,7 +90,7 @@ class Items:
         self.left = 0  # unstarted items that `nbflow redo` leaves
         effects.start_observing()
 
-    def add(self, value: Any, after_work: bool) -> Todo | None:
+    def add(self, value: Any, after_work: bool) -> PlannedItem | None:
         """None if the item is settled already. `after_work` says that an item before it may run."""
         try:
             encoded = encode(value)
@@ -101,47 +102,49 @@ class Items:
         if isinstance(encoded, list | dict) or (isinstance(encoded, str) and "@" in encoded):
             _conceal_secrets(encoded)
         if stored := self._resumption.take(id, position):
-            todo = Todo(position, id, value, encoded, stored, self._resumption.decide(stored.facts))
+            planned = PlannedItem(position, id, value, encoded, stored, self._resumption.decide(stored.facts))
             waits = self._in_order and (after_work or id in self._state.ordered)
-            if waits or not _skips(todo):
-                return todo
-            self._skip(todo, stored)
+            if waits or not _skips(planned):
+                return planned
+            self._skip(planned, stored)
             return None
         if not self._resumption.leaves(id):
-            return Todo(position, id, value, encoded)
+            return PlannedItem(position, id, value, encoded)
         if id in self._state.failures:
             self.results.settle(position, Status.FAILED, None, self._state.failures.pop(id))
         else:
             self.left += 1
         return None
 
-    def admit(self, todos: list[Todo]) -> None:
+    def admit(self, to_run: list[PlannedItem]) -> None:
         """Raises ResumeRefused if some of these may not run again without the user's word."""
-        self._resumption.admit({todo.id: todo.decision for todo in todos if todo.decision and not _skips(todo)})
+        self._resumption.admit(
+            {planned.id: planned.decision for planned in to_run if planned.decision and not _skips(planned)}
+        )
 
-    def plan(self, todos: list[Todo]) -> list[str]:
+    def plan(self, to_run: list[PlannedItem]) -> list[str]:
         """Call when all items are added, with those that have not started. Returns the names of the owed ones."""
         self._resumption.check_consumed()
-        dropped = (self._state.results.keys() | self._state.failures.keys()) - {todo.id for todo in todos}
-        again = tuple(todo.id for todo in todos if todo.stored and not _skips(todo))
-        reused = self._reused + sum(map(_skips, todos))
+        dropped = (self._state.results.keys() | self._state.failures.keys()) - {planned.id for planned in to_run}
+        again = tuple(planned.id for planned in to_run if planned.stored and not _skips(planned))
+        reused = self._reused + sum(map(_skips, to_run))
         plan = PlanLoop(self.id, len(self.results), reused, again, tuple(dropped), self._resumption.reason())
         return list(self._link.ask(plan))
 
-    def run(self, todo: Todo) -> Status:
-        decision = todo.decision
-        if todo.stored and _skips(todo):
+    def run(self, planned: PlannedItem) -> Status:
+        decision = planned.decision
+        if planned.stored and _skips(planned):
             self.check()
-            decision = self._resumption.decide_in_turn(todo.id, todo.stored.facts)
+            decision = self._resumption.decide_in_turn(planned.id, planned.stored.facts)
             if decision.action == Action.SKIP:
-                self._skip(todo, todo.stored)
+                self._skip(planned, planned.stored)
                 return Status.SUCCEEDED
-        recorded = todo.stored is not None or todo.id in self._state.failures
-        earlier = self._state.attempts.get(todo.id, int(recorded))
-        self._state.failures.pop(todo.id, None)
+        recorded = planned.stored is not None or planned.id in self._state.failures
+        earlier = self._state.attempts.get(planned.id, int(recorded))
+        self._state.failures.pop(planned.id, None)
         for failures in itertools.count():
             replay = not failures and decision is not None and decision.action == Action.REPLAY
-            task, result, error = self._attempt(todo, earlier + failures + 1, replay)
+            task, result, error = self._attempt(planned, earlier + failures + 1, replay)
             if isinstance(error, Outage | ResumeRefused):
                 self.fatal_error = self.fatal_error or error
                 self.stopping.set()
@@ -151,23 +154,25 @@ class Items:
             self._link.tell(RecordItem(self.id, replace(task, retrying=True)))
             self.stopping.wait(wait)
         with self._lock:
-            if error and todo.position < self._first_failed:
-                self._first_failed, self.first_error = todo.position, error
-            self.results.settle(todo.position, task.status, result, task.error.message if task.error else task.note)
+            if error and planned.position < self._first_failed:
+                self._first_failed, self.first_error = planned.position, error
+            self.results.settle(planned.position, task.status, result, task.error.message if task.error else task.note)
             if not error:
-                self._checksum += _checksum(todo.id, task.outputs.get("result"))
+                self._checksum += _checksum(planned.id, task.outputs.get("result"))
             self._ran = True
             self._record(task)
         return task.status
 
-    def with_other_inputs(self, todo: Todo, what: str) -> Todo:
-        if not todo.stored:
-            return todo
-        return todo._replace(decision=self._resumption.decide(replace(todo.stored.facts, other_inputs=what)))
+    def with_other_inputs(self, planned: PlannedItem, what: str) -> PlannedItem:
+        if not planned.stored:
+            return planned
+        return planned._replace(decision=self._resumption.decide(replace(planned.stored.facts, other_inputs=what)))
 
-    def kept_its_result(self, todo: Todo) -> bool:
+    def kept_its_result(self, planned: PlannedItem) -> bool:
         try:
-            return todo.stored is not None and encode_exactly(self.results[todo.position]) == todo.stored.encoded
+            return (
+                planned.stored is not None and encode_exactly(self.results[planned.position]) == planned.stored.encoded
+            )
         except Unstorable:
             return False
 
@@ -198,11 +203,11 @@ class Items:
             )
         )
 
-    def _skip(self, todo: Todo, stored: Stored) -> None:
-        reason = self._state.skipped.get(todo.id)
+    def _skip(self, planned: PlannedItem, stored: FinishedItem) -> None:
+        reason = self._state.skipped.get(planned.id)
         status = Status.SUCCEEDED if reason is None else Status.SKIPPED
-        self.results.settle(todo.position, status, stored.result, reason or "")
-        self._checksum += _checksum(todo.id, stored.encoded)
+        self.results.settle(planned.position, status, stored.result, reason or "")
+        self._checksum += _checksum(planned.id, stored.encoded)
         self._reused += 1
         self._gives_data |= not isinstance(stored.encoded, int | None)
 
@@ -229,13 +234,15 @@ class Items:
         self._check_cost = time.thread_time() - start
         self._next_check = time.monotonic() + self._check_cost / _CHECK_SHARE
 
-    def _attempt(self, todo: Todo, attempt: int, replay: bool) -> tuple[ItemTask, Any, BaseException | None]:
+    def _attempt(self, planned: PlannedItem, attempt: int, replay: bool) -> tuple[ItemTask, Any, BaseException | None]:
         started = time.time()
         task = ItemTask(
-            todo.id, self._link.task_context.run.id, self.id, Kind.ITEM, brief(todo.encoded), Status.RUNNING,
-            todo.position, {"item": todo.encoded}, attempt=attempt, started=started, code=self._captures.code,
+            planned.id, self._link.task_context.run.id, self.id, Kind.ITEM, brief(planned.encoded), Status.RUNNING,
+            planned.position, {"item": planned.encoded}, attempt=attempt, started=started, code=self._captures.code,
         )  # fmt: skip
-        item = scope.Item(todo.id, task.name, todo.value, todo.position, attempt, self._outer, self.parallel, [])
+        item = scope.Item(
+            planned.id, task.name, planned.value, planned.position, attempt, self._outer, self.parallel, []
+        )
         item.announce, item.reuse = lambda: self._link.tell(RecordItem(self.id, task)), self._reuse
         token = scope.item.set(item)
         status, result, note, error, failure = Status.SUCCEEDED, None, "", None, None
@@ -243,7 +250,7 @@ class Items:
             if not self._quick or attempt > 1:
                 scope.task_id()
             result = self._call(item, replay)
-        except Stop as stop:
+        except TaskExit as stop:
             status, result, note = stop.status, stop.result, stop.note
         except (Exception, SystemExit) as raised:
             status, error, failure = (
@@ -258,7 +265,7 @@ class Items:
             outputs = {} if error else {"result": encode_exactly(result)}
         except Unstorable:  # it is still returned, but only running again can bring it back
             outputs, item.incomplete = {}, "the result can't be stored exactly"
-        evidence = self._evidence_of(item, todo)
+        evidence = self._evidence_of(item, planned)
         ended = time.time()
         self._quick = ended - started < _QUICK
         task = replace(
@@ -304,7 +311,7 @@ class Items:
         if self._outer and self._outer.effects:
             observed.pass_on(self._outer.effects)
 
-    def _evidence_of(self, item: scope.Item, todo: Todo) -> Evidence:
+    def _evidence_of(self, item: scope.Item, planned: PlannedItem) -> Evidence:
         evidence, observed = self._evidence, item.effects
         if observed and (observed.outside or observed.unknown or observed.reads):
             evidence = replace(
@@ -315,7 +322,7 @@ class Items:
             )
         if item.incomplete:
             evidence = replace(evidence, incomplete=item.incomplete)
-        if isinstance(todo.encoded, list | dict) and _has_changed(todo):
+        if isinstance(planned.encoded, list | dict) and _has_changed(planned):
             evidence = replace(evidence, changes="item")
         if evidence is not self._evidence:
             seen = self._seen
@@ -327,13 +334,13 @@ class Items:
         return evidence
 
 
-def _skips(todo: Todo) -> bool:
-    return todo.decision is not None and todo.decision.action == Action.SKIP
+def _skips(planned: PlannedItem) -> bool:
+    return planned.decision is not None and planned.decision.action == Action.SKIP
 
 
-def _has_changed(todo: Todo) -> bool:
+def _has_changed(planned: PlannedItem) -> bool:
     try:
-        return bool(encode(todo.value) != todo.encoded)
+        return bool(encode(planned.value) != planned.encoded)
     except Unstorable:
         return True
 

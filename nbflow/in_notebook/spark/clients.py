@@ -14,7 +14,7 @@ from pyspark.sql.connect.client import DefaultChannelBuilder, SparkConnectClient
 from pyspark.sql.connect.client.retries import DefaultPolicy
 from pyspark.sql.connect.proto import ExecutePlanRequest
 
-from nbflow.in_notebook.spark import traces
+from nbflow.in_notebook.spark import marks
 from nbflow.in_notebook.spark.sequence import wrong_way
 from nbflow.model.errors import NbflowError
 from nbflow.spark_server.server import Mark, Server
@@ -22,7 +22,7 @@ from nbflow.spark_server.server import Mark, Server
 _BOUNDARIES = re.compile(r"Illegal sequence boundaries: (-?\d+) to (-?\d+)")
 
 
-class Client(SparkConnectClient):
+class SparkClient(SparkConnectClient):
     loss: str | None = None  # why its server can't be used any more
 
     def __init__(self, channel: DefaultChannelBuilder) -> None:
@@ -64,7 +64,7 @@ class Client(SparkConnectClient):
                 self.release_session()
 
 
-class RemoteClient(Client):
+class RemoteClient(SparkClient):
     """For someone else's server."""
 
     def __init__(self, address: str) -> None:
@@ -81,7 +81,7 @@ class RemoteClient(Client):
         )
 
 
-class WarmClient(Client):
+class WarmClient(SparkClient):
     """For our own server, which it keeps up through `use` and marks before leaving anything on it."""
 
     def __init__(self, server: Server, use: BinaryIO | None = None) -> None:
@@ -102,7 +102,7 @@ class WarmClient(Client):
 
     def _execute_and_fetch_as_iterator(self, req: ExecutePlanRequest, *args: Any, **kwargs: Any) -> Iterator[Any]:
         plan = req.plan
-        if mark := traces.of_command(plan.command) if plan.HasField("command") else traces.of_relation(plan.root):
+        if mark := marks.of_command(plan.command) if plan.HasField("command") else marks.of_relation(plan.root):
             self._server.mark(mark)
         return super()._execute_and_fetch_as_iterator(req, *args, **kwargs)
 
