@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -125,11 +126,9 @@ def _check_not_by_hand(run: "Run") -> None:
 
 
 def _latest_to_resume(store: "Store", file: Path | None, redo: bool) -> "Run":
-    from nbflow.store.runs import UNFINISHED
-
-    mine = ("NOT by_hand AND source = ?", store.project.relative(file)) if file else ("NOT by_hand",)
+    latest = partial(store.runs.newest, source=store.project.relative(file) if file else None, by_hand=False, limit=1)
     # A run that is still going is refused, but only if nothing else is left to finish.
-    for state in ["1"] if redo else [f"status NOT IN ('pending', 'running') AND {UNFINISHED}", UNFINISHED]:
-        if found := store.runs.select(f"{mine[0]} AND {state}", *mine[1:], limit=1):
-            return found[0]
+    found = latest() if redo else latest(unfinished=True, active=False) or latest(unfinished=True)
+    if found:
+        return found[0]
     raise NbflowError(f"There is no unfinished run{f' of {file}' if file else ''} to resume.")

@@ -100,7 +100,7 @@ def cancel(run_id: str | None) -> None:
     from nbflow.store import Store, locks
 
     with Store(Project.find()) as store:
-        running = store.runs.select("status IN ('pending', 'running') AND NOT by_hand")
+        running = store.runs.newest(active=True, by_hand=False)
         if not run_id and len(running) != 1:
             listed = ", ".join(run.id for run in running)
             raise NbflowError(f"Say which run to cancel: {listed}." if running else "No run is running.")

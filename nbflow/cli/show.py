@@ -38,10 +38,7 @@ def runs(limit: int, status: str | None, as_json: bool) -> None:
     from nbflow.views.data import summary
 
     with Store(Project.find()) as store:
-        found = [
-            (run, store.runs.root(run))
-            for run in store.runs.select(*(["status = ?", status] if status else []), limit=limit)
-        ]
+        found = [(run, store.runs.root(run)) for run in store.runs.newest(status=status, limit=limit)]
         if as_json:
             return click.echo(msgspec.json.encode([summary(store, run, root) for run, root in found]))
     if not found:

@@ -16,7 +16,6 @@ from nbflow.model.times import day_in
 from nbflow.sources.notebooks import read_notebook
 from nbflow.store import Store
 from nbflow.store.notifications import Notifications
-from nbflow.store.runs import UNFINISHED
 
 
 def reopen(store: Store, tree: Tree, run: Run, resume: Resume) -> None:
@@ -116,10 +115,10 @@ def named(store: Store, run: Run, name: str) -> list[Task]:
 
 def latest_with(store: Store, name: str) -> Run:
     """The latest run that has a task or item with that id, name, notebook or date."""
-    for run in store.runs.select("NOT by_hand"):
+    for run in store.runs.newest(by_hand=False):
         if any(_is_named(task, name) for task in store.tasks.subtree(run.id)):
             return run
-    names = [task.name for run in store.runs.select("NOT by_hand", limit=1) for task in store.tasks.subtree(run.id)]
+    names = [task.name for run in store.runs.newest(by_hand=False, limit=1) for task in store.tasks.subtree(run.id)]
     raise NbflowError(f"No run has a task or item {name!r}.{closest(name, names[:5000])}")
 
 
@@ -134,9 +133,11 @@ _day_in = lru_cache(maxsize=16)(day_in)
 
 
 def point_out_unfinished(store: Store, tree: Tree, run: Run) -> None:
-    earlier = store.runs.select("source = ? AND id != ? AND NOT by_hand", run.source, run.id, limit=50)
+    earlier = [other for other in store.runs.newest(source=run.source, by_hand=False, limit=51) if other.id != run.id][
+        :50
+    ]
     same = next((other for other in earlier if (other.params, other.chain) == (run.params, run.chain)), None)
-    if same and not run.schedule and store.runs.select(f"id = ? AND {UNFINISHED}", same.id):
+    if same and not run.schedule and store.runs.is_unfinished(same.id):
         if store.runs.root(same).status in (Status.PENDING, Status.RUNNING):
             tree.remark(f"Run {same.id} of the same notebook and parameters is still running.")
         else:

@@ -57,9 +57,4 @@ class UpstreamOutputs:
         return self._store.tasks.whole(task, passed)
 
     def _last(self, name: str) -> StepTask | None:
-        condition = """parent IN (SELECT id FROM runs WHERE source = ? AND id != ?) AND NOT stale
-                       AND json_extract(CAST(record AS TEXT), '$.name') = ?
-                       AND json_extract(CAST(record AS TEXT), '$.started') IS NOT NULL
-                       ORDER BY json_extract(CAST(record AS TEXT), '$.started') DESC LIMIT 1"""
-        found = next(self._store.tasks.select(condition, self._run.source, self._run.id, name), None)
-        return found if isinstance(found, StepTask) else None
+        return self._store.tasks.last_started(name, source=self._run.source, except_run=self._run.id)

@@ -41,7 +41,7 @@ class Taker:
         return self._store.tasks.get(slot.run) if slot.run else None
 
     def stored(self, slot: Slot) -> Run | None:
-        return next(iter(self._store.runs.select("id = ?", slot.run)), None)
+        return self._store.runs.get(slot.run)
 
     def new(self, entry: Entry, settings: Settings, slot: Slot, given: Values) -> Run:
         """`given` are parameters from the command line."""

@@ -8,9 +8,6 @@ from nbflow.store.database import Database
 NOTEBOOK, SCHEDULE = "notebook:", "schedule:"
 """A series is one of these and a name: the dated items of a notebook, or the runs of a schedule."""
 
-SCHEDULE_OF_RUN = "json_extract(CAST(record AS TEXT), '$.schedule')"
-"""For conditions on runs. Their indexes are used only for this very spelling."""
-
 _WORST = "FROM dated WHERE series = ?1 AND day = days.day AND batch = days.batch ORDER BY gravity"
 _RESULT = f"SELECT days.day, (SELECT task {_WORST}), (SELECT status {_WORST}), iif(counted, rows, NULL), batch"
 _LATEST = f"""WITH RECURSIVE span(day) AS (SELECT ?2 UNION ALL SELECT date(day, '+1 day') FROM span WHERE day < ?3)
@@ -37,7 +34,7 @@ class Calendar:
         self._database = database
 
     def series(self) -> list[str]:
-        return distinct(self._database, "days", "series")
+        return self._database.distinct("days", "series")
 
     def span(self, series: str) -> tuple[date, date] | None:
         """The first and last date that have a result."""
@@ -73,13 +70,3 @@ class Calendar:
     def _time(self, query: str, *arguments: object) -> int | None:
         (time,) = self._database.query(query, *arguments).fetchone()
         return None if time is None else int(time)
-
-
-def distinct(database: Database, table: str, column: str) -> list[str]:
-    """The values of a column that leads an index. SELECT DISTINCT would read every row; this skips between values."""
-    query = f"""WITH RECURSIVE found(value) AS (
-                    SELECT '' UNION ALL
-                    SELECT (SELECT {column} FROM {table} WHERE {column} > value ORDER BY {column}) FROM found
-                    WHERE value IS NOT NULL
-                ) SELECT value FROM found WHERE value != ''"""
-    return [value for (value,) in database.query(query)]

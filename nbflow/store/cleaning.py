@@ -38,7 +38,7 @@ def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> I
     if not dry_run:
         remove_expired(store.project)
         store.ledger.drop_outdated()
-    for run in reversed(store.runs.select("created < ?", cutoff)):
+    for run in reversed(store.runs.newest(created_before=cutoff)):
         folder = store.runs.folder(run.id)
         with locks.attempt_lock(folder, fcntl.LOCK_EX) as free:
             root = store.tasks.get(run.id)
@@ -64,7 +64,7 @@ def _remove(store: Store, run: Run, files: set[Path]) -> None:
     store.tasks.drop(run.id)
     store.ledger.drop_run(run.id)
     Notifications(store.database).drop_run(run.id)
-    store.database.later("DELETE FROM runs WHERE id = ?", run.id)
+    store.runs.drop(run.id)
     store.database.flush()
     folder = store.runs.folder(run.id)
     (folder / ".lock").unlink(missing_ok=True)

@@ -43,6 +43,15 @@ class Database:
         self.flush()
         return self._connection.execute(statement, arguments)
 
+    def distinct(self, table: str, column: str) -> list[str]:
+        """The values of a column that leads an index. It skips between them, where SELECT DISTINCT reads every row."""
+        query = f"""WITH RECURSIVE found(value) AS (
+                        SELECT '' UNION ALL
+                        SELECT (SELECT {column} FROM {table} WHERE {column} > value ORDER BY {column}) FROM found
+                        WHERE value IS NOT NULL
+                    ) SELECT value FROM found WHERE value != ''"""
+        return [value for (value,) in self.query(query)]
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Holds the write lock, and starts with the queued writes."""

@@ -83,11 +83,14 @@ class Notifications:
         page = "SELECT id FROM notifications WHERE run = ? ORDER BY id LIMIT ? OFFSET ?"
         return self._select(f"WHERE id IN ({page}) ORDER BY id", run_id, limit, offset)
 
-    def of_task(self, task_id: str) -> list[Notification]:
-        return self._select("WHERE task = ? ORDER BY id", task_id)
+    def of_tasks(self, task_ids: Sequence[str], limit: int = -1) -> list[Notification]:
+        return self._select(f"WHERE task IN ({', '.join('?' * len(task_ids))}) ORDER BY id LIMIT ?", *task_ids, limit)
 
-    def since(self, run_id: str, id: int) -> list[Notification]:
-        return self._select("WHERE run = ? AND id > ? ORDER BY id", run_id, id)
+    def of_task(self, task_id: str) -> list[Notification]:
+        return self.of_tasks([task_id])
+
+    def since(self, run_id: str, id: int, limit: int = -1) -> list[Notification]:
+        return self._select("WHERE run = ? AND id > ? ORDER BY id LIMIT ?", run_id, id, limit)
 
     def count(self, run_id: str) -> int:
         return int(self._database.query("SELECT count(*) FROM notifications WHERE run = ?", run_id).fetchone()[0])

@@ -15,9 +15,9 @@ from nbflow.store.tasks import NOT_OK, Tasks
 
 KILLED = Failure("Its driver was killed, or the machine stopped.")
 
-UNFINISHED = f"EXISTS (SELECT 1 FROM tasks WHERE run = runs.id AND {NOT_OK} AND NOT stale)"
-"""A condition on runs: something in it failed or never ended, even if that was ignored."""
-
+_ACTIVE = "status IN ('pending', 'running')"
+_UNFINISHED = f"EXISTS (SELECT 1 FROM tasks WHERE run = runs.id AND {NOT_OK} AND NOT stale)"
+_SCHEDULE = "json_extract(CAST(record AS TEXT), '$.schedule')"  # the indexes serve only this very spelling
 _RETRYING = """id IN (SELECT id FROM tasks INDEXED BY tasks_retrying
                       WHERE parent IS NULL AND json_extract(CAST(record AS TEXT), '$.retrying'))"""
 
@@ -37,10 +37,46 @@ class Runs:
             run.id, run.source, run.created, run.by_hand, msgspec.json.encode(run),
         )  # fmt: skip
 
-    def select(self, condition: str = "1", *arguments: Any, limit: int = -1) -> list[Run]:
-        """Newest first."""
-        query = f"SELECT record FROM runs WHERE {condition} ORDER BY created DESC LIMIT ?"
-        return [msgspec.json.decode(record, type=Run) for (record,) in self._database.query(query, *arguments, limit)]
+    def get(self, id: str | None) -> Run | None:
+        return next(iter(self._select("id = ?", id)), None)
+
+    def newest(
+        self,
+        *,
+        source: str | None = None,
+        schedule: str | None = None,
+        status: str | None = None,
+        by_hand: bool | None = None,
+        active: bool | None = None,
+        unfinished: bool | None = None,
+        created_before: float | None = None,
+        older_than_run: str | None = None,
+        limit: int = -1,
+    ) -> list[Run]:
+        """The runs that pass every filter that is not None, newest first. For `unfinished`, see `is_unfinished`."""
+        comparisons = {
+            "source = ?": source,
+            f"{_SCHEDULE} = ?": schedule,
+            "status = ?": status,
+            "created < ?": created_before,
+            "(created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)": older_than_run,
+        }
+        given = {condition: value for condition, value in comparisons.items() if value is not None}
+        conditions = list(given)
+        for condition, wanted in (("by_hand", by_hand), (_ACTIVE, active), (_UNFINISHED, unfinished)):
+            if wanted is not None:
+                conditions.append(condition if wanted else f"NOT {condition}")
+        return self._select(" AND ".join(conditions) or "1", *given.values(), limit=limit)
+
+    def is_unfinished(self, id: str) -> bool:
+        """Whether a task of the run failed or never ended, even if that was ignored."""
+        return bool(self._tasks.not_ok(id, limit=1))
+
+    def sources(self) -> list[str]:
+        return self._database.distinct("runs", "source")
+
+    def schedules(self) -> list[str]:
+        return self._database.distinct("runs", _SCHEDULE)
 
     def root(self, run: Run) -> Task:
         task = self._tasks.get(run.id)
@@ -50,9 +86,9 @@ class Runs:
     def find(self, id: str | None = None) -> Run:
         """By id, or by a start or end of it that only one run has; with none, the latest."""
         if id is None:
-            found = self.select(limit=1)
+            found = self.newest(limit=1)
         else:
-            found = self.select("id = ?", id) or self.select(
+            found = self._select("id = ?", id) or self._select(
                 "instr(id, ?) = 1 OR substr(id, -?) = ?", id, len(id), id, limit=2
             )
         if len(found) > 1:
@@ -65,16 +101,23 @@ class Runs:
 
     def settle(self) -> None:
         """Mark as failed the runs that look active but have no driver."""
-        for run in self.select("status IN ('pending', 'running')") + self.select(_RETRYING):
+        for run in self.newest(active=True) + self._select(_RETRYING):
             with locks.attempt_lock(self.folder(run.id)) as free:
                 if free:
                     self.abandon(run.id)
 
     def abandon(self, id: str) -> None:
         """The caller holds the run's lock."""
-        for task in list(self._tasks.select(f"run = ? AND {NOT_OK}", id)):
+        for task in self._tasks.not_ok(id, stale=True):
             if task.status.active:
                 self._tasks.put(replace(task, status=Status.FAILED, error=KILLED, ended=time.time()))
             elif task.retrying:
                 self._tasks.put(replace(task, retrying=False))
         self._database.flush()
+
+    def drop(self, id: str) -> None:
+        self._database.later("DELETE FROM runs WHERE id = ?", id)
+
+    def _select(self, condition: str, *arguments: Any, limit: int = -1) -> list[Run]:
+        query = f"SELECT record FROM runs WHERE {condition} ORDER BY created DESC LIMIT ?"
+        return [msgspec.json.decode(record, type=Run) for (record,) in self._database.query(query, *arguments, limit)]

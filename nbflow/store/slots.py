@@ -65,18 +65,18 @@ class Slots:
         self._owners = store.project.runs / ".owners"
         self.scheduler_lock = store.project.runs / ".scheduler"
 
-    def select(self, condition: str, *arguments: Any) -> list[Slot]:
+    def _select(self, condition: str, *arguments: Any) -> list[Slot]:
         rows = self._database.query(f"SELECT * FROM slots WHERE {condition}", *arguments).fetchall()
         return msgspec.convert(rows, list[Slot], strict=False)
 
     def get(self, schedule: str, time: int) -> Slot | None:
-        return next(iter(self.select("schedule = ? AND time = ?", schedule, time)), None)
+        return next(iter(self._select("schedule = ? AND time = ?", schedule, time)), None)
 
     def last(self, schedule: str) -> Slot | None:
-        return next(iter(self.select("schedule = ? ORDER BY time DESC LIMIT 1", schedule)), None)
+        return next(iter(self._select("schedule = ? ORDER BY time DESC LIMIT 1", schedule)), None)
 
     def between(self, schedule: str, first: int, last: int) -> list[Slot]:
-        return self.select("schedule = ? AND time BETWEEN ? AND ? ORDER BY time", schedule, first, last)
+        return self._select("schedule = ? AND time BETWEEN ? AND ? ORDER BY time", schedule, first, last)
 
     def add(self, slots: Iterable[Slot]) -> None:
         """A slot that has a record keeps it."""
@@ -121,7 +121,9 @@ class Slots:
     def queue(self, schedule: str, limit: int) -> list[Slot]:
         """The oldest slots that the scheduler has to see to an end."""
         query = "SELECT time FROM slots INDEXED BY slots_owed WHERE owed AND schedule = ?1 AND status != 'missed'"
-        return self.select(f"schedule = ?1 AND time IN ({query} ORDER BY time LIMIT ?2) ORDER BY time", schedule, limit)
+        return self._select(
+            f"schedule = ?1 AND time IN ({query} ORDER BY time LIMIT ?2) ORDER BY time", schedule, limit
+        )
 
     def pass_over(self, schedule: str, status: SlotStatus, note: str = "", later_than: float = -math.inf) -> None:
         """The waiting slots that have not begun will not."""

@@ -62,12 +62,11 @@ class Tasks:
         """A stored task's parameters or outputs, with the large ones read back from their files."""
         return {name: files.unspill(value, self._runs_folder / task.run) for name, value in values.items()}
 
-    def select(self, condition: str, *arguments: Any) -> Iterator[Task]:
-        rows = self._database.query(f"SELECT record, status, kind FROM tasks WHERE {condition}", *arguments)
-        return (_task(*row) for row in rows)
-
     def get(self, id: str) -> Task | None:
-        return next(self.select("id = ?", id), None)
+        return next(self._select("id = ?", id), None)
+
+    def by_id(self, ids: list[str]) -> dict[str, Task]:
+        return {task.id: task for task in self._select(f"id IN ({', '.join('?' * len(ids))})", *ids)}
 
     def step(self, id: str) -> StepTask | None:
         task = self.get(id)
@@ -77,7 +76,18 @@ class Tasks:
         return [task for task in self.outline(run) if isinstance(task, StepTask)]
 
     def children(self, id: str, limit: int = -1, offset: int = 0) -> list[Task]:
-        return list(self.select("parent = ? AND NOT stale ORDER BY position LIMIT ? OFFSET ?", id, limit, offset))
+        return list(self._select("parent = ? AND NOT stale ORDER BY position LIMIT ? OFFSET ?", id, limit, offset))
+
+    def children_after(self, id: str, position: int = -1, *, limit: int, only_failed: bool = False) -> list[Task]:
+        """A page of a task's children, in order. `only_failed` leaves out those that succeeded or were skipped."""
+        return list(
+            self._select(f"{_children(only_failed)} AND position > ? ORDER BY position LIMIT ?", id, position, limit)
+        )
+
+    def previous_page(self, id: str, position: int, *, limit: int, only_failed: bool) -> int:
+        """The position to give `children_after` for the page that ends at this one."""
+        condition = f"{_children(only_failed)} AND position <= ? ORDER BY position DESC LIMIT 1 OFFSET ?"
+        return next((child.position for child in self._select(condition, id, position, limit)), -1)
 
     def items(self, loop: str) -> Iterator[Recalled]:
         decode = msgspec.json.Decoder(Recalled).decode
@@ -85,26 +95,26 @@ class Tasks:
 
     def stale_children(self, id: str) -> list[Task]:
         """Those of earlier attempts that the latest one has not asked for."""
-        return list(self.select("parent = ? AND stale ORDER BY position, rowid", id))
+        return list(self._select("parent = ? AND stale ORDER BY position, rowid", id))
 
     def failed_items(self, id: str) -> list[Task]:
         """The items at any depth below a task that failed or never ended."""
-        return list(self.select(f"id IN ({_SUBTREE}) AND kind = 'item' AND {NOT_OK}", id))
+        return list(self._select(f"id IN ({_SUBTREE}) AND kind = 'item' AND {NOT_OK}", id))
 
     def failed_children(self, task: Task, after: int = -1, limit: int = -1) -> list[Task]:
         """Those that failed or never ended. Quick however many others there are."""
         condition = f"run = ? AND +parent = ? AND {NOT_OK} AND NOT stale AND position > ? ORDER BY position LIMIT ?"
-        return list(self.select(condition, task.run, task.id, after, limit))
+        return list(self._select(condition, task.run, task.id, after, limit))
 
     def subtree(self, id: str, stale: bool = False) -> Iterator[Task]:
-        return self.select(f"id IN ({_SUBTREE}) AND (? OR NOT stale)", id, stale)
+        return self._select(f"id IN ({_SUBTREE}) AND (? OR NOT stale)", id, stale)
 
     def outline(self, run: str) -> list[Task]:
         """All but the items, of which there may be millions."""
-        return list(self.select("run = ? AND kind != 'item' AND NOT stale ORDER BY rowid", run))
+        return list(self._select("run = ? AND kind != 'item' AND NOT stale ORDER BY rowid", run))
 
-    def not_ok(self, run: str, limit: int = -1) -> list[Task]:
-        return list(self.select(f"run = ? AND {NOT_OK} AND NOT stale LIMIT ?", run, limit))
+    def not_ok(self, run: str, limit: int = -1, stale: bool = False) -> list[Task]:
+        return list(self._select(f"run = ? AND {NOT_OK} AND (? OR NOT stale) LIMIT ?", run, stale, limit))
 
     def lineage(self, id: str) -> list[Task]:
         """The task, its parent, and so on up to the root."""
@@ -131,8 +141,17 @@ class Tasks:
 
     def last_invoked(self, source: str) -> StepTask | None:
         """The latest task that ran this notebook as a subtask."""
-        found = self.select("source = ? AND source != '' AND parent IS NOT NULL ORDER BY rowid DESC", source)
+        found = self._select("source = ? AND source != '' AND parent IS NOT NULL ORDER BY rowid DESC", source)
         return next((task for task in found if isinstance(task, StepTask)), None)
+
+    def last_started(self, name: str, *, source: str, except_run: str) -> StepTask | None:
+        """The task of that name that started last, directly below the root of another run of the source."""
+        condition = """parent IN (SELECT id FROM runs WHERE source = ? AND id != ?) AND NOT stale
+                       AND json_extract(CAST(record AS TEXT), '$.name') = ?
+                       AND json_extract(CAST(record AS TEXT), '$.started') IS NOT NULL
+                       ORDER BY json_extract(CAST(record AS TEXT), '$.started') DESC LIMIT 1"""
+        found = next(self._select(condition, source, except_run, name), None)
+        return found if isinstance(found, StepTask) else None
 
     def unsettle_children(self, id: str) -> None:
         """A new attempt begins: its children are stale until it asks for them again."""
@@ -168,6 +187,14 @@ class Tasks:
             if isinstance(parent, StepTask) and not (isinstance(child, StepTask) and child.follows):
                 reopened = replace(reopened, then=None)
             self._database.later("UPDATE tasks SET record = ? WHERE id = ?", _encode(reopened), parent.id)
+
+    def _select(self, condition: str, *arguments: Any) -> Iterator[Task]:
+        rows = self._database.query(f"SELECT record, status, kind FROM tasks WHERE {condition}", *arguments)
+        return (_task(*row) for row in rows)
+
+
+def _children(only_failed: bool) -> str:
+    return f"parent = ? AND NOT stale AND {NOT_OK}" if only_failed else "parent = ? AND NOT stale"
 
 
 def _task(record: bytes | str, status: str, kind: Kind) -> Task:

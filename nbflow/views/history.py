@@ -11,7 +11,6 @@ from nbflow.model.tasks import Status
 from nbflow.model.values import brief, encode
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.store.calendar import SCHEDULE_OF_RUN
 from nbflow.views.cell import notebook_link
 from nbflow.views.data import summary
 
@@ -59,14 +58,13 @@ def runs(
     if limit is not None and (not isinstance(limit, int) or limit < 0):
         raise NbflowError(f"limit={limit!r} is not a number of runs. Use None for all of them.")
     project = Project.find(Path(notebook) if notebook else None)
-    filters = {
-        "source = ?": notebook and project.relative(Path(notebook)),
-        "status = ?": status,
-        f"{SCHEDULE_OF_RUN} = ?": schedule,
-    }
-    chosen = {condition: value for condition, value in filters.items() if value}
     with Store(project) as store:
-        found = store.runs.select(" AND ".join(chosen) or "1", *chosen.values(), limit=-1 if limit is None else limit)
+        found = store.runs.newest(
+            source=project.relative(Path(notebook)) if notebook else None,
+            status=status,
+            schedule=schedule or None,
+            limit=-1 if limit is None else limit,
+        )
         frame = Runs([summary(store, run, store.runs.root(run)) for run in found], columns=COLUMNS.split())
     # One column holds one zone. A logical date keeps its own wall-clock time, so that it stays the same day.
     frame["logical_date"] = pandas.to_datetime([run.moment.replace(tzinfo=None) for run in found])

@@ -17,15 +17,6 @@ MOST_BOXES = 200
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-class Messages(Notifications):
-    def after(self, run: str, id: int, limit: int) -> list[Notification]:
-        return self._select("WHERE run = ? AND id > ? ORDER BY id LIMIT ?", run, id, limit)
-
-    def about(self, tasks: list[Task], limit: int) -> list[Notification]:
-        among = ", ".join("?" * len(tasks))
-        return self._select(f"WHERE task IN ({among}) ORDER BY id LIMIT ?", *(task.id for task in tasks), limit)
-
-
 class Details:
     def __init__(self, store: Store, run: Run, task: Task, size: int, after: int = -1, troubled: bool = False) -> None:
         """It lists `size` of the task's children, from the position `after`."""
@@ -34,12 +25,14 @@ class Details:
         self.task = task
         self.troubled = troubled
         self.above = store.tasks.lineage(task.parent)[::-1] if task.parent else []
-        found = timeline.children(store, task, size + 1, after, troubled)
+        found = store.tasks.children_after(task.id, after, limit=size + 1, only_failed=troubled)
         # Items that a resume kept may share a position with new ones, so a page ends only between positions.
         whole = [child for child in found if len(found) <= size or child.position < found[-1].position]
         self.children = whole or found
         self.later = self.children[-1].position if len(found) > size else None
-        self.sooner = timeline.earlier(store, task, size, after, troubled) if after >= 0 else None
+        self.sooner = (
+            store.tasks.previous_page(task.id, after, limit=size, only_failed=troubled) if after >= 0 else None
+        )
         self.timeline = timeline.Timeline(store, task)
         self.attempts = store.tasks.attempts(task.id) if task.attempt > 1 else []
 
@@ -53,11 +46,11 @@ class Details:
 
     @cached_property
     def unfinished(self) -> bool:
-        return bool(self._store.tasks.not_ok(self.run.id, limit=1))
+        return self._store.runs.is_unfinished(self.run.id)
 
     @property
     def has_trouble(self) -> bool:
-        return bool(timeline.children(self._store, self.task, 1, troubled=True))
+        return bool(self._store.tasks.children_after(self.task.id, limit=1, only_failed=True))
 
     @cached_property
     def cause(self) -> list[Task]:
@@ -67,7 +60,7 @@ class Details:
     def graphs(self) -> list[tuple[Task, Graph]]:
         """Its own if it is a flow, and those of the first flows that it started."""
         flows = [task for task in (self.task, *self.children) if task.kind == Kind.FLOW][:3]
-        members = [(flow, timeline.children(self._store, flow, MOST_BOXES + 1)) for flow in flows]
+        members = [(flow, self._store.tasks.children_after(flow.id, limit=MOST_BOXES + 1)) for flow in flows]
         return [(flow, lay_out(tasks)) for flow, tasks in members if 0 < len(tasks) <= MOST_BOXES]
 
     @cached_property
@@ -81,10 +74,11 @@ class Details:
 
     def messages(self, limit: int) -> list[Notification]:
         """A root task's are its whole run's, and a loop's include those of the items that are listed."""
-        messages = Messages(self._store.database)
+        messages = Notifications(self._store.database)
         if not self.task.parent:
-            return messages.after(self.run.id, 0, limit)
-        return messages.about([self.task, *(self.children[:limit] if self.task.kind == Kind.LOOP else ())], limit)
+            return messages.since(self.run.id, 0, limit)
+        items = self.children[:limit] if self.task.kind == Kind.LOOP else []
+        return messages.of_tasks([task.id for task in (self.task, *items)], limit)
 
     @property
     def notebook(self) -> Path | None:

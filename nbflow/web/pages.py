@@ -16,8 +16,9 @@ from nbflow.model.tasks import Run, Status, Task
 from nbflow.model.times import parse_date
 from nbflow.scheduler import overview
 from nbflow.store import Store
-from nbflow.store.calendar import NOTEBOOK, SCHEDULE, SCHEDULE_OF_RUN, Calendar, distinct
-from nbflow.web.details import Details, Messages
+from nbflow.store.calendar import NOTEBOOK, SCHEDULE, Calendar
+from nbflow.store.notifications import Notifications
+from nbflow.web.details import Details
 from nbflow.web.forms import Form, notebooks_in, typed_for
 from nbflow.web.months import Sheet
 from nbflow.web.notebooks import POLICY, render_notebook
@@ -35,17 +36,19 @@ def runs(request: Request, store: Store) -> Response:
     status, series, until, before = (request.query_params.get(name, "") for name in ("status", "of", "until", "before"))
     if status not in ("", *Status):
         raise NbflowError(f"{status!r} is not a status. A run is one of: {', '.join(Status)}.")
-    subject = SCHEDULE_OF_RUN if series.startswith(SCHEDULE) else "source"
-    filters: dict[str, object] = {"status = ?": status, f"{subject} = ?": series.partition(":")[2]}
-    if before:
-        filters["(created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)"] = before
-    elif until:
-        filters["created < ?"] = datetime.combine(_day(until) + timedelta(1), time()).timestamp()
-    chosen = {condition: value for condition, value in filters.items() if value != ""}
-    found = store.runs.select(" AND ".join(chosen) or "1", *chosen.values(), limit=RUNS_LISTED + 1)
+    name = series.partition(":")[2] or None
+    end = datetime.combine(_day(until) + timedelta(1), time()).timestamp() if until and not before else None
+    found = store.runs.newest(
+        source=None if series.startswith(SCHEDULE) else name,
+        schedule=name if series.startswith(SCHEDULE) else None,
+        status=status or None,
+        created_before=end,
+        older_than_run=before or None,
+        limit=RUNS_LISTED + 1,
+    )
     listed = found[:RUNS_LISTED]
     ids = [run.id for run in listed]
-    roots = {task.id: task for task in store.tasks.select(f"id IN ({', '.join('?' * len(ids))})", *ids)}
+    roots = store.tasks.by_id(ids)
     return page(
         request,
         "runs.html",
@@ -53,8 +56,8 @@ def runs(request: Request, store: Store) -> Response:
         causes={id: way_to_cause(store, root) for id, root in roots.items()},
         older=ids[-1] if len(found) > RUNS_LISTED else None,
         statuses=list(Status),
-        series=[NOTEBOOK + source for source in distinct(store.database, "runs", "source")]
-        + [SCHEDULE + name for name in distinct(store.database, "runs", SCHEDULE_OF_RUN)],
+        series=[NOTEBOOK + source for source in store.runs.sources()]
+        + [SCHEDULE + name for name in store.runs.schedules()],
         chosen={"status": status, "of": series, "until": until},
         before=before,
     )
@@ -68,7 +71,7 @@ def task(request: Request, store: Store) -> Response:
 
 def notifications(request: Request, store: Store) -> Response:
     run, _ = locate(request, store)
-    found = Messages(store.database).after(run.id, _number(request, "after"), MESSAGES_LISTED + 1)
+    found = Notifications(store.database).since(run.id, _number(request, "after"), MESSAGES_LISTED + 1)
     later = found[MESSAGES_LISTED - 1].id if len(found) > MESSAGES_LISTED else None
     return page(request, "notifications.html", root=store.runs.root(run), messages=found[:MESSAGES_LISTED], later=later)
 
@@ -108,16 +111,16 @@ def schedules(request: Request, store: Store) -> Response:
 
 def start(request: Request, store: Store) -> Response:
     if source := request.query_params.get("notebook"):
-        like = store.runs.select("id = ?", request.query_params.get("like"))
-        typed = typed_for(like[0]) if like else {}
+        like = store.runs.get(request.query_params.get("like"))
+        typed = typed_for(like) if like else {}
         return page(request, "form.html", form=Form(store.project, source), typed=typed, date="", problem="")
     return page(request, "start.html", notebooks=list(islice(notebooks_in(store.project), 500)))
 
 
 def locate(request: Request, store: Store) -> tuple[Run, Task]:
     id = request.path_params["id"]
-    if (found := store.tasks.get(id)) and (runs := store.runs.select("id = ?", found.run)):
-        return runs[0], found
+    if (found := store.tasks.get(id)) and (run := store.runs.get(found.run)):
+        return run, found
     raise HTTPException(404, f"There is no run or task {id!r}. It may have been cleaned away.")
 
 

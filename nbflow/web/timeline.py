@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from nbflow.model.tasks import Kind, Task
 from nbflow.store import Store
-from nbflow.store.tasks import NOT_OK
 
 _GLIMPSE = 5
 """Of a nested loop, this many items are shown: those that did not succeed, if there are any."""
@@ -21,28 +20,15 @@ class Row(NamedTuple):
     more: bool = False  # not the task itself, but a link to the rest of its children
 
 
-def children(store: Store, task: Task, limit: int, after: int = -1, troubled: bool = False) -> list[Task]:
-    """In order, from a position on. `troubled` leaves out those that succeeded or were skipped."""
-    condition = f"parent = ? AND position > ? AND NOT stale{f' AND {NOT_OK}' * troubled} ORDER BY position LIMIT ?"
-    return list(store.tasks.select(condition, task.id, after, limit))
-
-
 def way_to_cause(store: Store, task: Task) -> list[Task]:
     """From a task's child down to the first failure that is not just the failure of a child."""
     way = [task]
     while way[-1].error:
-        failed = [child for child in children(store, way[-1], 10, troubled=True) if child.error]
+        failed = [child for child in store.tasks.children_after(way[-1].id, limit=10, only_failed=True) if child.error]
         if not failed:
             break
         way.append(failed[0])
     return way[1:]
-
-
-def earlier(store: Store, task: Task, count: int, position: int, troubled: bool) -> int:
-    """The `after` of the page that ends at this position."""
-    condition = f"parent = ? AND position <= ? AND NOT stale{f' AND {NOT_OK}' * troubled}"
-    found = store.tasks.select(f"{condition} ORDER BY position DESC LIMIT 1 OFFSET ?", task.id, position, count)
-    return next((child.position for child in found), -1)
 
 
 class Timeline:
@@ -61,8 +47,9 @@ class Timeline:
 
     def _below(self, task: Task, depth: int) -> Iterator[Row]:
         most = max(0, min(self._room, _GLIMPSE if task.kind == Kind.LOOP else 15))
-        found = children(self._store, task, most + 1)
-        shown = found if len(found) <= most else children(self._store, task, most, troubled=True) or found[:most]
+        shown = found = self._store.tasks.children_after(task.id, limit=most + 1)
+        if len(found) > most:
+            shown = self._store.tasks.children_after(task.id, limit=most, only_failed=True) or found[:most]
         self._room -= len(shown)
         yield from self.rows(shown, depth)
         if len(found) > most:

@@ -36,7 +36,7 @@ def records(work):
 
     def read(name="job"):
         with Store(Project(work.folder)) as store:
-            return Slots(store).select("schedule = ? ORDER BY time", name)
+            return Slots(store).between(name, -(2**62), 2**62)
 
     return read
 

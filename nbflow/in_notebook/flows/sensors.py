@@ -61,5 +61,5 @@ def _run(source: str | Path, day: Any) -> str | None:
         raise NbflowError(f"There is no notebook or flow file {path.absolute()} to wait for.")
     project, wanted = Project.find(path), parse_moment(context.format(str(day or context.ds))).date()
     with Store(project) as store:
-        runs = store.runs.select("source = ? AND status = ? AND NOT by_hand", project.relative(path), Status.SUCCEEDED)
+        runs = store.runs.newest(source=project.relative(path), status=Status.SUCCEEDED, by_hand=False)
     return next((run.id for run in runs if run.moment.date() == wanted and not run.only), None)
