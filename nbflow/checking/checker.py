@@ -13,7 +13,7 @@ from nbflow.model.masking import Secrets
 from nbflow.model.tasks import Values
 from nbflow.model.values import decode, encode_all
 from nbflow.project.folder import SETTINGS_FILE, Project
-from nbflow.scheduler.entries import read_entries
+from nbflow.scheduler.schedules import read_schedules
 from nbflow.sources.flow_files import FlowFile, read_source
 from nbflow.sources.notebooks import Notebook
 from nbflow.sources.outputs import outputs_of_notebook
@@ -37,8 +37,8 @@ class Checker:
         with self._noting():
             settings = self._project.settings()
             self._shared = encode_all(settings.params, "parameter")
-            for name, entry in read_entries(settings).items():
-                files = [self._project.folder / file for file in (entry.schedule.run, *entry.schedule.then)]
+            for name, entry in read_schedules(settings).items():
+                files = [self._project.folder / file for file in (entry.config.run, *entry.config.then)]
                 self.run(files, entry.params, {}, f"{SETTINGS_FILE}: schedules.{name}: ", follow)
 
     def run(

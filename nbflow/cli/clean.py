@@ -14,7 +14,7 @@ def clean(older_than: str | None, dry_run: bool) -> None:
     Running runs, saved data and the record of which slots have run all stay.
     """
     from nbflow.project.folder import Project
-    from nbflow.scheduler.entries import retention
+    from nbflow.scheduler.schedules import retention
     from nbflow.store import Store
     from nbflow.store.cleaning import age, remove_old_runs
 

@@ -18,7 +18,7 @@ def outbox(only_list: bool, notify: tuple[str, ...], move: str | None, drop: str
     The exit status is 1 if some could not be sent.
     """
     from nbflow.model.errors import NbflowError
-    from nbflow.notifications import backlog
+    from nbflow.notifications import delivery
     from nbflow.project.folder import Project
     from nbflow.store import Store
     from nbflow.store.notifications import Outbox
@@ -27,16 +27,16 @@ def outbox(only_list: bool, notify: tuple[str, ...], move: str | None, drop: str
         raise NbflowError("--move needs --notify URL, to say where the messages go.")
     with Store(Project.find()) as store:
         if drop:
-            click.echo(f"Dropped {backlog.messages(backlog.move(store, drop, ()))}.")
+            click.echo(f"Dropped {delivery.count_messages(delivery.move(store, drop, ()))}.")
         if move:
-            backlog.move(store, move, notify)
+            delivery.move(store, move, notify)
         sending = not (only_list or drop)
-        for line in backlog.send_all(store, notify) if sending else ():
+        for line in delivery.send_all(store, notify) if sending else ():
             click.echo(line)
         box = Outbox(store.database)
         behind = box.behind()
         for channel in behind:
-            click.echo(backlog.describe(box, channel))
+            click.echo(delivery.describe(box, channel))
             for notification in box.unsent(channel.id, _LISTED):
                 click.echo(f"  {notification.title}")
             if (more := box.backlog(channel.id) - _LISTED) > 0:

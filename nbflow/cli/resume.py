@@ -78,7 +78,7 @@ def resume(
 @json_option
 def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple[str, ...], as_json: bool) -> None:
     """Run one date, item or task again, and what follows from it, but no other item."""
-    from nbflow.driver.resuming import latest_with, named
+    from nbflow.driver.resuming.reopening import latest_with, named
     from nbflow.model.reuse import Resume
     from nbflow.project.folder import Project
     from nbflow.store import Store
@@ -115,7 +115,7 @@ def _go_on(
     sources = [project.folder / source for source in (run.source, *run.chain)]
     with head_start(sources, project.folder / run.cwd if run.cwd else None, run.cluster, project) as (_, launcher):
         from nbflow.cli.foreground import follow
-        from nbflow.driver.withheld import restore
+        from nbflow.driver.resuming.withheld import restore
 
         return follow(project, launcher, restore(project, run, typed_params(pairs), notify), as_json, asked)
 

@@ -10,8 +10,8 @@ from nbflow.cli.run import params_option
 from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
-    from nbflow.scheduler import Standing
-    from nbflow.scheduler.backfilling import Result
+    from nbflow.scheduler.backfill import SlotResult
+    from nbflow.scheduler.status import ScheduleStatus
 
 
 @click.command()
@@ -23,7 +23,7 @@ def schedules(to_pause: tuple[str, ...], to_unpause: tuple[str, ...], as_json: b
     import msgspec
 
     from nbflow.project.folder import Project
-    from nbflow.scheduler import overview, pause
+    from nbflow.scheduler.status import overview, pause
     from nbflow.store import Store
 
     project = Project.find()
@@ -39,9 +39,9 @@ def schedules(to_pause: tuple[str, ...], to_unpause: tuple[str, ...], as_json: b
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
-        for standing in found.schedules:
-            if standing.last and standing.last.note:
-                click.echo(f"\n{standing.name}: {standing.last.note}")
+        for schedule in found.schedules:
+            if schedule.last and schedule.last.note:
+                click.echo(f"\n{schedule.name}: {schedule.last.note}")
         if not found.serving:
             click.echo("\nNo scheduler is running. Start one with: nbflow serve", err=True)
     elif not found.error:
@@ -50,17 +50,17 @@ def schedules(to_pause: tuple[str, ...], to_unpause: tuple[str, ...], as_json: b
         raise NbflowError(found.error + "\nThe schedules shown are the last good ones." * bool(found.schedules))
 
 
-def _row(standing: "Standing") -> tuple[str, ...]:
+def _row(schedule: "ScheduleStatus") -> tuple[str, ...]:
     from nbflow.scheduler.timetable import label
 
-    last = standing.last
+    last = schedule.last
     return (
-        standing.name,
-        standing.source,
-        f"{standing.cron} {standing.timezone}" if standing.cron else f"after {standing.after}",
-        "paused" if standing.paused else label(standing.next) if standing.next else "",
+        schedule.name,
+        schedule.source,
+        f"{schedule.cron} {schedule.timezone}" if schedule.cron else f"after {schedule.after}",
+        "paused" if schedule.paused else label(schedule.next) if schedule.next else "",
         f"{label(last.time)} {last.status} {last.run or ''}".rstrip() if last else "",
-        str(standing.missed or ""),
+        str(schedule.missed or ""),
     )
 
 
@@ -89,16 +89,16 @@ def backfill(
 
         from nbflow.cli.foreground import Lines, until_signalled
         from nbflow.cli.run import typed_params
-        from nbflow.scheduler.backfilling import Backfill
-        from nbflow.scheduler.span import read_span
+        from nbflow.scheduler.backfill import Backfill
+        from nbflow.scheduler.backfill_range import read_range
         from nbflow.store import Store
 
         remark, given = Lines().remark, typed_params(pairs)
-        span = read_span(name, first, last, given)
-        if span.ignores_dates(given):
+        asked = read_range(name, first, last, given)
+        if asked.ignores_dates(given):
             remark(f"{name} seems not to use its day. To pass it: -p PARAMETER '${{yyyy-mm-dd}}'")
-        with Store(span.project, create=True) as store:
-            results, signalled = until_signalled(Backfill(store, span, given, redo, remark).run(launcher, workers))
+        with Store(asked.project, create=True) as store:
+            results, signalled = until_signalled(Backfill(store, asked, given, redo, remark).run(launcher, workers))
     click.echo(msgspec.json.encode(results) if as_json else _summary(results))
     if all(result.status.ok for result in results) and not signalled:
         return
@@ -108,7 +108,7 @@ def backfill(
     sys.exit(128 + signalled if signalled else 1)
 
 
-def _summary(results: list["Result"]) -> str:
+def _summary(results: list["SlotResult"]) -> str:
     counts = Counter("done before" if result.status.ok and not result.ran else result.status for result in results)
     parts = ", ".join(f"{count} {status}" for status, count in counts.items())
     return f"{len(results)} slot{'s' * (len(results) != 1)}: {parts or 'nothing is due in that time'}."

@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nbflow.driver.node import Node
+from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.driver.runs import new_run, session
-from nbflow.driver.withheld import known_secrets
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import skip_format_checkers
 from nbflow.model.tasks import Failure, Kind, Status, StepTask

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from nbflow.driver import reuse
-from nbflow.driver.claims import Claims
 from nbflow.driver.node import Node
-from nbflow.driver.receipts import CheckedReceipt, Receipts
+from nbflow.driver.resuming import reuse
+from nbflow.driver.resuming.claims import Claims
+from nbflow.driver.resuming.receipts import CheckedReceipt, Receipts
 from nbflow.driver.tree import Tree
 from nbflow.model.keys import digest
 from nbflow.model.protocol import BeginLoop, EndLoop, LoopState, PlanLoop

@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from nbflow.driver.claims import Claims
 from nbflow.driver.digests import add_name
 from nbflow.driver.flows import Flows
 from nbflow.driver.loops import Loops
 from nbflow.driver.node import Node
-from nbflow.driver.receipts import Receipts
 from nbflow.driver.replies import ReplyRecorder
+from nbflow.driver.resuming.claims import Claims
+from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.runner import Runner
 from nbflow.driver.tree import Tree
 from nbflow.driver.upstream_outputs import UpstreamOutputs

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from nbflow.driver import plans
 from nbflow.driver.attempts import AttemptRunner
-from nbflow.driver.claims import Claims
 from nbflow.driver.digests import add_name
 from nbflow.driver.node import Node
 from nbflow.driver.plans import Plan
-from nbflow.driver.receipts import Receipts
-from nbflow.driver.reuse import SubtaskReuse, is_stale
+from nbflow.driver.resuming.claims import Claims
+from nbflow.driver.resuming.receipts import Receipts
+from nbflow.driver.resuming.reuse import SubtaskReuse, is_stale
 from nbflow.driver.tree import Tree
 from nbflow.driver.worker_pool import Slots
 from nbflow.model.errors import NbflowError, WorkerLost

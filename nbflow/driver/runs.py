@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.driver import plans, resuming
+from nbflow.driver import plans
 from nbflow.driver.attempts import AttemptRunner
-from nbflow.driver.claims import Claims
 from nbflow.driver.executors import executor_of
-from nbflow.driver.receipts import Receipts
 from nbflow.driver.request_handler import RequestHandler
+from nbflow.driver.resuming import reopening
+from nbflow.driver.resuming.claims import Claims
+from nbflow.driver.resuming.receipts import Receipts
+from nbflow.driver.resuming.withheld import known_secrets, withhold
 from nbflow.driver.runner import Runner
 from nbflow.driver.server import Server
 from nbflow.driver.tree import Tree
-from nbflow.driver.withheld import known_secrets, withhold
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
@@ -111,11 +112,11 @@ async def drive(
     async with session(project, launcher, run, settings, secrets, observers) as (store, tree, runner, _):
         blank = runner.blank(plan)
         if store.tasks.get(run.id):
-            resuming.reopen(store, tree, run, resume or Resume())
+            reopening.reopen(store, tree, run, resume or Resume())
         else:
             store.runs.add(stored)
             tree.write(blank, None)
-            resuming.point_out_unfinished(store, tree, stored)
+            reopening.point_out_unfinished(store, tree, stored)
         work = asyncio.ensure_future(runner.root(plan, blank))
         failure = None  # of the store; work that can't be recorded must not go on
         while not work.done():

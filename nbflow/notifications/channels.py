@@ -14,8 +14,8 @@ from apprise.conversion import convert_between
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
-from nbflow.notifications.addresses import Address
-from nbflow.notifications.digests import Parcel
+from nbflow.notifications.batching import Message
+from nbflow.notifications.channel_urls import ChannelUrl
 from nbflow.project.folder import Project
 
 _WEBHOOKS = ("NotifyJSON", "NotifyXML", "NotifyForm")
@@ -56,16 +56,16 @@ class Channel:
         escaped = convert_between(apprise.NotifyFormat.TEXT, form, self._inert(text))  # type: ignore[no-untyped-call]
         return len(escaped.encode())
 
-    def send(self, parcel: Parcel) -> str | None:
+    def send(self, message: Message) -> str | None:
         """Why it failed, if it did."""
         if not self.human:
-            self._service.headers["Idempotency-Key"] = parcel.key
+            self._service.headers["Idempotency-Key"] = message.key
         with _complaints() as heard:
             try:
                 if self._service.notify(
-                    title=self._inert(parcel.title),
-                    body=self._inert(parcel.body),
-                    notify_type=parcel.level,
+                    title=self._inert(message.title),
+                    body=self._inert(message.body),
+                    notify_type=message.level,
                     body_format=apprise.NotifyFormat.TEXT,
                     overflow="split" if self.human and not self._mail else "upstream",
                 ):
@@ -78,7 +78,7 @@ class Channel:
         return _MARKUP.sub("\u200b", text) if self.human and not self._mail else text
 
 
-def open_channels(found: Sequence[Address], project: Project, secrets: Secrets) -> list[Channel]:
+def open_channels(found: Sequence[ChannelUrl], project: Project, secrets: Secrets) -> list[Channel]:
     """`secrets` must know the addresses. Nothing is sent."""
     channels: dict[str, Channel] = {}
     seen = set()

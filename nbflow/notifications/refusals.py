@@ -13,10 +13,10 @@ import msgspec
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.settings import NotifySettings, Settings
-from nbflow.notifications.addresses import addresses
-from nbflow.notifications.backlog import connect, deliver, enqueue, secrets_in_variables
-from nbflow.notifications.digests import alone
-from nbflow.notifications.wording import notification
+from nbflow.notifications.batching import alone
+from nbflow.notifications.channel_urls import channel_urls
+from nbflow.notifications.delivery import connect, deliver, enqueue, secrets_in_variables
+from nbflow.notifications.formatting import notification
 from nbflow.project.folder import SETTINGS_FILE, Project, read_text
 from nbflow.store import Store
 from nbflow.store.notifications import News
@@ -26,7 +26,7 @@ def notify_failure(file: Path | None, cause: str, *, urls: Sequence[str], params
     """Send the cause to the project's channels and `urls`. It never raises: the cause is the error to show."""
     project, name = Project.find(file), file.name if file else "nbflow run"
     settings = _notify_settings(project)
-    if settings.notify.run == "never" or not (found := addresses(settings, (), urls)):
+    if settings.notify.run == "never" or not (found := channel_urls(settings, (), urls)):
         return
     with suppress(NbflowError):
         secrets = secrets_in_variables(project)

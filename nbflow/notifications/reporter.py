@@ -12,11 +12,11 @@ from nbflow.model.masking import Secrets
 from nbflow.model.observer import Observer
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Kind, LoopTask, Run, Status, Task
-from nbflow.notifications import backlog, templates
-from nbflow.notifications.addresses import COMMAND_LINE, addresses, conceal
-from nbflow.notifications.courier import Courier, wind_up
+from nbflow.notifications import delivery, templates
+from nbflow.notifications.channel_urls import COMMAND_LINE, channel_urls, conceal
+from nbflow.notifications.formatting import FAILURES_LISTED, NotificationFormatter
+from nbflow.notifications.sender import Sender, drain
 from nbflow.notifications.terminal import Terminal
-from nbflow.notifications.wording import FAILURES_LISTED, Wording
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.store import Store
 from nbflow.store.notifications import News, Outbox
@@ -34,7 +34,7 @@ def check_channels(project: Project, run: Run, secrets: Secrets, settings: Setti
             templates.parse(template, kind)
         except NbflowError as error:
             raise NbflowError(f"{SETTINGS_FILE}: {error}") from None
-    return backlog.connect(addresses(settings, [run.schedule], run.notify), project, secrets)
+    return delivery.connect(channel_urls(settings, [run.schedule], run.notify), project, secrets)
 
 
 @asynccontextmanager
@@ -58,16 +58,18 @@ class Reporter(Observer):
     def __init__(
         self, store: Store, run: Run, secrets: Secrets, remark: Callable[[str], None], settings: Settings
     ) -> None:
-        conceal(addresses(settings, settings.schedules, run.notify), store.project, secrets)
+        conceal(channel_urls(settings, settings.schedules, run.notify), store.project, secrets)
         self._store = store
         self._run = run
         self._secrets = secrets
         self._remark = remark
         self._settings = settings
         self._box = Outbox(store.database)
-        self._wording = Wording(run, {str(kind): text for kind, text in settings.notify.templates.items()}, secrets)
+        self._formatter = NotificationFormatter(
+            run, {str(kind): text for kind, text in settings.notify.templates.items()}, secrets
+        )
         self._terminal = Terminal(self._box, run.id, remark)
-        self._couriers: list[Courier] = []
+        self._senders: list[Sender] = []
         self._places: dict[str, str] = {}  # what to call each open loop that reports
         self._notes: Counter[int] = Counter()
         self._cancelled = False
@@ -84,30 +86,30 @@ class Reporter(Observer):
         elif isinstance(parent, LoopTask) and parent.notify and not task.retrying:
             each = parent.notify == "each" and task.status.ok
             if each or (task.status == Status.FAILED and parent.notify != "summary"):
-                self._box.add(self._wording.item(task, parent, self._places[parent.id]), self._audience())
+                self._box.add(self._formatter.item(task, parent, self._places[parent.id]), self._audience())
 
     def notified(self, task: Task, text: str, send: bool) -> None:
         # Saying the same thing twice in one attempt is two messages.
         self._notes[said := hash((task.id, task.attempt, text))] += 1
-        self._box.add(self._wording.note(task, text, self._notes[said]), self._audience(send))
+        self._box.add(self._formatter.note(task, text, self._notes[said]), self._audience(send))
 
     async def finish(self) -> None:
         self._terminal.close()
         last = self._box.latest()
-        for courier in self._couriers:
-            courier.finish(last, hurry=True)
+        for sender in self._senders:
+            sender.finish(last, hurry=True)
         with suppress(asyncio.CancelledError):  # the run has ended already, so Ctrl-C only ends the wait
-            await wind_up(self._couriers, backlog.PATIENCE, 1 if self._cancelled else backlog.LIMIT)
-        crashes = {courier.channel.id: courier.crash for courier in self._couriers}
+            await drain(self._senders, delivery.PATIENCE, 1 if self._cancelled else delivery.LIMIT)
+        crashes = {sender.channel.id: sender.crash for sender in self._senders}
         for channel in self._box.behind() if not self._run.by_hand else ():
             if channel.id in crashes or channel.id in self._channels:
                 command = "nbflow outbox" + " --notify URL" * (COMMAND_LINE in channel.label)
-                words = [backlog.describe(self._box, channel), crashes.get(channel.id), f"To send them: {command}"]
+                words = [delivery.describe(self._box, channel), crashes.get(channel.id), f"To send them: {command}"]
                 self._remark(" ".join(filter(None, words)))
 
     def stop(self) -> None:
-        for courier in self._couriers:
-            courier.stop()
+        for sender in self._senders:
+            sender.stop()
 
     @cached_property
     def _channels(self) -> list[str]:
@@ -129,16 +131,16 @@ class Reporter(Observer):
                 box.subscribe(self._run.id, channel.id)
         behind = {state.id for state in box.behind()} - channels.keys()
         if behind and any(schedule.notify for schedule in self._settings.schedules.values()):
-            others = backlog.known_channels(project, self._settings, self._secrets)
+            others = delivery.known_channels(project, self._settings, self._secrets)
             channels |= {other.id: other for other in others if other.id in behind}
-        self._couriers = [Courier(project, channel) for channel in channels.values()]
-        for courier in self._couriers:
-            courier.start()
+        self._senders = [Sender(project, channel) for channel in channels.values()]
+        for sender in self._senders:
+            sender.start()
         return audience
 
     def _audience(self, send: bool = False) -> list[str]:
         channels = self._channels if self._sends or send else []
-        if not self._couriers and not self._run.by_hand:
+        if not self._senders and not self._run.by_hand:
             self._terminal.show_soon()
         return channels
 
@@ -153,7 +155,7 @@ class Reporter(Observer):
             if place and loop.notify == "summary" and loop.status != Status.CANCELLED:
                 failed = self._store.tasks.failed_children
                 self._box.add_after_reading(
-                    lambda: self._wording.summary(loop, place, failed(loop, limit=FAILURES_LISTED + 1)),
+                    lambda: self._formatter.summary(loop, place, failed(loop, limit=FAILURES_LISTED + 1)),
                     self._audience(),
                 )
 
@@ -169,4 +171,4 @@ class Reporter(Observer):
         not_ok = self._store.tasks.not_ok(root.run, limit=1000)
         if self._settings.notify.run == "failure" and not not_ok:
             return None
-        return self._wording.run(root, self._store.tasks.outline(root.run), causes(not_ok))
+        return self._formatter.run(root, self._store.tasks.outline(root.run), causes(not_ok))

@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nbflow.driver.resuming.withheld import restore
 from nbflow.driver.runs import drive, new_run
-from nbflow.driver.withheld import restore
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import import_notebook_engine
 from nbflow.engine.warming import warm_up
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Task, Values
-from nbflow.scheduler.entries import Entry
+from nbflow.scheduler.schedules import CheckedSchedule
 from nbflow.sources.parameters import Origin
 from nbflow.store import Store
 from nbflow.store.slots import Slot, Slots, SlotStatus
@@ -28,13 +28,13 @@ class Taker:
         self._slots = Slots(store)
         self._launcher = launcher
 
-    def warm(self, entry: Entry, settings: Settings) -> None:
-        files = [(self._project.folder / file).resolve() for file in (entry.schedule.run, *entry.schedule.then)]
+    def warm(self, schedule: CheckedSchedule, settings: Settings) -> None:
+        files = [(self._project.folder / file).resolve() for file in (schedule.config.run, *schedule.config.then)]
         with suppress(NbflowError, OSError):  # its run reports it
             warm_up(self._launcher, settings, files)
         # What this process would otherwise import while the run's first cell waits.
         import_notebook_engine()
-        if entry.schedule.notify or settings.notify.urls:
+        if schedule.config.notify or settings.notify.urls:
             import_module("nbflow.notifications.channels")
 
     def root(self, slot: Slot) -> Task | None:
@@ -43,22 +43,22 @@ class Taker:
     def stored(self, slot: Slot) -> Run | None:
         return self._store.runs.get(slot.run)
 
-    def new(self, entry: Entry, settings: Settings, slot: Slot, given: Values) -> Run:
+    def new(self, schedule: CheckedSchedule, settings: Settings, slot: Slot, given: Values) -> Run:
         """`given` are parameters from the command line."""
-        project, schedule, moment = self._project, entry.schedule, entry.timetable.moment
+        project, config, moment = self._project, schedule.config, schedule.timetable.moment
         run = new_run(
             project,
-            project.folder / schedule.run,
-            entry.params | given,
+            project.folder / config.run,
+            schedule.params | given,
             Origin.SCHEDULE,
             moment(slot.time),
             settings=settings,
-            schedule=entry.name if entry.named else None,
-            timezone=entry.timetable.timezone,
+            schedule=schedule.name if schedule.named else None,
+            timezone=schedule.timetable.timezone,
             interval=(moment(slot.since), moment(slot.time)),
-            retries=schedule.retries,
-            timeout=entry.timeout,
-            chain=tuple(project.relative(project.folder / file) for file in schedule.then),
+            retries=config.retries,
+            timeout=schedule.timeout,
+            chain=tuple(project.relative(project.folder / file) for file in config.then),
         )
         return replace(run, origins=run.origins | dict.fromkeys(given, str(Origin.COMMAND)))
 

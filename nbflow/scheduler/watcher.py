@@ -6,13 +6,13 @@ from contextlib import suppress
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings
 from nbflow.project.folder import SETTINGS_FILE, Project
-from nbflow.scheduler.entries import Entry, read_entries
+from nbflow.scheduler.schedules import CheckedSchedule, read_schedules
 
 
-class Watcher:
+class SettingsWatcher:
     def __init__(self, project: Project, remark: Callable[[str], None]) -> None:
         self.settings = Settings()
-        self.entries: dict[str, Entry] = {}
+        self.schedules: dict[str, CheckedSchedule] = {}
         self._project = project
         self._remark = remark
         self._seen = self._content()
@@ -27,7 +27,7 @@ class Watcher:
             return False
         try:
             settings = self._project.settings()
-            entries = read_entries(settings)
+            schedules = read_schedules(settings)
         except NbflowError as error:
             self._read = self._seen
             meanwhile = "The last good schedules keep running" if self.ever_good else "No schedule runs"
@@ -35,9 +35,9 @@ class Watcher:
             return False
         if self._content() != self._seen:
             return False
-        if entries or self.entries:
-            self._remark(f"Read {len(entries)} schedule{'s' * (len(entries) != 1)} from {SETTINGS_FILE}.")
-        self.settings, self.entries, self._read, self.ever_good = settings, entries, self._seen, True
+        if schedules or self.schedules:
+            self._remark(f"Read {len(schedules)} schedule{'s' * (len(schedules) != 1)} from {SETTINGS_FILE}.")
+        self.settings, self.schedules, self._read, self.ever_good = settings, schedules, self._seen, True
         return True
 
     def _content(self) -> bytes:

@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from nbflow import scheduler
-from nbflow.driver.withheld import restore
+from nbflow.driver.resuming.withheld import restore
 from nbflow.model.errors import NbflowError
 from nbflow.model.reuse import Resume
 from nbflow.model.tasks import day_of
 from nbflow.model.values import Typed, encode
+from nbflow.scheduler.status import pause as pause_schedule
 from nbflow.store import Store, locks
 from nbflow.web.forms import Form, given
 from nbflow.web.pages import locate, page
@@ -102,7 +102,7 @@ def cancel(request: Request, store: Store) -> Response:
 async def pause(request: Request) -> Response:
     sent = await _fields(request)
     name, paused = sent.get("name", ""), sent.get("paused") != "false"
-    await with_store(request, lambda _, store: scheduler.pause(store, name, paused))
+    await with_store(request, lambda _, store: pause_schedule(store, name, paused))
     return RedirectResponse("/schedules", 303)
 
 

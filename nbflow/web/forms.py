@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET
 
+from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.driver.runs import new_run
-from nbflow.driver.withheld import known_secrets
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import MASK, Secrets, is_secret_name
 from nbflow.model.tasks import Run

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from nbflow.model.errors import NbflowError
-from nbflow.scheduler.entries import read_entries
+from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store
 from nbflow.store.calendar import SCHEDULE, Calendar, Result
@@ -129,7 +129,7 @@ def _cadence(results: dict[str, Result], first: date, last: date) -> frozenset[s
 def _timetable(store: Store, series: str) -> Timetable | None:
     with suppress(NbflowError, KeyError):  # the schedules page says what is wrong with the file
         if series.startswith(SCHEDULE):
-            return read_entries(store.project.settings())[series.removeprefix(SCHEDULE)].timetable
+            return read_schedules(store.project.settings())[series.removeprefix(SCHEDULE)].timetable
     return None
 
 

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Run, Status, Task
 from nbflow.model.times import parse_date
-from nbflow.scheduler import overview
+from nbflow.scheduler.status import overview
 from nbflow.store import Store
 from nbflow.store.calendar import NOTEBOOK, SCHEDULE, Calendar
 from nbflow.store.notifications import Notifications

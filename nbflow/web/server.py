@@ -9,7 +9,7 @@ import uvicorn
 
 from nbflow.engine.launcher import Launcher
 from nbflow.project.folder import Project
-from nbflow.scheduler import keep_schedules
+from nbflow.scheduler.scheduler import run_scheduler
 from nbflow.web.app import application
 from nbflow.web.started import StartedRuns
 
@@ -35,7 +35,7 @@ async def serve_project(
         )
     )  # fmt: skip
     page = asyncio.create_task(server.serve([listener]))
-    schedules = asyncio.create_task(keep_schedules(project, launcher, remark))
+    schedules = asyncio.create_task(run_scheduler(project, launcher, remark))
     with suppress(asyncio.CancelledError):
         await asyncio.wait([page, schedules], return_when=asyncio.FIRST_COMPLETED)
     server.should_exit = True

@@ -16,7 +16,7 @@ import pytest
 
 from nbflow.cli import main
 from nbflow.project.folder import Project
-from nbflow.scheduler.entries import read_entries
+from nbflow.scheduler.schedules import read_schedules
 from tests.docs.pages import PAGES, blocks
 from tests.workspace import BIN
 
@@ -60,7 +60,7 @@ def test_settings_load(work, page):
     for _, text in blocks(page, "toml"):
         work.write("nbflow.toml", text)
         settings = Project(work.folder).settings()
-        assert list(read_entries(settings)) == list(settings.schedules)
+        assert list(read_schedules(settings)) == list(settings.schedules)
 
 
 @pages_with("sh")

@@ -4,8 +4,8 @@ import pytest
 
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.notifications.addresses import Address, tokens
-from nbflow.notifications.backlog import connect
+from nbflow.notifications.channel_urls import ChannelUrl, tokens
+from nbflow.notifications.delivery import connect
 from nbflow.project.folder import Project
 
 TOKEN = "Zk3xW9pQ7rT2vB8nM4cL6hJ1"
@@ -13,7 +13,7 @@ FLOW = f"workflows/0a1b2c3d/triggers/manual/paths/invoke?api-version=1&sp=%2Frun
 
 
 def channel(work, url, secrets=None):
-    (found,) = connect([Address(url, "--notify")], Project(work.folder), secrets or Secrets())
+    (found,) = connect([ChannelUrl(url, "--notify")], Project(work.folder), secrets or Secrets())
     return found
 
 
@@ -100,7 +100,7 @@ def test_a_webhook_is_called_as_written_and_its_token_is_written_nowhere(work, j
 def test_text_mentions_nobody_and_links_nowhere_in_chat(work, monkeypatch, url):
     import requests
 
-    from nbflow.notifications.digests import Parcel
+    from nbflow.notifications.batching import Message
 
     posted = []
 
@@ -110,5 +110,5 @@ def test_text_mentions_nobody_and_links_nowhere_in_chat(work, monkeypatch, url):
 
     monkeypatch.setattr(requests.Session, "send", refuse)
     marks = ["<!channel>", "<@U123>", "<at>ann</at>", "<at user_id=all>", "[here](https://example.com)", "@all"]
-    assert channel(work, url).send(Parcel((1,), "", "info", " ".join(marks), " ".join(marks)))
+    assert channel(work, url).send(Message((1,), "", "info", " ".join(marks), " ".join(marks)))
     assert "U123" in posted[0] and not [mark for mark in marks if mark in posted[0]]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Schedule, Settings
 from nbflow.project.folder import Project
-from nbflow.scheduler.entries import read_entries
+from nbflow.scheduler.schedules import read_schedules
 
 DAILY = '[schedules.daily]\nrun = "a.ipynb"\n'
 GOOD = DAILY + 'cron = "0 6 * * *"\n'
@@ -43,7 +43,7 @@ LATER = '[schedules.later]\nrun = "a.ipynb"\n'
 def test_a_mistake_names_its_key_and_what_is_allowed(work, text, key, advice):
     work.write("nbflow.toml", text)
     with pytest.raises(NbflowError) as refusal:
-        read_entries(Project(work.folder).settings())
+        read_schedules(Project(work.folder).settings())
     assert key in str(refusal.value)
     assert advice in str(refusal.value)
 
@@ -51,7 +51,7 @@ def test_a_mistake_names_its_key_and_what_is_allowed(work, text, key, advice):
 @given(st.lists(st.text("0123456789*/,-#LW", min_size=1, max_size=4) | st.just("*"), max_size=7))
 def test_any_cron_text_is_refused_or_has_a_next_slot(fields):
     try:
-        (entry,) = read_entries(Settings(schedules={"a": Schedule("a.ipynb", " ".join(fields))})).values()
+        (entry,) = read_schedules(Settings(schedules={"a": Schedule("a.ipynb", " ".join(fields))})).values()
     except NbflowError as refusal:
         assert "schedules.a.cron" in str(refusal)
     else:

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from nbflow.engine.launcher import Launcher
 from nbflow.project.folder import Project
-from nbflow.scheduler import keep_schedules, keeper
+from nbflow.scheduler import scheduler as scheduling
 from nbflow.scheduler.dispatcher import MOST_STARTS
-from nbflow.scheduler.entries import read_entries
+from nbflow.scheduler.schedules import read_schedules
 from nbflow.store import Store
 from nbflow.store.slots import Slot, Slots
 from tests.workspace import wait_until
@@ -71,7 +71,7 @@ def after_downtime(work, settings, years=1):
     work.write("nbflow.toml", settings)
     project, seen = Project(work.folder), int(datetime(YEAR - years, 12, 31, tzinfo=UTC).timestamp())
     with Store(project, create=True) as store:
-        for entry in read_entries(project.settings()).values():
+        for entry in read_schedules(project.settings()).values():
             Slots(store).put_listing(replace(entry.listing(), seen=seen))
 
 
@@ -100,11 +100,11 @@ def assert_no_gap_and_no_repeat(work, slots):
 def test_half_past_two_in_berlin_runs_once_on_the_days_that_clocks_change(work, records, monkeypatch, day, slot):
     work.write("nbflow.toml", JOB + 'cron = "30 2 * * *"\ntimezone = "Europe/Berlin"\ncatchup = "all"')
     clock = [datetime.fromisoformat(f"{day}T00:00+01:00").timestamp()]
-    monkeypatch.setattr(keeper, "time", SimpleNamespace(time=lambda: clock[0]))
-    monkeypatch.setattr(keeper, "POLL", 0.001)
+    monkeypatch.setattr(scheduling, "time", SimpleNamespace(time=lambda: clock[0]))
+    monkeypatch.setattr(scheduling, "POLL", 0.001)
 
     async def pass_the_night(launcher):
-        scheduler = asyncio.create_task(keep_schedules(Project(work.folder), launcher, print))
+        scheduler = asyncio.create_task(scheduling.run_scheduler(Project(work.folder), launcher, print))
         for _ in range(36):
             await asyncio.sleep(0.01)
             clock[0] += 600
@@ -157,8 +157,8 @@ def test_after_downtime_the_latest_slot_runs_and_the_rest_are_reported_once(work
     wait_until(lambda: settled(records()) and "missed 2 slots" in inbox.text())
     stop(server)
     assert statuses(records()) == ["missed", "missed", "succeeded"]
-    (standing,) = json.loads(work.nbflow("schedules", "--json").stdout)
-    assert (standing["missed"], standing["last"]["run"]) == (2, records()[-1].run)
+    (status,) = json.loads(work.nbflow("schedules", "--json").stdout)
+    assert (status["missed"], status["last"]["run"]) == (2, records()[-1].run)
     server = serve()
     assert [slot["ran"] for slot in backfill("job", f"{YEAR - 2}-01-01", NEW_YEAR)] == [True, True, False]
     stop(server)

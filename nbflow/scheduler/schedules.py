@@ -19,11 +19,11 @@ from nbflow.store.cleaning import age
 from nbflow.store.slots import Listing
 
 
-class Entry(Struct, frozen=True):
+class CheckedSchedule(Struct, frozen=True):
     """Something that has slots: a schedule, or a notebook that is backfilled by day."""
 
     name: str  # what its slots are stored under
-    schedule: Schedule
+    config: Schedule
     timetable: Timetable  # for one that runs after another, that one's
     params: Values = {}
     timeout: float | None = None
@@ -31,18 +31,18 @@ class Entry(Struct, frozen=True):
     former_name: str | None = None  # what its slots were stored under while masked values were not told apart
 
     def listing(self) -> Listing:
-        schedule = self.schedule
-        return Listing(self.name, schedule.run, schedule.cron, schedule.after, self.timetable.timezone, schedule.paused)
+        config = self.config
+        return Listing(self.name, config.run, config.cron, config.after, self.timetable.timezone, config.paused)
 
 
-def read_entries(settings: Settings) -> dict[str, Entry]:
+def read_schedules(settings: Settings) -> dict[str, CheckedSchedule]:
     """Raises NbflowError for the first mistake in the schedules or the retention."""
     retention(settings)
     for name, schedule in settings.schedules.items():
         with _blaming(f"schedules.{name}"):
             if (schedule.cron is None) == (schedule.after is None):
                 raise NbflowError('it needs exactly one of cron (like "0 6 * * *") and after (another schedule).')
-    return {name: _entry(name, settings.schedules) for name in settings.schedules}
+    return {name: _checked(name, settings.schedules) for name in settings.schedules}
 
 
 def retention(settings: Settings) -> float | None:
@@ -58,7 +58,7 @@ def _blaming(key: str) -> Iterator[None]:
         raise NbflowError(f"{SETTINGS_FILE}: {key}: {error}") from None
 
 
-def _entry(name: str, schedules: Mapping[str, Schedule]) -> Entry:
+def _checked(name: str, schedules: Mapping[str, Schedule]) -> CheckedSchedule:
     schedule, first = schedules[name], _first(name, schedules)
     timetable = _timetable(first, schedules[first])
     with _blaming(f"schedules.{name}.timezone"):
@@ -71,7 +71,7 @@ def _entry(name: str, schedules: Mapping[str, Schedule]) -> Entry:
         if timeout == 0:
             raise NbflowError("no run would finish. Write a duration like 30m, or leave this out for no limit.")
     with _blaming(f"schedules.{name}.params"):
-        return Entry(name, schedule, timetable, encode_all(schedule.params, "parameter"), timeout)
+        return CheckedSchedule(name, schedule, timetable, encode_all(schedule.params, "parameter"), timeout)
 
 
 def _first(name: str, schedules: Mapping[str, Schedule]) -> str:

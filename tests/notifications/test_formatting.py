@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbflow.model.errors import NbflowError
-from nbflow.notifications import digests
+from nbflow.notifications import batching
 from nbflow.notifications.templates import FIELDS, render
 from nbflow.store.notifications import Notification
 
@@ -39,17 +39,17 @@ def test_digests_list_everything_in_order_within_the_size_limit(entries, allowed
         Notification(run, "", "item", "info", f"<{id}>", "title", f"<{id}> {body}", 0, id)
         for id, (run, body) in enumerate(entries)
     ]
-    parcels = digests.pack(waiting, allowed, room, lambda text: len(text.encode()))
-    assert [id for parcel in parcels for id in parcel.ids] == list(range(len(waiting)))
-    for parcel in parcels:
-        assert len(parcel.body.encode()) <= room
-        assert all(waiting[id].body in parcel.body for id in parcel.ids)
+    messages = batching.pack(waiting, allowed, room, lambda text: len(text.encode()))
+    assert [id for message in messages for id in message.ids] == list(range(len(waiting)))
+    for message in messages:
+        assert len(message.body.encode()) <= room
+        assert all(waiting[id].body in message.body for id in message.ids)
 
 
 def test_people_get_a_burst_and_then_one_message_a_minute():
     rested, sent = 0.0, []
     for now in range(1000, 1200):
-        if digests.allowance(rested, now):
-            rested = digests.after_sending(rested, now)
+        if batching.allowance(rested, now):
+            rested = batching.after_sending(rested, now)
             sent.append(now)
     assert sent == [1000, 1001, 1002, 1003, 1004, 1060, 1120, 1180]

@@ -24,7 +24,7 @@ _TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
 _KEYS = ("pass", "key", "sig", "signature", "auth", "authorization", "code")
 
 
-class Address(Struct, frozen=True):
+class ChannelUrl(Struct, frozen=True):
     written: str
     origin: str  # where it was written
 
@@ -37,16 +37,16 @@ class Address(Struct, frozen=True):
         return _VARIABLE.sub(lambda match: project.secret(match[1]).strip(), self.written).strip()
 
 
-def addresses(settings: Settings, schedules: Iterable[str | None], given: Sequence[str] = ()) -> list[Address]:
+def channel_urls(settings: Settings, schedules: Iterable[str | None], given: Sequence[str] = ()) -> list[ChannelUrl]:
     """The project's, these schedules' and the command line's."""
-    found = [Address(url, "notify.urls") for url in settings.notify.urls]
+    found = [ChannelUrl(url, "notify.urls") for url in settings.notify.urls]
     for name in schedules:
         if name in settings.schedules:
-            found += [Address(url, f"schedules.{name}.notify") for url in settings.schedules[name].notify]
-    return found + [Address(url, COMMAND_LINE) for url in given]
+            found += [ChannelUrl(url, f"schedules.{name}.notify") for url in settings.schedules[name].notify]
+    return found + [ChannelUrl(url, COMMAND_LINE) for url in given]
 
 
-def conceal(found: Sequence[Address], project: Project, secrets: Secrets) -> None:
+def conceal(found: Sequence[ChannelUrl], project: Project, secrets: Secrets) -> None:
     """Have the URLs masked, and also the tokens in them, which errors tend to show by themselves."""
     variables = project.variables() if found else {}
     for address in found:

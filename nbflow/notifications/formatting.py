@@ -20,7 +20,7 @@ _LONGEST_VALUE = 1000
 _LEVELS: dict[Status, Level] = {Status.SUCCEEDED: "success", Status.FAILED: "failure", Status.CANCELLED: "warning"}
 
 
-class Wording:
+class NotificationFormatter:
     def __init__(self, run: Run, templates: Mapping[str, str], secrets: Secrets) -> None:
         self._run = run
         self._templates = templates

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbflow.driver.node import Node
-from nbflow.driver.receipts import Receipts
+from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.tree import Tree
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import ClaimPartitions, ReleasePartitions

@@ -10,9 +10,9 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
 from nbflow.model.settings import Settings
-from nbflow.notifications.addresses import COMMAND_LINE, Address, addresses, conceal
-from nbflow.notifications.courier import Courier, wind_up
-from nbflow.notifications.wording import notification
+from nbflow.notifications.channel_urls import COMMAND_LINE, ChannelUrl, channel_urls, conceal
+from nbflow.notifications.formatting import notification
+from nbflow.notifications.sender import Sender, drain
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.notifications import ChannelState, News, Outbox
@@ -24,7 +24,7 @@ PATIENCE = 2.5
 LIMIT = 10
 
 
-def connect(found: Sequence[Address], project: Project, secrets: Secrets, strict: bool = True) -> list["Channel"]:
+def connect(found: Sequence[ChannelUrl], project: Project, secrets: Secrets, strict: bool = True) -> list["Channel"]:
     """Unless `strict`, an address with a fault is passed over: its own runs are refused, and say why."""
     if not found:
         return []
@@ -43,7 +43,7 @@ def connect(found: Sequence[Address], project: Project, secrets: Secrets, strict
 def post(store: Store, schedule_name: str, key: str, text: str, settings: Settings | None = None) -> None:
     """Commit a message that belongs to no run, once for each key. It goes out with the next `deliver`."""
     project, secrets = store.project, secrets_in_variables(store.project)
-    channels = connect(addresses(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
+    channels = connect(channel_urls(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
     message = notification("schedule", "warning", schedule_name, schedule_name, secrets.text(text))
     enqueue(store, News(message, topic=digest(schedule_name, key)), channels)
 
@@ -72,7 +72,7 @@ async def deliver(
         box = Outbox(store.database)
         if box.behind():
             channels = await asyncio.to_thread(known_channels, project, settings or project.settings(), Secrets(), urls)
-            await wind_up(_dispatch(store, channels, hurry), PATIENCE, LIMIT)
+            await drain(_dispatch(store, channels, hurry), PATIENCE, LIMIT)
 
 
 def send_all(store: Store, urls: Sequence[str]) -> list[str]:
@@ -80,15 +80,15 @@ def send_all(store: Store, urls: Sequence[str]) -> list[str]:
     settings, secrets = store.project.settings(), Secrets()
     if not urls and not Outbox(store.database).behind():
         return []
-    connect(addresses(settings, (), urls), store.project, secrets)
-    couriers = _dispatch(store, known_channels(store.project, settings, secrets, urls), hurry=True)
-    asyncio.run(wind_up(couriers, patience=35, limit=math.inf))
-    lines = [f"Sent {messages(courier.sent)} to {courier.channel.label}." for courier in couriers if courier.sent]
-    return lines + [f"{courier.channel.label}: {courier.crash}" for courier in couriers if courier.crash]
+    connect(channel_urls(settings, (), urls), store.project, secrets)
+    senders = _dispatch(store, known_channels(store.project, settings, secrets, urls), hurry=True)
+    asyncio.run(drain(senders, patience=35, limit=math.inf))
+    lines = [f"Sent {count_messages(sender.sent)} to {sender.channel.label}." for sender in senders if sender.sent]
+    return lines + [f"{sender.channel.label}: {sender.crash}" for sender in senders if sender.crash]
 
 
 def known_channels(project: Project, settings: Settings, secrets: Secrets, urls: Sequence[str] = ()) -> list["Channel"]:
-    return connect(addresses(settings, settings.schedules, urls), project, secrets, strict=False)
+    return connect(channel_urls(settings, settings.schedules, urls), project, secrets, strict=False)
 
 
 def move(store: Store, name: str, urls: Sequence[str]) -> int:
@@ -97,7 +97,7 @@ def move(store: Store, name: str, urls: Sequence[str]) -> int:
     named = [channel for channel in box.behind() if len(name) >= 6 and channel.id.startswith(name)]
     if not named:
         raise NbflowError("No such channel has anything unsent. `nbflow outbox --list` shows each one's six-digit id.")
-    found = [Address(url, COMMAND_LINE) for url in urls]
+    found = [ChannelUrl(url, COMMAND_LINE) for url in urls]
     others = connect(found, store.project, Secrets())
     for other in others:
         box.register(other.id, other.label)
@@ -108,18 +108,18 @@ def move(store: Store, name: str, urls: Sequence[str]) -> int:
 
 
 def describe(box: Outbox, channel: ChannelState) -> str:
-    return f"{channel.label} has {messages(box.backlog(channel.id))} unsent. {channel.error}".rstrip()
+    return f"{channel.label} has {count_messages(box.backlog(channel.id))} unsent. {channel.error}".rstrip()
 
 
-def messages(count: int) -> str:
+def count_messages(count: int) -> str:
     return f"{count:,} message{'s' * (count != 1)}"
 
 
-def _dispatch(store: Store, channels: Sequence["Channel"], hurry: bool) -> list[Courier]:
+def _dispatch(store: Store, channels: Sequence["Channel"], hurry: bool) -> list[Sender]:
     box = Outbox(store.database)
     behind = {channel.id for channel in box.behind()}
-    couriers = [Courier(store.project, channel) for channel in channels if channel.id in behind]
-    for courier in couriers:
-        courier.finish(box.latest(), hurry)
-        courier.start()
-    return couriers
+    senders = [Sender(store.project, channel) for channel in channels if channel.id in behind]
+    for sender in senders:
+        sender.finish(box.latest(), hurry)
+        sender.start()
+    return senders

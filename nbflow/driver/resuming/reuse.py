@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nbflow.driver.claims import Claims
 from nbflow.driver.node import Node
-from nbflow.driver.receipts import CheckedReceipt, Receipts
+from nbflow.driver.resuming.claims import Claims
+from nbflow.driver.resuming.receipts import CheckedReceipt, Receipts
 from nbflow.driver.tree import Tree
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Action, Decision, Facts, decide

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.project.folder import SETTINGS_FILE
-from nbflow.scheduler.entries import read_entries
+from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store, locks
 from nbflow.store.slots import Listing, Slots, SlotStatus
@@ -21,7 +21,7 @@ class LastSlot(Struct, frozen=True):
     note: str  # why it did not run
 
 
-class Standing(Struct, frozen=True):
+class ScheduleStatus(Struct, frozen=True):
     """Times are in the schedule's zone."""
 
     name: str
@@ -36,7 +36,7 @@ class Standing(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
-    schedules: tuple[Standing, ...]
+    schedules: tuple[ScheduleStatus, ...]
     error: str | None  # what is wrong with nbflow.toml; the schedules are then the last good ones
     serving: bool  # a scheduler is running
 
@@ -46,11 +46,11 @@ def overview(store: Store) -> Overview:
     listings, error = _listings(store)
     paused, missed = slots.paused(), slots.missed()
 
-    def standing(listing: Listing) -> Standing:
+    def status_of(listing: Listing) -> ScheduleStatus:
         name, zone, slot = listing.name, ZoneInfo(listing.timezone), slots.last(listing.name)
         held = listing.held or name in paused
         due = Timetable(listing.cron, listing.timezone).after(now) if listing.cron and not held else None
-        return Standing(
+        return ScheduleStatus(
             name,
             listing.source,
             listing.cron,
@@ -63,7 +63,7 @@ def overview(store: Store) -> Overview:
         )
 
     serving = slots.scheduler_lock.exists() and locks.is_alive(slots.scheduler_lock)
-    return Overview(tuple(map(standing, listings.values())), error, serving)
+    return Overview(tuple(map(status_of, listings.values())), error, serving)
 
 
 def pause(store: Store, name: str, paused: bool) -> None:
@@ -79,6 +79,6 @@ def pause(store: Store, name: str, paused: bool) -> None:
 
 def _listings(store: Store) -> tuple[dict[str, Listing], str | None]:
     try:
-        return {name: entry.listing() for name, entry in read_entries(store.project.settings()).items()}, None
+        return {name: schedule.listing() for name, schedule in read_schedules(store.project.settings()).items()}, None
     except NbflowError as error:
         return {name: listing for name, listing in Slots(store).listings().items() if listing.listed}, str(error)

@@ -14,7 +14,7 @@ PAUSE = 60.0
 _GRAVITY: tuple[Level, ...] = ("info", "success", "warning", "failure")
 
 
-class Parcel(Struct, frozen=True):
+class Message(Struct, frozen=True):
     """One message, and the notifications that it delivers."""
 
     ids: tuple[int, ...]
@@ -33,12 +33,12 @@ def after_sending(rested: float, now: float) -> float:
     return min(max(rested, now) + PAUSE, now + BURST * PAUSE)
 
 
-def alone(notification: Notification) -> Parcel:
+def alone(notification: Notification) -> Message:
     key = digest(notification.id, notification.created)
-    return Parcel((notification.id,), key, notification.level, notification.title, notification.body)
+    return Message((notification.id,), key, notification.level, notification.title, notification.body)
 
 
-def pack(waiting: Sequence[Notification], allowed: int, room: int, size: Callable[[str], int]) -> list[Parcel]:
+def pack(waiting: Sequence[Notification], allowed: int, room: int, size: Callable[[str], int]) -> list[Message]:
     """Each by itself if that many are allowed, else as digests whose bodies fit `room`. A run's end stays apart."""
     if len(waiting) <= allowed:
         return [alone(each) for each in waiting]
@@ -61,10 +61,10 @@ def _entry(notification: Notification, previous: Notification | None) -> str:
     return f"{heading}- {notification.line}\n"
 
 
-def _digest(page: Sequence[Notification]) -> Parcel:
+def _digest(page: Sequence[Notification]) -> Message:
     failures = sum(each.level == "failure" for each in page)
     kinds = "items" if all(each.kind == "item" for each in page) else "messages"
     title = f"[nbflow digest] {len(page):,} {kinds}" + f", {failures:,} failed" * bool(failures)
     body = "".join(map(_entry, page, [None, *page])).strip()
     ids = tuple(each.id for each in page)
-    return Parcel(ids, digest(ids), max((each.level for each in page), key=_GRAVITY.index), title, body)
+    return Message(ids, digest(ids), max((each.level for each in page), key=_GRAVITY.index), title, body)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from nbflow.model.errors import describe
 from nbflow.model.retry import backoff
-from nbflow.notifications import digests
-from nbflow.notifications.digests import Parcel
+from nbflow.notifications import batching
+from nbflow.notifications.batching import Message
 from nbflow.project.folder import Project
 from nbflow.store import Store, locks
 from nbflow.store.notifications import Outbox
@@ -24,7 +24,7 @@ _GATHER = 2.0
 _LONGEST_BACKOFF = 900
 
 
-class Courier:
+class Sender:
     def __init__(self, project: Project, channel: "Channel") -> None:
         self.channel = channel
         self.sent = 0
@@ -39,7 +39,7 @@ class Courier:
         self._moved = time.monotonic()
         self._wake = threading.Event()
         # A daemon, since a channel that hangs must not keep the process.
-        self._thread = threading.Thread(target=self._work, daemon=True, name=f"courier {channel.id}")
+        self._thread = threading.Thread(target=self._work, daemon=True, name=f"sender {channel.id}")
 
     def start(self) -> None:
         self._thread.start()
@@ -86,48 +86,48 @@ class Courier:
                     self._first, self._moved = first[0].id, time.monotonic()
                 return last is not None
             self._moved = time.monotonic()
-            parcels = self._due(box, finishing=last is not None)
-            return bool(parcels) and all(not self._stopping and self._send(store, parcel) for parcel in parcels)
+            messages = self._due(box, finishing=last is not None)
+            return bool(messages) and all(not self._stopping and self._send(store, message) for message in messages)
 
-    def _due(self, box: Outbox, finishing: bool) -> list[Parcel]:
+    def _due(self, box: Outbox, finishing: bool) -> list[Message]:
         channel, state, now = self.channel, box.state(self.channel.id), time.time()
         hurry = finishing and self._hurry
         if now < state.due and not hurry and (self._tried or finishing):
             return []
         if not channel.human:
-            return [digests.alone(each) for each in box.unsent(channel.id, 200)]
-        allowed = digests.allowance(state.rested, now)
+            return [batching.alone(each) for each in box.unsent(channel.id, 200)]
+        allowed = batching.allowance(state.rested, now)
         gathering = any(0 <= now - each.created < _GATHER for each in box.unsent(channel.id, 1))
         if not hurry and (not allowed or (gathering and not finishing)):
             return []
-        return digests.pack(box.unsent(channel.id, 10_000), allowed, channel.room, channel.size)
+        return batching.pack(box.unsent(channel.id, 10_000), allowed, channel.room, channel.size)
 
-    def _send(self, store: Store, parcel: Parcel) -> bool:
+    def _send(self, store: Store, message: Message) -> bool:
         box, id = Outbox(store.database), self.channel.id
-        error = self.channel.send(parcel)
+        error = self.channel.send(message)
         state, now = box.state(id), time.time()
         if error:
-            box.failed(id, parcel.ids, error, now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
+            box.failed(id, message.ids, error, now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
         else:
-            box.sent(id, parcel.ids, digests.after_sending(state.rested, now))
-            self.sent += len(parcel.ids)
+            box.sent(id, message.ids, batching.after_sending(state.rested, now))
+            self.sent += len(message.ids)
         store.database.flush()
         self._tried, self._failing, self._moved = True, bool(error), time.monotonic()
         return not error
 
 
-async def wind_up(couriers: Sequence[Courier], patience: float, limit: float) -> None:
-    """Wait for finishing couriers, but not for a channel that is silent for `patience` seconds.
+async def drain(senders: Sequence[Sender], patience: float, limit: float) -> None:
+    """Wait for finishing senders, but not for a channel that is silent for `patience` seconds.
 
     Each message that is delivered adds a little to `limit`, so a quick channel may drain a long queue.
     """
-    start, before = time.monotonic(), [courier.sent for courier in couriers]
+    start, before = time.monotonic(), [sender.sent for sender in senders]
     try:
-        while any(courier.worth_waiting(patience) for courier in couriers):
-            for courier, sent in zip(couriers, before, strict=True):
-                if time.monotonic() - start > limit + min(5 * limit, 0.01 * limit * (courier.sent - sent)):
-                    courier.stop()
+        while any(sender.worth_waiting(patience) for sender in senders):
+            for sender, sent in zip(senders, before, strict=True):
+                if time.monotonic() - start > limit + min(5 * limit, 0.01 * limit * (sender.sent - sent)):
+                    sender.stop()
             await asyncio.sleep(0.005)
     finally:
-        for courier in couriers:
-            courier.stop()
+        for sender in senders:
+            sender.stop()

@@ -15,7 +15,7 @@ from nbflow.model.settings import Schedule, Settings
 from nbflow.model.tasks import Values
 from nbflow.model.times import parse_moment
 from nbflow.project.folder import SETTINGS_FILE, Project
-from nbflow.scheduler.entries import Entry, read_entries
+from nbflow.scheduler.schedules import CheckedSchedule, read_schedules
 from nbflow.scheduler.timetable import DAY, Timetable
 from nbflow.sources.flow_files import read_source
 from nbflow.store.slots import Slot, Slots
@@ -23,26 +23,26 @@ from nbflow.store.slots import Slot, Slots
 MOST = 100_000
 
 
-class Span(Struct, frozen=True):
+class BackfillRange(Struct, frozen=True):
     project: Project
     settings: Settings
-    entry: Entry
+    schedule: CheckedSchedule
     first: int
     last: int
 
     def slots(self, records: Slots, now: int) -> list[Slot]:
         """In order, each as its record if it has one. None is in the future."""
-        timetable, last = self.entry.timetable, min(self.last, now)
+        timetable, last = self.schedule.timetable, min(self.last, now)
         if self.first > last:
             return []
         times = list(islice(timetable.between(self.first - 1, last), MOST + 1))
         if len(times) > MOST:
             raise NbflowError(f"That is more than {MOST:,} slots. Backfill a shorter time.")
-        nearby = records.between(self.entry.name, self.first - DAY, last + DAY)
+        nearby = records.between(self.schedule.name, self.first - DAY, last + DAY)
         # A day that was recorded under an earlier cron has had its slots: today's cron would run it a second time.
         settled = {timetable.moment(slot.time).date() for slot in nearby if timetable.after(slot.time - 1) != slot.time}
         slots = {
-            time: Slot(self.entry.name, time, since)
+            time: Slot(self.schedule.name, time, since)
             for since, time in pairwise([timetable.before(self.first), *times])
             if timetable.moment(time).date() not in settled
         }
@@ -51,47 +51,47 @@ class Span(Struct, frozen=True):
 
     def ignores_dates(self, given: Values) -> bool:
         """Whether this is a notebook by day that shows no way of knowing which day it runs for."""
-        if self.entry.named:
+        if self.schedule.named:
             return False
-        notebook = read_source(self.project.folder / self.entry.schedule.run)
+        notebook = read_source(self.project.folder / self.schedule.config.run)
         clues = f"{notebook.text} {given} {self.settings.params}"
         return not (getattr(notebook, "subtasks", True) or "${" in clues or "context" in clues)
 
 
-def read_span(name: str, first: str, last: str, given: Values) -> Span:
+def read_range(name: str, first: str, last: str, given: Values) -> BackfillRange:
     """`name` is a schedule or else a file."""
     file = Path(name)
     project = Project.find(file if file.is_file() else None)
     settings = project.settings()
     if name in settings.schedules:
-        entry = read_entries(settings)[name]
+        schedule = read_schedules(settings)[name]
     elif file.is_file() or file.suffix == ".ipynb":
-        entry = _by_day(project, file, given)
+        schedule = _by_day(project, file, given)
     else:
         raise NbflowError(
             f"{name!r} is not a file, and {SETTINGS_FILE} has no such schedule.{suggestion(name, settings.schedules)}"
         )
-    start, end = _bound(entry.timetable, first, end=False), _bound(entry.timetable, last, end=True)
+    start, end = _bound(schedule.timetable, first, end=False), _bound(schedule.timetable, last, end=True)
     if end < start:
         raise NbflowError(f"--to {last} lies before --from {first}.")
-    return Span(project, settings, entry, start, end)
+    return BackfillRange(project, settings, schedule, start, end)
 
 
-def _by_day(project: Project, file: Path, given: Values) -> Entry:
+def _by_day(project: Project, file: Path, given: Values) -> CheckedSchedule:
     """Other parameters mean other work, so they have slots of their own, unless they are annotated `Secret`."""
     declared, source = read_source(file.resolve()).parameters or {}, project.relative(file)
     secret = {name for name in given.keys() - declared.keys() if is_secret_name(name)}
     secret |= {name for name, parameter in declared.items() if parameter.secret}
     by_name = {name for name, parameter in declared.items() if parameter.known_by_name}
     public = [[name, given[name]] for name in sorted(given.keys() - secret)]
-    entry = Entry(f"{source}#{digest(public)}", Schedule(source), Timetable("@daily", "UTC"), named=False)
+    schedule = CheckedSchedule(f"{source}#{digest(public)}", Schedule(source), Timetable("@daily", "UTC"), named=False)
     held = Secrets()
     for name, value in public:
         held.find(name, value)
     if secret == by_name and not held.known:
-        return entry
+        return schedule
     identity = [[name, given[name]] for name in sorted(given.keys() - by_name)]
-    return replace(entry, name=f"{source}#{keyed_digest(project.digest_key(), identity)}", former_name=entry.name)
+    return replace(schedule, name=f"{source}#{keyed_digest(project.digest_key(), identity)}", former_name=schedule.name)
 
 
 def _bound(timetable: Timetable, text: str, end: bool) -> int:

@@ -15,10 +15,10 @@ from nbflow.notifications import deliver
 from nbflow.project.folder import Project
 from nbflow.scheduler.catchup import come_due, edited
 from nbflow.scheduler.dispatcher import Dispatcher
-from nbflow.scheduler.entries import Entry, retention
+from nbflow.scheduler.schedules import CheckedSchedule, retention
 from nbflow.scheduler.taker import Taker
 from nbflow.scheduler.timetable import Timetable
-from nbflow.scheduler.watcher import Watcher
+from nbflow.scheduler.watcher import SettingsWatcher
 from nbflow.store import Store, locks
 from nbflow.store.cleaning import remove_old_runs
 from nbflow.store.slots import Slots
@@ -27,14 +27,15 @@ POLL = 0.2  # for edits and for other processes' writes; a due time is waited fo
 WARM_AHEAD = 60
 
 
-async def keep(project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:
+async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:
+    """Runs the project's schedules until cancelled, then stops their runs. The next start resumes them."""
     with Store(project, create=True) as store, ExitStack() as held:
-        slots, watcher = Slots(store), Watcher(project, remark)
+        slots, watcher = Slots(store), SettingsWatcher(project, remark)
         await _take_turn(held, slots, watcher, remark)
-        await Keeper(store, Taker(store, launcher, held.enter_context(slots.owning())), watcher, remark).run()
+        await Scheduler(store, Taker(store, launcher, held.enter_context(slots.owning())), watcher, remark).run()
 
 
-async def _take_turn(held: ExitStack, slots: Slots, watcher: Watcher, remark: Callable[[str], None]) -> None:
+async def _take_turn(held: ExitStack, slots: Slots, watcher: SettingsWatcher, remark: Callable[[str], None]) -> None:
     """One scheduler of a project works at a time. The others keep reading the settings, ready to take over."""
     stood_by = False
     while True:
@@ -50,8 +51,8 @@ async def _take_turn(held: ExitStack, slots: Slots, watcher: Watcher, remark: Ca
         remark("This scheduler has taken over.")
 
 
-class Keeper:
-    def __init__(self, store: Store, taker: Taker, watcher: Watcher, remark: Callable[[str], None]) -> None:
+class Scheduler:
+    def __init__(self, store: Store, taker: Taker, watcher: SettingsWatcher, remark: Callable[[str], None]) -> None:
         self._store = store
         self._slots = Slots(store)
         self._taker = taker
@@ -87,48 +88,48 @@ class Keeper:
 
     def _begin(self) -> None:
         """Have every schedule looked at anew."""
-        entries = self._watcher.entries
-        self._due = dict.fromkeys(entries, 0)
+        schedules = self._watcher.schedules
+        self._due = dict.fromkeys(schedules, 0)
         self._warmed.clear()
-        for name in self._listings.keys() - entries.keys() if self._watcher.ever_good else ():
+        for name in self._listings.keys() - schedules.keys() if self._watcher.ever_good else ():
             self._listings[name] = replace(self._listings[name], listed=False)
             self._slots.put_listing(self._listings[name])
 
     async def _tick(self) -> None:
         if self._watcher.poll():
             self._begin()
-        entries, now = self._watcher.entries, int(time.time())
+        schedules, now = self._watcher.schedules, int(time.time())
         paused = self._slots.paused()
         for name in [name for name, due in self._due.items() if due <= now]:
-            self._record(entries[name], name in paused, now)
+            self._record(schedules[name], name in paused, now)
         self._dispatcher.freed.clear()
-        caught_up = {name: entry for name, entry in entries.items() if self._due[name] > now}
+        caught_up = {name: schedule for name, schedule in schedules.items() if self._due[name] > now}
         self._dispatcher.dispatch(caught_up, self._watcher.settings)
         self._store.database.flush()
-        for name, entry in caught_up.items():
-            if self._due[name] < now + WARM_AHEAD and not (entry.schedule.paused or name in paused):
-                self._warm(entry, now)
+        for name, schedule in caught_up.items():
+            if self._due[name] < now + WARM_AHEAD and not (schedule.config.paused or name in paused):
+                self._warm(schedule, now)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(POLL, min(self._due.values(), default=math.inf) - time.time())):
                 await self._dispatcher.freed.wait()
 
-    def _record(self, entry: Entry, paused: bool, now: int) -> None:
+    def _record(self, schedule: CheckedSchedule, paused: bool, now: int) -> None:
         """The time up to now belongs to the schedule as it was listed. Only then does an edit apply."""
-        if listing := self._listings.get(entry.name):
+        if listing := self._listings.get(schedule.name):
             paused = paused or listing.held or not listing.listed
-            slots, listing = come_due(listing, entry.schedule.catchup, paused, self._watching, now)
+            slots, listing = come_due(listing, schedule.config.catchup, paused, self._watching, now)
             self._slots.add(slots)
         if not (listing and listing.cron) or Timetable(listing.cron, listing.timezone).after(listing.seen) > now:
-            listing = edited(listing, entry.listing(), now)
-            self._due[entry.name] = entry.timetable.after(max(now, listing.seen))
-        self._listings[entry.name] = listing
+            listing = edited(listing, schedule.listing(), now)
+            self._due[schedule.name] = schedule.timetable.after(max(now, listing.seen))
+        self._listings[schedule.name] = listing
         self._slots.put_listing(listing)
 
-    def _warm(self, entry: Entry, now: int) -> None:
-        files = (entry.schedule.run, *entry.schedule.then)
+    def _warm(self, schedule: CheckedSchedule, now: int) -> None:
+        files = (schedule.config.run, *schedule.config.then)
         if now >= self._warmed.get(files, 0) + WARM_AHEAD:
             self._warmed[files] = now
-            self._taker.warm(entry, self._watcher.settings)
+            self._taker.warm(schedule, self._watcher.settings)
 
     async def _deliver(self) -> None:
         await asyncio.sleep(1)

@@ -12,12 +12,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nbflow.driver.withheld import differs_only_in_secrets, value_digest
+from nbflow.driver.resuming.withheld import differs_only_in_secrets, value_digest
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Run, Values
 from nbflow.model.values import plain
-from nbflow.scheduler.span import Span
+from nbflow.scheduler.backfill_range import BackfillRange
 from nbflow.scheduler.taker import Taker
 from nbflow.scheduler.timetable import label
 from nbflow.sources.flow_files import read_source
@@ -26,7 +26,7 @@ from nbflow.store import Store
 from nbflow.store.slots import Slot, Slots, SlotStatus
 
 
-class Result(Struct, frozen=True):
+class SlotResult(Struct, frozen=True):
     logical_date: datetime
     status: SlotStatus
     ran: bool  # in this backfill
@@ -37,7 +37,9 @@ class Result(Struct, frozen=True):
 
 
 class Backfill:
-    def __init__(self, store: Store, span: Span, given: Values, redo: bool, remark: Callable[[str], None]) -> None:
+    def __init__(
+        self, store: Store, span: BackfillRange, given: Values, redo: bool, remark: Callable[[str], None]
+    ) -> None:
         self._store = store
         self._slots = Slots(store)
         self._span = span
@@ -51,12 +53,12 @@ class Backfill:
         self._problems: dict[int, str] = {}
         self._stopping = False
 
-    async def run(self, launcher: Launcher, workers: int) -> list[Result]:
+    async def run(self, launcher: Launcher, workers: int) -> list[SlotResult]:
         """Raises NbflowError only if nothing ran. Cancelling it cancels the runs under way."""
         with self._slots.owning() as owner:
             self._taker = Taker(self._store, launcher, owner)
             if self._queue:
-                self._taker.warm(self._span.entry, self._span.settings)
+                self._taker.warm(self._span.schedule, self._span.settings)
             tasks = [asyncio.create_task(self._work()) for _ in range(workers)]
             while not all(task.done() for task in tasks):
                 try:
@@ -74,15 +76,15 @@ class Backfill:
 
     def _adopt_former_slots(self) -> None:
         """Slots that were stored with no trace of their secret values go to the first backfill that asks for them."""
-        span, entry = self._span, self._span.entry
-        if not entry.former_name:
+        span, schedule = self._span, self._span.schedule
+        if not schedule.former_name:
             return
         given, unsure = self._given.keys() - self._known_by_name, 0
-        for slot in self._slots.between(entry.former_name, span.first, span.last):
+        for slot in self._slots.between(schedule.former_name, span.first, span.last):
             run = self._store.runs.find(slot.run) if slot.run and self._store.tasks.get(slot.run) else None
             names = {name for name, origin in run.origins.items() if origin == Origin.COMMAND} if run else given
             if names - self._known_by_name == given and not self._slots.is_taken(slot):
-                self._slots.move(slot, entry.name)
+                self._slots.move(slot, schedule.name)
                 unsure += slot.status.ok
         if unsure and given and not self._redo:
             self._remark(
@@ -93,7 +95,7 @@ class Backfill:
     @cached_property
     def _known_by_name(self) -> set[str]:
         """The parameters that are annotated `Secret`."""
-        schedule, folder = self._span.entry.schedule, self._store.project.folder
+        schedule, folder = self._span.schedule.config, self._store.project.folder
         declared = [read_source((folder / file).resolve()).parameters or {} for file in (schedule.run, *schedule.then)]
         return {name for each in declared for name, parameter in each.items() if parameter.known_by_name}
 
@@ -122,20 +124,20 @@ class Backfill:
 
     async def _see_to(self, planned: Slot) -> bool:
         """Whether the slot is dealt with."""
-        entry, settings, taker = self._span.entry, self._span.settings, self._taker
-        record = self._slots.get(entry.name, planned.time)
+        schedule, settings, taker = self._span.schedule, self._span.settings, self._taker
+        record = self._slots.get(schedule.name, planned.time)
         slot = record or planned
         if self._slots.is_taken(slot):
             return False
         if slot != planned and (slot.status.ok or (slot.status == SlotStatus.FAILED and not slot.owner)):
             return True  # someone else has run it meanwhile
-        if after := entry.schedule.after:
+        if after := schedule.config.after:
             upstream = self._slots.get(after, slot.time)
             if not upstream or upstream.status != SlotStatus.SUCCEEDED:
                 self._problems[slot.time] = f"It runs after {after}, which has not succeeded for that time."
                 self._say(slot)
                 return True
-        run, stored = taker.new(entry, settings, slot, self._given), taker.stored(slot)
+        run, stored = taker.new(schedule, settings, slot, self._given), taker.stored(slot)
         if stored and not self._redo and self._asks_the_same(stored, run):
             run = taker.resumed(stored, run, settings)
         if not (taken := taker.take(record, slot, run)):
@@ -155,14 +157,14 @@ class Backfill:
         result = self._result(slot)
         self._remark("  ".join(filter(None, (label(result.logical_date), result.status, result.run, result.error))))
 
-    def _result(self, planned: Slot) -> Result:
+    def _result(self, planned: Slot) -> SlotResult:
         slot = self._slots.get(planned.schedule, planned.time) or planned
         if problem := self._problems.get(slot.time):
             slot = replace(slot, status=SlotStatus.WAITING, note=problem, run=None)
         root = self._taker.root(slot)
         notebook = root and self._store.notebook(root)
-        return Result(
-            self._span.entry.timetable.moment(slot.time),
+        return SlotResult(
+            self._span.schedule.timetable.moment(slot.time),
             slot.status,
             ran=slot.time in self._ran,
             run=slot.run,
