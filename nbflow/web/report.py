@@ -5,7 +5,6 @@ from collections import deque
 
 from nbflow.model.tasks import ItemTask, Run, Task
 from nbflow.store import Store
-from nbflow.web import timeline
 from nbflow.web.details import Details
 from nbflow.web.notebooks import POLICY, render_notebook
 from nbflow.web.templating import render
@@ -20,7 +19,9 @@ def render_report(store: Store, run: Run) -> str:
     while waiting and len(sections) < MOST_SECTIONS:
         sections.append(details := Details(store, run, waiting.popleft(), MOST_CHILDREN))
         if details.later is not None:
-            details.children += timeline.children(store, details.task, MOST_CHILDREN, details.later, troubled=True)
+            details.children += store.tasks.children_after(
+                details.task.id, details.later, limit=MOST_CHILDREN, only_failed=True
+            )
         # The first things that went wrong come first, so that the limit never cuts them off.
         troubled = [child for child in details.children if not child.status.ok]
         waiting.extendleft(reversed(troubled[:_URGENT]))
@@ -40,4 +41,6 @@ def render_report(store: Store, run: Run) -> str:
 
 def _has_more(store: Store, task: Task) -> bool:
     """Whether there is more to show than its row does."""
-    return not isinstance(task, ItemTask) or bool(task.printed or task.attempt > 1 or timeline.children(store, task, 1))
+    if not isinstance(task, ItemTask):
+        return True
+    return bool(task.printed or task.attempt > 1 or store.tasks.children(task.id, limit=1))
