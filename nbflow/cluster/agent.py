@@ -18,12 +18,22 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.cluster import messages
-from nbflow.cluster.channel import Channel, Hangup
-from nbflow.cluster.copies import Copy
-from nbflow.cluster.messages import TICKET_VARIABLE, Answer, Arrive, Assign, Data, Finished, Mask, Stop, Ticket
-from nbflow.cluster.mirror import Mirror
+from nbflow.cluster import folders, messages
+from nbflow.cluster.channel import Disconnected, MessageChannel
+from nbflow.cluster.messages import (
+    CREDENTIALS_VARIABLE,
+    AddSecrets,
+    AgentCredentials,
+    AssignJob,
+    CancelJob,
+    Hello,
+    JobFinished,
+    OutputFile,
+    ProjectReply,
+    StreamData,
+)
 from nbflow.cluster.relay import Relay
+from nbflow.cluster.working_copy import WorkingCopy
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.local import Local
 from nbflow.in_notebook.connection import ProjectCopy
@@ -31,135 +41,190 @@ from nbflow.model.errors import NbflowError, describe
 from nbflow.model.jobs import Executor, Interrupted, Job
 from nbflow.model.masking import Secrets
 
-_CONNECT = 15.0
+_CONNECT_TIMEOUT = 15.0
+_LOG_CHUNK = 1 << 20
 
 
 class Agent:
-    """Its fork servers and its copies, which live in `folder`, stay warm from one job to the next."""
+    """Serves jobs. It keeps its fork servers, and its working copies in `folder`, from one job to the next."""
 
     def __init__(self, launcher: Launcher, folder: Path) -> None:
         self._launcher = launcher
         # One for each run, because it remembers environments, and a later run may have other requirements.
-        self._place_of = lru_cache(maxsize=32)(lambda run: Local(launcher))
+        self._executor_for = lru_cache(maxsize=32)(lambda run: Local(launcher))
         self._folder = folder.resolve()
-        self._idle: dict[tuple[str, str], list[Copy]] = defaultdict(list)
+        self._idle: dict[tuple[str, str], list[WorkingCopy]] = defaultdict(list)
 
-    async def serve(self, ticket: str, on_wait: Callable[[], None] = lambda: None) -> None:
-        """Ends when the job has, or when the driver has gone or no longer wants it."""
-        with closing(await call(msgspec.json.decode(ticket, type=Ticket))) as channel, suppress(Hangup):
+    async def serve(self, credentials: str, on_wait: Callable[[], None] = lambda: None) -> None:
+        """Runs one job. Returns when it ends, or when the driver disconnects."""
+        with (
+            closing(await connect_to_driver(msgspec.json.decode(credentials, type=AgentCredentials))) as channel,
+            suppress(Disconnected),
+        ):
             secrets = Secrets()
-            while not isinstance(message := await channel.receive(), Assign):
-                _learn(secrets, message)
+            while not isinstance(message := await channel.receive(), AssignJob):
+                _add_secrets(secrets, message)
             with self._copy(message) as copy:
-                place = self._place_of((message.driver_host, message.job.driver))
-                await _Errand(channel, message.job, secrets, copy, self._launcher.scratch(), on_wait).run(place)
+                executor = self._executor_for((message.driver_host, message.job.driver))
+                scratch = self._launcher.scratch()
+                await _JobRunner(channel, message.job, secrets, copy=copy, scratch=scratch, on_wait=on_wait).run(
+                    executor
+                )
 
     @contextmanager
-    def _copy(self, assigned: Assign) -> Iterator[Copy]:
+    def _copy(self, assigned: AssignJob) -> Iterator[WorkingCopy]:
         idle, name = self._idle[assigned.driver_host, assigned.job.project], Path(assigned.job.project).name
-        copy = idle.pop() if idle else Copy(Path(tempfile.mkdtemp(dir=self._folder), name))
+        copy = idle.pop() if idle else WorkingCopy(Path(tempfile.mkdtemp(dir=self._folder), name))
         try:
             yield copy
         finally:
             idle.append(copy)
 
 
-async def call(ticket: Ticket) -> Channel:
+async def connect_to_driver(credentials: AgentCredentials) -> MessageChannel:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False  # one certificate is trusted, under whatever name the driver is reached
-    context.load_verify_locations(cadata=ticket.certificate)
+    context.load_verify_locations(cadata=credentials.certificate)
     try:
-        async with asyncio.timeout(_CONNECT):
-            channel = Channel(*await asyncio.open_connection(ticket.host, ticket.port, ssl=context))
+        async with asyncio.timeout(_CONNECT_TIMEOUT):
+            channel = MessageChannel(*await asyncio.open_connection(credentials.host, credentials.port, ssl=context))
     except OSError as error:
         raise NbflowError(
-            f"{socket.gethostname()} can't reach the driver at {ticket.host}:{ticket.port}"
+            f"{socket.gethostname()} can't reach the driver at {credentials.host}:{credentials.port}"
             f" ({str(error) or 'no answer'}). Where the driver runs, set NBFLOW_LISTEN or NBFLOW_ADVERTISE to an"
             " address that it can reach."
         ) from None
-    channel.send(Arrive(ticket.token, messages.version(), socket.gethostname()))
+    channel.send(Hello(credentials.token, messages.version(), socket.gethostname()))
     return channel
 
 
-def _learn(secrets: Secrets, message: object) -> None:
-    for value, name in message.secrets.items() if isinstance(message, Mask) else ():
-        secrets.add(name, value)
+def _add_secrets(secrets: Secrets, message: object) -> None:
+    if isinstance(message, AddSecrets):
+        for value, name in message.secrets.items():
+            secrets.add(name, value)
 
 
-class _Errand:
+class _JobRunner:
+    """The agent's side of one job: syncs the working copy, runs the job in it, and reports the outcome."""
+
     def __init__(
-        self, channel: Channel, job: Job, secrets: Secrets, copy: Copy, scratch: Path, on_wait: Callable[[], None]
+        self,
+        channel: MessageChannel,
+        job: Job,
+        secrets: Secrets,
+        *,
+        copy: WorkingCopy,
+        scratch: Path,
+        on_wait: Callable[[], None],
     ) -> None:
         self._channel, self._secrets, self._copy, self._scratch = channel, secrets, copy, scratch
-        self._home = ProjectCopy(str(copy.root), job.project)
+        self._paths = ProjectCopy(str(copy.root), job.project)
         self._job = replace(
             job,
             project=str(copy.root),
-            folder=self._home.in_copy(job.folder),
-            source=job.source and self._home.in_copy(job.source),
+            folder=self._paths.in_copy(job.folder),
+            source=job.source and self._paths.in_copy(job.source),
             output=str(self._scratch / "output" / Path(job.output).name),
             driver=str(self._scratch / "driver"),
         )
-        self._relay = Relay(channel, copy, self._home, on_wait)
-        self._mirror = Mirror(channel, self._job, job)
+        self._relay = Relay(channel, copy, self._paths, on_wait=on_wait)
+        self._uploader = _OutputUploader(channel, self._job, job)
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    async def run(self, place: Executor) -> None:
-        working = asyncio.ensure_future(self._report(place))
+    async def run(self, executor: Executor) -> None:
+        working = asyncio.ensure_future(self._report(executor))
         try:
-            while True:  # the driver hangs up once it has everything
+            while True:  # the driver disconnects once it has everything
                 match message := await self._channel.receive():
-                    case Data() | Answer():
-                        self._relay.hear(message)
-                    case Stop():
+                    case StreamData() | ProjectReply():
+                        self._relay.deliver(message)
+                    case CancelJob():
                         self._stop.set_result(None)
                     case _:
-                        _learn(self._secrets, message)
+                        _add_secrets(self._secrets, message)
         finally:
             self._channel.close()
-            await _end(working, *self._relay.streams)
+            await _cancel_and_wait(working, *self._relay.streams)
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    async def _report(self, place: Executor) -> None:
+    async def _report(self, executor: Executor) -> None:
         try:
-            finished = await self._work(place)
+            finished = await self._work(executor)
         except Exception as error:
-            finished = Finished(refusal=describe(error))
+            finished = JobFinished(refusal=describe(error))
         with suppress(OSError):
-            await self._mirror.flush()
+            await self._uploader.flush()
         self._channel.send(finished)
 
-    async def _work(self, place: Executor) -> Finished:
+    async def _work(self, executor: Executor) -> JobFinished:
         job, relay = self._job, self._relay
         self._copy.reset()
         await self._copy.pull(relay.ask)
         for folder in (Path(job.folder), Path(job.output).parent):
             folder.mkdir(parents=True, exist_ok=True)
-        self._home.announce(job.driver)
+        self._paths.announce(job.driver)
         with closing(await asyncio.start_unix_server(relay.connected, job.driver)):
-            running = asyncio.ensure_future(self._attempt(place))
+            running = asyncio.ensure_future(self._attempt(executor))
             ends: list[asyncio.Future[Any]] = [running, self._stop, relay.broken]
             try:
                 while not (await asyncio.wait(ends, timeout=0.5, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    await self._mirror.flush()
+                    await self._uploader.flush()
             finally:
-                await _end(running)
+                await _cancel_and_wait(running)
         if relay.streams:  # what the task said last is still on its way
             await asyncio.wait(relay.streams, timeout=30)
         if relay.broken.done():
             raise relay.broken.result()
         await self._copy.push(relay.ask)
-        return Finished() if running.cancelled() else running.result()
+        return JobFinished() if running.cancelled() else running.result()
 
-    async def _attempt(self, place: Executor) -> Finished:
+    async def _attempt(self, executor: Executor) -> JobFinished:
         try:
-            return Finished(await place.run(self._job, self._secrets))
+            return JobFinished(await executor.run(self._job, self._secrets))
         except Interrupted as stop:
-            return Finished(stopped=(stop.cell, stop.traceback))
+            return JobFinished(stopped=(stop.cell, stop.traceback))
 
 
-async def _end(*tasks: asyncio.Task[Any]) -> None:
-    """Cancel them once, and see them out even if cancelled meanwhile: their processes use the copy until then."""
+class _OutputUploader:
+    """Sends a task's output notebook, log and value files to the driver as they change. They are masked already."""
+
+    def __init__(self, channel: MessageChannel, local: Job, on_driver: Job) -> None:
+        self._channel = channel
+        self._notebook = Path(local.output)
+        self._sent: dict[str, folders.Stamp] = {}
+        self._logged = 0
+        # An output notebook names its source, itself and its value files. It will be read on the driver.
+        self._moves = [
+            (str(self._notebook.parent), str(Path(on_driver.output).parent)),
+            (local.source, on_driver.source),
+        ]
+
+    async def flush(self) -> None:
+        found = dict(folders.walk(self._notebook.parent))
+        for name in sorted(found, key=lambda name: name == self._notebook.name):  # last, as it refers to the others
+            if found[name] != self._sent.get(name):
+                await self._send(self._notebook.with_name(name))
+                self._sent[name] = found[name]
+
+    async def _send(self, path: Path) -> None:
+        if path.suffix == ".log":
+            with path.open("rb") as log:
+                log.seek(self._logged)
+                while piece := log.read(_LOG_CHUNK):
+                    self._channel.send(OutputFile(path.name, piece))
+                    self._logged += len(piece)
+                    await self._channel.drain()
+            return
+        content = path.read_bytes()
+        if path == self._notebook:
+            for old, new in self._moves:
+                content = folders.replace_path(content, old, new)
+        self._channel.send(OutputFile(path.name, content))
+        await self._channel.drain()
+
+
+async def _cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
+    """Cancels the tasks and waits for them, even if cancelled itself: their processes still use the working copy."""
     for task in tasks:
         task.cancel()
     ending = asyncio.gather(*tasks, return_exceptions=True)
@@ -174,7 +239,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     with Launcher() as launcher, tempfile.TemporaryDirectory(prefix="nbflow-") as folder:
         try:
-            asyncio.run(Agent(launcher, Path(folder)).serve(os.environ.pop(TICKET_VARIABLE)))
+            asyncio.run(Agent(launcher, Path(folder)).serve(os.environ.pop(CREDENTIALS_VARIABLE)))
         except NbflowError as error:
             sys.exit(str(error))
 

@@ -1,4 +1,4 @@
-"""The place that is a Dask cluster. Dask picks the worker; the job itself goes there directly."""
+"""The executor for a Dask cluster. Dask picks the worker; the job itself goes there directly."""
 
 import asyncio
 import itertools
@@ -13,8 +13,8 @@ from distributed import Client, KilledWorker
 from distributed.comm.addressing import get_address_host
 
 from nbflow.cluster.listener import Listener
-from nbflow.cluster.original import Original
-from nbflow.cluster.visit import Visit
+from nbflow.cluster.project_sync import ProjectSync
+from nbflow.cluster.remote_job import RemoteJob
 from nbflow.model.errors import NbflowError, WorkerLost, describe
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
@@ -26,13 +26,13 @@ WORKER_TIMEOUT = 300.0
 """Seconds that a task waits on a cluster with no workers: long enough for one that adapts to start some."""
 
 # Source, where a function would need nbflow on the scheduler too, or the very same Python on the worker.
-_WORK = "__import__('importlib').import_module('nbflow.cluster.daskworker').work(ticket)"
+_WORK = "__import__('importlib').import_module('nbflow.cluster.dask_worker').work(credentials)"
 
 
 @asynccontextmanager
 async def connect(address: str, project: Project, run: Run) -> AsyncIterator["Dask"]:
-    original = Original(project, run)
-    original.stamps()  # a project that is too large is refused before anything runs
+    project_sync = ProjectSync(project, run)
+    project_sync.stamps()  # a project that is too large is refused before anything runs
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its troubles are reported as the task's
     async with AsyncExitStack() as stack:
         try:
@@ -52,39 +52,39 @@ async def connect(address: str, project: Project, run: Run) -> AsyncIterator["Da
         listener = Listener(host)
         await listener.open()
         with closing(listener):
-            yield Dask(address, client, listener, original)
+            yield Dask(address, client, listener, project_sync=project_sync)
 
 
 class Dask:
-    def __init__(self, address: str, client: Any, listener: Listener, original: Original) -> None:
+    def __init__(self, address: str, client: Any, listener: Listener, *, project_sync: ProjectSync) -> None:
         self._address = address
         self._client = client
         self._listener = listener
-        self._original = original
+        self._project_sync = project_sync
         # Keys of one group wait in the scheduler's queue for whichever worker is free first.
         self._keys = zip(itertools.repeat(f"nbflow-{uuid.uuid4().hex}"), itertools.count())
 
     async def run(self, job: Job, secrets: Secrets) -> Outcome:
-        with self._listener.expecting() as (ticket, arrival):
+        with self._listener.expect_agent() as (credentials, connected):
             if self._client.status != "running":
                 raise self._gone()
-            # If its worker dies, Dask runs this again elsewhere. A ticket that was used is then refused.
-            future = self._client.submit(eval, _WORK, {"ticket": ticket}, key=next(self._keys))
+            # If its worker dies, Dask runs this again elsewhere. Credentials that were used are then refused.
+            future = self._client.submit(eval, _WORK, {"credentials": credentials}, key=next(self._keys))
             failing: asyncio.Future[Any] = asyncio.ensure_future(self._failure(future))
             try:
-                await asyncio.wait([arrival, failing], return_when=asyncio.FIRST_COMPLETED)
-                if not arrival.done():
+                await asyncio.wait([connected, failing], return_when=asyncio.FIRST_COMPLETED)
+                if not connected.done():
                     failing.result()
                 failing.cancel()
-                return await Visit(arrival.result(), job, secrets, self._original).run()
+                return await RemoteJob(connected.result(), job, secrets, project_sync=self._project_sync).run()
             finally:
                 failing.cancel()
                 failing.add_done_callback(lambda done: done.cancelled() or done.exception())
                 future.release()
 
     async def _failure(self, future: Any) -> NoReturn:
-        """Raises why no agent will come."""
-        staffed = time.monotonic()
+        """Waits until it is clear that no agent will connect, and raises the reason."""
+        last_worker_seen = time.monotonic()
         while not future.done():
             await asyncio.sleep(0.5)
             try:
@@ -92,8 +92,8 @@ class Dask:
             except (OSError, RuntimeError, AttributeError):  # the last, once the client has closed itself
                 raise self._gone() from None
             if workers:
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > WORKER_TIMEOUT:
+                last_worker_seen = time.monotonic()
+            elif time.monotonic() - last_worker_seen > WORKER_TIMEOUT:
                 raise NbflowError(
                     f"The Dask scheduler at {self._address} has had no workers for {WORKER_TIMEOUT:.0f}s."
                 )

@@ -14,11 +14,19 @@ from nbflow.project.folder import RUNS_FOLDER, SETTINGS_FILE
 
 MOST_BYTES, MOST_FILES = 200_000_000, 10_000
 
-_NEVER = {RUNS_FOLDER, SETTINGS_FILE, "__pycache__", "node_modules", "spark-warehouse", "metastore_db", "derby.log"}
+_NEVER_SYNCED = {
+    RUNS_FOLDER,
+    SETTINGS_FILE,
+    "__pycache__",
+    "node_modules",
+    "spark-warehouse",
+    "metastore_db",
+    "derby.log",
+}
 
 
 class Stamp(NamedTuple):
-    """What changes when a file is written."""
+    """The parts of a file's status that change when it is written."""
 
     size: int
     changed: int
@@ -32,8 +40,8 @@ class Stamp(NamedTuple):
 FOLDER = Stamp(0, 0, 0)
 
 
-def never_travels(name: str) -> bool:
-    return name.startswith(".") or name.endswith(".env") or name in _NEVER
+def is_never_synced(name: str) -> bool:
+    return name.startswith(".") or name.endswith(".env") or name in _NEVER_SYNCED
 
 
 def walk(root: Path, skip: Callable[[str], bool] = lambda _: False, above: str = "") -> Iterator[tuple[str, Stamp]]:
@@ -45,16 +53,16 @@ def walk(root: Path, skip: Callable[[str], bool] = lambda _: False, above: str =
         if above:
             yield above, FOLDER
         for name, entry in entries.items():
-            if never_travels(name) or skip(path := above + name):
+            if is_never_synced(name) or skip(path := above + name):
                 continue
             with suppress(FileNotFoundError):
                 if entry.is_file():
                     yield path, Stamp.of(entry.stat())
-                elif entry.is_dir() and not (entry.is_symlink() and _leads_back(root / path)):
+                elif entry.is_dir() and not (entry.is_symlink() and _is_cyclic(root / path)):
                     yield from walk(root, skip, f"{path}/")
 
 
-def _leads_back(link: Path) -> bool:
+def _is_cyclic(link: Path) -> bool:
     return link.parent.resolve().is_relative_to(link.resolve())
 
 
@@ -72,7 +80,7 @@ def make_executable(path: Path, file: File) -> None:
 
 
 def excess(stamps: Mapping[str, Stamp]) -> str:
-    """If these are too many or too large to send: a phrase that says so, and names where most of them lie."""
+    """Returns a phrase that names the limit which these files exceed and where most of them lie, or ""."""
     too_many = len(stamps) > MOST_FILES
     if not too_many and sum(stamp.size for stamp in stamps.values()) <= MOST_BYTES:
         return ""
@@ -84,6 +92,6 @@ def excess(stamps: Mapping[str, Stamp]) -> str:
     return f"more than {limit}, most of it in {max(shares, key=shares.__getitem__)}"
 
 
-def moved(json: bytes, here: str, there: str) -> bytes:
-    """JSON text, with one path in place of another."""
-    return json.replace(msgspec.json.encode(here)[1:-1], msgspec.json.encode(there)[1:-1])
+def replace_path(json: bytes, old: str, new: str) -> bytes:
+    """Returns the JSON text with the path `old` replaced by `new`."""
+    return json.replace(msgspec.json.encode(old)[1:-1], msgspec.json.encode(new)[1:-1])

@@ -1,4 +1,4 @@
-"""The place that gives each task a Kubernetes pod."""
+"""The executor that gives each task a Kubernetes pod."""
 
 import asyncio
 import os
@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nbflow.cluster.kubeapi import KubeApi, KubePod, NotNow
-from nbflow.cluster.listener import Arrival, Listener
-from nbflow.cluster.original import Original
-from nbflow.cluster.visit import Visit
+from nbflow.cluster.kubernetes_api import KubeApi, KubePod, TransientError
+from nbflow.cluster.listener import ConnectedAgent, Listener
+from nbflow.cluster.project_sync import ProjectSync
+from nbflow.cluster.remote_job import RemoteJob
 from nbflow.in_notebook.pod import Pod
 from nbflow.model.errors import NbflowError, WorkerLost
 from nbflow.model.jobs import Job, Outcome
@@ -24,10 +24,10 @@ from nbflow.model.times import seconds, spell
 from nbflow.project.folder import Project
 
 _POLL = 0.5
-_AFTERMATH = 15.0  # seconds that Kubernetes gets to say why a pod fell silent
+_DIAGNOSIS_TIMEOUT = 15.0  # seconds that Kubernetes gets to say why a pod fell silent
 _BAD_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
-Request = Callable[[], Awaitable[Any]]
+ApiCall = Callable[[], Awaitable[Any]]
 
 
 @asynccontextmanager
@@ -36,79 +36,81 @@ async def connect(project: Project, run: Run) -> AsyncIterator["Kubernetes"]:
     listener = Listener(api.host)
     await listener.open()
     with closing(listener):
-        yield Kubernetes(api, listener, Original(project, run), run.id)
+        yield Kubernetes(api, listener, project_sync=ProjectSync(project, run), run=run.id)
 
 
 class Kubernetes:
-    def __init__(self, api: KubeApi, listener: Listener, original: Original, run: str) -> None:
+    def __init__(self, api: KubeApi, listener: Listener, *, project_sync: ProjectSync, run: str) -> None:
         self._api = api
         self._listener = listener
-        self._original = original
+        self._project_sync = project_sync
         self._run = run
 
     async def run(self, job: Job, secrets: Secrets) -> Outcome:
         pod = Pod(**job.call.env["pod"])
         stem = re.sub(r"[^a-z0-9]+", "-", Path(job.output).stem.lower())[:40]
-        actual = KubePod(self._api, f"nbflow-{stem}-{os.urandom(4).hex()}", pod, self._run)
+        kube_pod = KubePod(self._api, f"nbflow-{stem}-{os.urandom(4).hex()}", pod, run=self._run)
         # One thread, so that a pod cancelled while it is being created is deleted afterwards.
         thread = ThreadPoolExecutor(1)
-        ask = partial(asyncio.get_running_loop().run_in_executor, thread)
-        look = partial(ask, actual.status)
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, thread)
+        get_status = partial(in_thread, kube_pod.status)
         try:
-            with self._listener.expecting() as (ticket, arrival):
-                await ask(actual.create_secret, ticket)
-                await _await_agent(arrival, partial(ask, actual.create), look, pod)
+            with self._listener.expect_agent() as (credentials, connected):
+                await in_thread(kube_pod.create_secret, credentials)
+                await _await_agent(connected, pod, create=partial(in_thread, kube_pod.create), get_status=get_status)
                 try:
-                    return await Visit(arrival.result(), job, secrets, self._original).run()
+                    return await RemoteJob(connected.result(), job, secrets, project_sync=self._project_sync).run()
                 except WorkerLost:
-                    await _explain_loss(look, pod)
+                    await _explain_loss(get_status, pod)
                     raise
         finally:
-            deleting = ask(_delete, actual, job)
+            deleting = in_thread(_delete, kube_pod, job)
             thread.shutdown(wait=False)
             await asyncio.shield(deleting)
 
 
-def _delete(actual: KubePod, job: Job) -> None:
+def _delete(kube_pod: KubePod, job: Job) -> None:
     try:
-        actual.delete()
+        kube_pod.delete()
     except NbflowError as error:  # its agent has ended, and the task's own result matters more
         with Path(job.output).with_suffix(".log").open("a", encoding="utf-8") as log:
-            print(f"The pod or secret {actual.name} may be left over. {error}", file=log)
+            print(f"The pod or secret {kube_pod.name} may be left over. {error}", file=log)
 
 
-async def _await_agent(arrival: asyncio.Future[Arrival], create: Request, look: Request, pod: Pod) -> None:
-    patience, delay = seconds(pod.start_timeout), ""
-    deadline, created = time.monotonic() + patience, False
-    while not arrival.done():
+async def _await_agent(
+    connected: asyncio.Future[ConnectedAgent], pod: Pod, *, create: ApiCall, get_status: ApiCall
+) -> None:
+    timeout, reason = seconds(pod.start_timeout), ""
+    deadline, created = time.monotonic() + timeout, False
+    while not connected.done():
         try:
             if not created:
                 await create()
-                created, delay = True, "it did not call the driver"
-            status = await look()
-            if arrival.done():
+                created, reason = True, "it did not call the driver"
+            status = await get_status()
+            if connected.done():
                 return
             _raise_if_ended(status, pod)
-            delay = _delay(status) or delay
-        except NotNow as error:
-            delay = str(error)
+            reason = _pending_reason(status) or reason
+        except TransientError as error:
+            reason = str(error)
         if time.monotonic() > deadline:
             raise NbflowError(
-                f"The pod did not start in {spell(patience)}: {delay.rstrip('.')}."
+                f"The pod did not start in {spell(timeout)}: {reason.rstrip('.')}."
                 " Ask for less cpu or memory, or allow a longer start_timeout."
             )
-        await asyncio.wait([arrival], timeout=_POLL)
+        await asyncio.wait([connected], timeout=_POLL)
 
 
-async def _explain_loss(look: Request, pod: Pod) -> None:
-    deadline = time.monotonic() + _AFTERMATH
+async def _explain_loss(get_status: ApiCall, pod: Pod) -> None:
+    deadline = time.monotonic() + _DIAGNOSIS_TIMEOUT
     while time.monotonic() < deadline:
-        with suppress(NotNow):
-            _raise_if_ended(await look(), pod, called=True)
+        with suppress(TransientError):
+            _raise_if_ended(await get_status(), pod, has_connected=True)
         await asyncio.sleep(_POLL)
 
 
-def _raise_if_ended(status: Any, pod: Pod, called: bool = False) -> None:
+def _raise_if_ended(status: Any, pod: Pod, has_connected: bool = False) -> None:
     if status is None:
         raise WorkerLost("The pod was deleted.")
     waiting, ended = _states(status)
@@ -124,15 +126,15 @@ def _raise_if_ended(status: Any, pod: Pod, called: bool = False) -> None:
     if disruption or (status.phase == "Failed" and status.reason):
         cause = disruption or status
         raise WorkerLost(f"Kubernetes took the pod away ({cause.reason}): {cause.message}")
-    if ended and called:
+    if ended and has_connected:
         raise WorkerLost(f"The pod ended with status {ended.exit_code}.")
     if ended:
-        last_words = (ended.message or ended.reason or "").strip().rpartition("\n")[2].rstrip(".")
-        hint = f" The image {pod.image} needs `python` on its path, with nbflow." * ("NBFLOW_" not in last_words)
-        raise NbflowError(f"The pod ended with status {ended.exit_code} before its task began: {last_words}.{hint}")
+        last_line = (ended.message or ended.reason or "").strip().rpartition("\n")[2].rstrip(".")
+        hint = "" if "NBFLOW_" in last_line else f" The image {pod.image} needs `python` on its path, with nbflow."
+        raise NbflowError(f"The pod ended with status {ended.exit_code} before its task began: {last_line}.{hint}")
 
 
-def _delay(status: Any) -> str:
+def _pending_reason(status: Any) -> str:
     if unscheduled := _condition(status, "PodScheduled", "False"):
         return f"it can't be scheduled: {unscheduled.message or unscheduled.reason}"
     waiting, _ = _states(status)
@@ -140,7 +142,7 @@ def _delay(status: Any) -> str:
 
 
 def _states(status: Any) -> tuple[Any, Any]:
-    """Waiting and terminated, of the task's container: a cluster may add others to the pod."""
+    """Returns the waiting and terminated states of the task's container: a cluster may add others to the pod."""
     state = next((each.state for each in status.container_statuses or () if each.name == "task"), None)
     return (state.waiting, state.terminated) if state else (None, None)
 

@@ -1,4 +1,4 @@
-"""The driver's door for agents: TLS with a certificate made for this run, and a ticket for each attempt."""
+"""Accepts agents' connections on the driver: TLS with a certificate for this run, and a token for each attempt."""
 
 import asyncio
 import os
@@ -18,21 +18,21 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from nbflow.cluster.channel import Channel, Hangup
-from nbflow.cluster.messages import Arrive, Ticket
+from nbflow.cluster.channel import Disconnected, MessageChannel
+from nbflow.cluster.messages import AgentCredentials, Hello
 from nbflow.model.errors import NbflowError
 
 LISTEN, ADVERTISE = "NBFLOW_LISTEN", "NBFLOW_ADVERTISE"
-_GREETING = 10.0  # seconds that a caller has to show a ticket
+_HELLO_TIMEOUT = 10.0  # seconds that an agent has to send its token
 
 
-class Arrival(NamedTuple):
-    agent: Arrive
-    channel: Channel
+class ConnectedAgent(NamedTuple):
+    agent: Hello
+    channel: MessageChannel
 
 
 class Listener:
-    """Bound to the one interface that leads to `peer`, unless the environment names another."""
+    """Listens on the one interface that leads to `peer`, unless the environment names another."""
 
     def __init__(self, peer: str) -> None:
         host, port = _configured(LISTEN) or (_interface_towards(peer), 0)
@@ -45,36 +45,39 @@ class Listener:
             host = _interface_towards(peer)
         self._host, port = _configured(ADVERTISE) or (host, 0)
         self._port = port or self._socket.getsockname()[1]
-        self._context, self._certificate = _identity()
-        self._expected: dict[str, asyncio.Future[Arrival]] = {}
+        self._context, self._certificate = _self_signed_context()
+        self._expected: dict[str, asyncio.Future[ConnectedAgent]] = {}
 
     async def open(self) -> None:
         self._server = await asyncio.start_server(
-            self._admit, sock=self._socket, backlog=1024, ssl=self._context, ssl_handshake_timeout=_GREETING
+            self._accept, sock=self._socket, backlog=1024, ssl=self._context, ssl_handshake_timeout=_HELLO_TIMEOUT
         )
 
     def close(self) -> None:
         self._server.close()
 
     @contextmanager
-    def expecting(self) -> Iterator[tuple[str, asyncio.Future[Arrival]]]:
-        """A ticket, and the agent that shows it. Neither outlasts the block."""
+    def expect_agent(self) -> Iterator[tuple[str, asyncio.Future[ConnectedAgent]]]:
+        """Yields credentials, and a future for the agent that uses them. Both are valid only within the block."""
         token = secrets.token_hex()
-        arrival = self._expected[token] = asyncio.get_running_loop().create_future()
+        connected = self._expected[token] = asyncio.get_running_loop().create_future()
         try:
-            yield msgspec.json.encode(Ticket(self._host, self._port, self._certificate, token)).decode(), arrival
+            yield (
+                msgspec.json.encode(AgentCredentials(self._host, self._port, self._certificate, token)).decode(),
+                connected,
+            )
         finally:
             self._expected.pop(token, None)
-            if arrival.done():
-                arrival.result().channel.close()
+            if connected.done():
+                connected.result().channel.close()
 
-    async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        channel = Channel(reader, writer)
-        with suppress(Hangup, TimeoutError, asyncio.CancelledError):
-            async with asyncio.timeout(_GREETING):
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        channel = MessageChannel(reader, writer)
+        with suppress(Disconnected, TimeoutError, asyncio.CancelledError):
+            async with asyncio.timeout(_HELLO_TIMEOUT):
                 agent = await channel.receive(largest=4096)
-            if isinstance(agent, Arrive) and (arrival := self._expected.pop(agent.token, None)):
-                arrival.set_result(Arrival(agent, channel))
+            if isinstance(agent, Hello) and (connected := self._expected.pop(agent.token, None)):
+                connected.set_result(ConnectedAgent(agent, channel))
                 return
         channel.close()
 
@@ -100,7 +103,7 @@ def _interface_towards(peer: str) -> str:
         raise NbflowError(f"This machine has no route to {peer}: {error.strerror}.") from None
 
 
-def _identity() -> tuple[ssl.SSLContext, str]:
+def _self_signed_context() -> tuple[ssl.SSLContext, str]:
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "nbflow driver")])
     # Its key dies with the run, so dates would only let a wrong clock fail a task.

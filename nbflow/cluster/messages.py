@@ -9,7 +9,7 @@ from nbflow.in_notebook.connection import RemoteSave
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.receipts import Written
 
-TICKET_VARIABLE = "NBFLOW_TICKET"
+CREDENTIALS_VARIABLE = "NBFLOW_TICKET"
 
 
 @cache
@@ -17,8 +17,8 @@ def version() -> str:
     return metadata.version("nbflow")
 
 
-class Ticket(Struct, frozen=True):
-    """All that passes through Dask or Kubernetes. It admits one agent, once."""
+class AgentCredentials(Struct, frozen=True):
+    """Lets one agent connect to the driver, once. Nothing else passes through Dask or Kubernetes."""
 
     host: str
     port: int
@@ -32,81 +32,92 @@ class File(Struct, frozen=True):
 
 
 Changes = dict[str, File | None]
-"""By path in the project. A folder's ends in a slash. None stands for one that is gone."""
+"""Changed files by their path in the project. A folder's path ends in a slash. None stands for a deletion."""
 
 
-class _Message(Struct, frozen=True, tag=True):
+class _TaggedMessage(Struct, frozen=True, tag=True):
     pass
 
 
-class Beat(_Message, frozen=True):
-    """Both ways: a sign of life."""
+class Heartbeat(_TaggedMessage, frozen=True):
+    """Sent by both ends, to show that they are alive."""
 
 
-class Data(_Message, frozen=True):
-    """Both ways: bytes of one of the task's connections to its driver. No bytes close it."""
+class StreamData(_TaggedMessage, frozen=True):
+    """Sent by both ends: bytes of one of the task's connections to its driver. Empty content closes the stream."""
 
     stream: int
     content: bytes
 
 
-class Arrive(_Message, frozen=True):
-    """The agent's first word. Every version must understand it, to be able to report a mismatch."""
+class Hello(_TaggedMessage, frozen=True, tag="Arrive"):
+    """The agent's first message. Its tag and fields never change, so that any version can report a mismatch."""
 
     token: str
     nbflow: str
     host: str
 
 
-class Pull(_Message, frozen=True):
+class Pull(_TaggedMessage, frozen=True):
     """Answered with the `Changes` that bring a copy of the project up to date."""
 
     held: dict[str, str]  # digests by path
 
 
-class Push(_Message, frozen=True):
+class Push(_TaggedMessage, frozen=True):
     """Files that the task wrote. Answered with no changes."""
 
     changes: Changes
     held: dict[str, str]  # the digests that they had before
 
 
-class Ask(_Message, frozen=True):
+class ProjectRequest(_TaggedMessage, frozen=True):
     number: int
     request: Pull | Push | RemoteSave
 
 
-class Output(_Message, frozen=True):
+class OutputFile(_TaggedMessage, frozen=True):
     """A file for the run's folder: the next part of the log, or all of any other."""
 
     name: str
     content: bytes
 
 
-class Finished(_Message, frozen=True):
+class JobFinished(_TaggedMessage, frozen=True):
     outcome: Outcome | None = None
     refusal: str = ""  # why there is no outcome
-    stopped: tuple[int | None, str] | None = None  # after a `Stop`: the cell and its traceback
+    stopped: tuple[int | None, str] | None = None  # after a `CancelJob`: the cell and its traceback
 
 
-class Assign(_Message, frozen=True):
+class AssignJob(_TaggedMessage, frozen=True):
     job: Job
     driver_host: str
 
 
-class Mask(_Message, frozen=True):
+class AddSecrets(_TaggedMessage, frozen=True):
     secrets: dict[str, str]  # value -> name
 
 
-class Answer(_Message, frozen=True):
+class ProjectReply(_TaggedMessage, frozen=True):
     number: int
     changes: Changes = {}
     written: Written | None = None
     error: str | None = None
 
 
-class Stop(_Message, frozen=True):
+class CancelJob(_TaggedMessage, frozen=True):
     """Interrupt the job, and send what it has written."""
 
 
-Message = Beat | Data | Arrive | Ask | Output | Finished | Assign | Mask | Answer | Stop
+Message = (
+    Heartbeat
+    | StreamData
+    | Hello
+    | ProjectRequest
+    | OutputFile
+    | JobFinished
+    | AssignJob
+    | AddSecrets
+    | ProjectReply
+    | CancelJob
+)

@@ -1,7 +1,7 @@
-"""Stands in for the driver's socket beside a task, and keeps files in step with the requests that pass through.
+"""Relays a remote task's requests to the driver, and syncs files around them.
 
-What the task wrote goes home before an item is recorded or a subtask starts. What a subtask wrote comes back before
-the task hears that it has ended.
+What the task wrote goes to the driver before an item is recorded or a subtask starts. What a subtask wrote comes
+back before the task hears that it has ended.
 """
 
 import asyncio
@@ -12,41 +12,43 @@ from contextlib import suppress
 
 import msgspec
 
-from nbflow.cluster.channel import Channel
-from nbflow.cluster.copies import Copy
-from nbflow.cluster.folders import moved
-from nbflow.cluster.messages import Answer, Ask, Data, Pull, Push
+from nbflow.cluster.channel import MessageChannel
+from nbflow.cluster.folders import replace_path
+from nbflow.cluster.messages import ProjectReply, ProjectRequest, Pull, Push, StreamData
+from nbflow.cluster.working_copy import WorkingCopy
 from nbflow.in_notebook.connection import ProjectCopy, RemoteSave
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import AddFollower, BeginFlow, BeginLoop, DriverReply, RecordItem, Request, StartTask
 
-_NOTABLE = re.compile(rb'\[\d+,\{"type":"(?:StartTask|AddFollower|BeginFlow|BeginLoop|RecordItem|RemoteSave)"')
+_INSPECTED = re.compile(rb'\[\d+,\{"type":"(?:StartTask|AddFollower|BeginFlow|BeginLoop|RecordItem|RemoteSave)"')
 _decode = msgspec.json.Decoder(tuple[int, Request | RemoteSave]).decode
 
 
 class Relay:
-    def __init__(self, channel: Channel, copy: Copy, home: ProjectCopy, on_wait: Callable[[], None]) -> None:
+    def __init__(
+        self, channel: MessageChannel, copy: WorkingCopy, paths: ProjectCopy, *, on_wait: Callable[[], None]
+    ) -> None:
         """`on_wait` is called whenever the task starts a subtask."""
         self._channel = channel
         self._copy = copy
-        self._home = home
+        self._paths = paths
         self._on_wait = on_wait
         self._numbers = itertools.count()
-        self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self._answers: dict[int, asyncio.Future[ProjectReply]] = {}
         self._replies: dict[int, asyncio.StreamReader] = {}
         self.streams: set[asyncio.Task[None]] = set()
         self.broken: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
-    async def ask(self, request: Pull | Push | RemoteSave) -> Answer:
+    async def ask(self, request: Pull | Push | RemoteSave) -> ProjectReply:
         number = next(self._numbers)
         self._answers[number] = asyncio.get_running_loop().create_future()
-        self._channel.send(Ask(number, request))
+        self._channel.send(ProjectRequest(number, request))
         if (answer := await self._answers[number]).error:
             raise NbflowError(answer.error)
         return answer
 
-    def hear(self, message: Answer | Data) -> None:
-        if isinstance(message, Data):
+    def deliver(self, message: ProjectReply | StreamData) -> None:
+        if isinstance(message, StreamData):
             if replies := self._replies.get(message.stream):
                 replies.feed_data(message.content)
         elif not (waiting := self._answers.pop(message.number)).done():
@@ -66,7 +68,7 @@ class Relay:
                 async for lines in _batches(reader):
                     passed, push = [], False
                     for line in lines:
-                        number, request = _decode(line) if _NOTABLE.match(line) else (0, None)
+                        number, request = _decode(line) if _INSPECTED.match(line) else (0, None)
                         match request:
                             case RemoteSave():
                                 group.create_task(self._save(number, request, writer))
@@ -79,19 +81,19 @@ class Relay:
                                 self._on_wait()
                         # Paths in what names a task must be the same on every worker, or it would not be reused.
                         if isinstance(request, StartTask | AddFollower | BeginFlow | BeginLoop):
-                            line = moved(line, self._home.copy, self._home.project)
+                            line = replace_path(line, self._paths.copy, self._paths.project)
                         passed.append(line + b"\n")
                     if push:
                         await self._copy.push(self.ask)
                     if passed:
-                        self._channel.send(Data(stream, b"".join(passed)))
+                        self._channel.send(StreamData(stream, b"".join(passed)))
                 del self._replies[stream]
                 replies.feed_eof()
         except ExceptionGroup as errors:
             if not self.broken.done():
                 self.broken.set_result(errors.exceptions[0])
         finally:
-            self._channel.send(Data(stream, b""))
+            self._channel.send(StreamData(stream, b""))
             writer.close()
 
     async def _pass_back(self, replies: asyncio.StreamReader, writer: asyncio.StreamWriter, subtasks: set[int]) -> None:
@@ -112,7 +114,7 @@ class Relay:
 
 
 async def _batches(reader: asyncio.StreamReader) -> AsyncIterator[list[bytes]]:
-    """All the whole lines that have come, so that a flood of items shares each look at the files."""
+    """Yields the complete lines that have arrived, in batches, so that many items share one scan of the files."""
     partial: list[bytes] = []
     with suppress(ConnectionError):
         while data := await reader.read(1 << 20):

@@ -8,11 +8,11 @@ import pytest
 from benchmarks.dask_cluster import dask_cluster
 from nbflow import NbflowError
 from nbflow.cluster import channel, folders
-from nbflow.cluster.agent import call
-from nbflow.cluster.channel import Hangup
+from nbflow.cluster.agent import connect_to_driver
+from nbflow.cluster.channel import Disconnected
 from nbflow.cluster.listener import Listener
-from nbflow.cluster.messages import File, Push, Ticket
-from nbflow.cluster.original import Original
+from nbflow.cluster.messages import AgentCredentials, File, Push
+from nbflow.cluster.project_sync import ProjectSync
 from nbflow.driver.runs import new_run
 from nbflow.project.folder import Project
 
@@ -76,67 +76,69 @@ def test_a_project_over_the_limit_is_refused_with_its_largest_part(job, cluster)
 @pytest.mark.parametrize("name", ["../up.txt", ".env", ".git/config", "nbflow.toml", "nbflow-runs/x"])
 def test_files_come_home_only_to_the_projects_own_part(tmp_path, name):
     project = Project(tmp_path / "project")
-    original = Original(project, new_run(project, project.folder / "job.ipynb", {}))
+    project_sync = ProjectSync(project, new_run(project, project.folder / "job.ipynb", {}))
     with pytest.raises(NbflowError, match="on another machine"):
-        original.accept(Push({name: File(b"x", False)}, {}))
+        project_sync.accept(Push({name: File(b"x", False)}, {}))
     assert not list(tmp_path.iterdir())
 
 
-def with_ticket(check):
+def with_credentials(check):
     async def main():
         listener = Listener("127.0.0.1")
         await listener.open()
-        with closing(listener), listener.expecting() as (text, arrival):
-            await check(msgspec.json.decode(text, type=Ticket), arrival)
+        with closing(listener), listener.expect_agent() as (text, connected):
+            await check(msgspec.json.decode(text, type=AgentCredentials), connected)
 
     asyncio.run(main())
 
 
-async def turned_away(ticket):
-    with closing(await call(ticket)) as caller, pytest.raises(Hangup, match="connection ended"):
+async def assert_refused(credentials):
+    with closing(await connect_to_driver(credentials)) as caller, pytest.raises(Disconnected, match="connection ended"):
         await caller.receive()
 
 
-def test_a_ticket_admits_only_its_holder_and_only_once():
-    async def check(ticket, arrival):
-        assert ticket.host == "127.0.0.1"
-        await turned_away(msgspec.structs.replace(ticket, token="guess"))
-        assert not arrival.done()
-        with closing(await call(ticket)):
-            await arrival
-            await turned_away(ticket)
+def test_credentials_admit_only_their_holder_and_only_once():
+    async def check(credentials, connected):
+        assert credentials.host == "127.0.0.1"
+        await assert_refused(msgspec.structs.replace(credentials, token="guess"))
+        assert not connected.done()
+        with closing(await connect_to_driver(credentials)):
+            await connected
+            await assert_refused(credentials)
 
-    with_ticket(check)
+    with_credentials(check)
 
 
 def test_an_agent_talks_only_to_the_driver_whose_certificate_it_has():
-    async def check(ticket, arrival):
+    async def check(credentials, connected):
         other = Listener("127.0.0.1")
         await other.open()
-        with closing(other), other.expecting() as (text, _), pytest.raises(NbflowError, match="CERTIFICATE_VERIFY"):
-            await call(msgspec.structs.replace(ticket, port=msgspec.json.decode(text, type=Ticket).port))
+        with closing(other), other.expect_agent() as (text, _), pytest.raises(NbflowError, match="CERTIFICATE_VERIFY"):
+            await connect_to_driver(
+                msgspec.structs.replace(credentials, port=msgspec.json.decode(text, type=AgentCredentials).port)
+            )
 
-    with_ticket(check)
+    with_credentials(check)
 
 
 def test_the_driver_does_not_answer_without_tls():
-    async def check(ticket, arrival):
-        reader, writer = await asyncio.open_connection(ticket.host, ticket.port)
-        hello = msgspec.json.encode({"type": "Arrive", "token": ticket.token, "nbflow": "", "host": ""})
+    async def check(credentials, connected):
+        reader, writer = await asyncio.open_connection(credentials.host, credentials.port)
+        hello = msgspec.json.encode({"type": "Arrive", "token": credentials.token, "nbflow": "", "host": ""})
         with closing(writer):
             writer.write(len(hello).to_bytes(4) + hello)
             await reader.read()
-        assert not arrival.done()
+        assert not connected.done()
 
-    with_ticket(check)
+    with_credentials(check)
 
 
 def test_an_agent_that_falls_silent_counts_as_gone(monkeypatch):
-    async def check(ticket, arrival):
-        with closing(await call(ticket)):
-            admitted = await arrival
+    async def check(credentials, connected):
+        with closing(await connect_to_driver(credentials)):
+            admitted = await connected
             monkeypatch.setattr(channel, "SILENCE", 0.05)
-            with pytest.raises(Hangup, match="no sign of life"):
+            with pytest.raises(Disconnected, match="no sign of life"):
                 await admitted.channel.receive()
 
-    with_ticket(check)
+    with_credentials(check)

@@ -8,32 +8,32 @@ from pathlib import Path
 
 from nbflow.cluster import folders
 from nbflow.cluster.folders import Stamp
-from nbflow.cluster.messages import Answer, Changes, File, Pull, Push
+from nbflow.cluster.messages import Changes, File, ProjectReply, Pull, Push
 from nbflow.model.errors import NbflowError
 from nbflow.project import files
 from nbflow.project.folder import SETTINGS_FILE
 
-Asker = Callable[[Pull | Push], Awaitable[Answer]]
+SendRequest = Callable[[Pull | Push], Awaitable[ProjectReply]]
 
 
-class Copy:
+class WorkingCopy:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._stamps: dict[str, Stamp] = {}
         self._digests: dict[str, str] = {}
         self._created: set[str] = set()  # by the current task
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def reset(self) -> None:
-        """Drop whatever an earlier task changed and did not send home."""
+        """Drop whatever an earlier task changed and did not send to the driver."""
         self._created.clear()
         for path in self._changed():
             self._remove(path)
         self.root.mkdir(parents=True, exist_ok=True)
         (self.root / SETTINGS_FILE).touch()  # it marks the project; the settings themselves come from the driver
 
-    async def pull(self, ask: Asker) -> None:
-        async with self._turn:
+    async def pull(self, ask: SendRequest) -> None:
+        async with self._lock:
             changes = (await ask(Pull(self._digests))).changes
             busy = self._changed() if changes else {}
             for name, file in sorted(changes.items(), key=lambda change: change[1] is not None):
@@ -44,9 +44,9 @@ class Copy:
                 elif name not in self._created:
                     self._remove(name)
 
-    async def push(self, ask: Asker) -> None:
-        """Send home what the task wrote and deleted."""
-        async with self._turn:
+    async def push(self, ask: SendRequest) -> None:
+        """Send the driver what the task wrote and deleted."""
+        async with self._lock:
             changed = self._changed()
             written = {path: stamp for path, stamp in changed.items() if stamp}
             if excess := folders.excess(written):
@@ -92,7 +92,10 @@ class Copy:
     def _remove(self, name: str) -> None:
         path = self.root / name
         with suppress(FileNotFoundError, NotADirectoryError):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
         self._forget(name)
 
     def _forget(self, path: str) -> None:

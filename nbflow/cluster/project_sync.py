@@ -1,4 +1,4 @@
-"""The user's project, as agents read and write it from afar."""
+"""The driver's side of file sync: sends the project's files to agents, and stores what their tasks write."""
 
 import os
 import re
@@ -8,10 +8,14 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+import msgspec
+
 from nbflow.cluster import folders
 from nbflow.cluster.folders import Stamp
 from nbflow.cluster.messages import Changes, Push
+from nbflow.in_notebook.connection import RemoteSave
 from nbflow.model.errors import NbflowError
+from nbflow.model.receipts import Written
 from nbflow.model.tasks import Run
 from nbflow.project.folder import Project, read_text
 
@@ -21,7 +25,7 @@ _DATABASE = re.compile(r"\.(db|sqlite3?|duckdb)([-.](journal|wal|shm))?$")
 _DATA_SET_MARKS = (".nbflow", "part-0.parquet", "part-0.csv", "part-0.jsonl")
 
 
-class Original:
+class ProjectSync:
     def __init__(self, project: Project, run: Run) -> None:
         self.root = project.folder.resolve()
         self._deleted = project.runs / run.id / "deleted"
@@ -32,8 +36,8 @@ class Original:
         self._ignored = [line.rstrip("/") for line in lines if line and not line.startswith("#")]
 
     def stamps(self) -> dict[str, Stamp]:
-        """Of the files that travel."""
-        stamps = dict(islice(folders.walk(self.root, self._stays), folders.MOST_FILES + 1))
+        """Returns the stamps of the files that are sent to agents."""
+        stamps = dict(islice(folders.walk(self.root, self._is_excluded), folders.MOST_FILES + 1))
         if excess := folders.excess(stamps):
             raise NbflowError(
                 f"The project is too large to send to another machine: {excess}."
@@ -42,7 +46,7 @@ class Original:
         return stamps
 
     def changes(self, held: dict[str, str]) -> Changes:
-        """What a copy that holds these digests lacks, and what it should no longer have."""
+        """Returns the changes that bring a working copy with these digests up to date."""
         stamps = self.stamps()
         changes: Changes = dict.fromkeys(held.keys() - stamps.keys())
         for path, stamp in stamps.items():
@@ -59,7 +63,7 @@ class Original:
 
         for name, file in sorted(push.changes.items(), key=lambda change: change[0], reverse=True):  # folders last
             path = self.inside(self.root / name)
-            if any(map(folders.never_travels, PurePosixPath(name).parts)):
+            if any(map(folders.is_never_synced, PurePosixPath(name).parts)):
                 raise NbflowError(f"A task on another machine can't write {name}.")
             if name.endswith("/"):
                 with suppress(OSError):  # another task may have files in it
@@ -79,8 +83,25 @@ class Original:
                 (self._deleted / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(self.root / name, self._deleted / name)
 
+    def save(self, request: RemoteSave) -> Written:
+        """Writes the rows of a remote task's `save` whose target is a path in the project."""
+        from nbflow.in_notebook.saving import saver
+        from nbflow.in_notebook.saving.destination import Destination
+        from nbflow.in_notebook.saving.rows import Rows
+
+        destination, refusal = msgspec.json.decode(request.destination, type=tuple[Destination, str])
+        parts = saver.on_disk(destination)
+        assert parts, "only paths are sent to the driver"
+        path = parts[1]
+        self.inside(Path(path))
+        rows = Rows.deserialize(request.rows, destination)
+        if destination.format != "sql":
+            for partition in rows.partitions:
+                self.inside(Path(path, *(level.folder for level in partition)))
+        return saver.write(rows, refusal)
+
     def inside(self, path: Path) -> Path:
-        """The real path, if a task on another machine may write there."""
+        """Returns the real path, or raises if a task on another machine may not write there."""
         real = path.resolve()
         if not real.is_relative_to(self.root) or real.is_relative_to(Project(self.root).runs.resolve()):
             raise NbflowError(f"A task on another machine can write only to the project's own files, not to {real}.")
@@ -91,7 +112,7 @@ class Original:
             self._digests[path] = stamp, folders.digest(folders.read(self.root / path).content)
         return self._digests[path][1]
 
-    def _stays(self, path: str) -> bool:
+    def _is_excluded(self, path: str) -> bool:
         name, full = path.rpartition("/")[2], f"{self.root}/{path}"
         if any(fnmatchcase(path if "/" in pattern else name, pattern.lstrip("/")) for pattern in self._ignored):
             return True

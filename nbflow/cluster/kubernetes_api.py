@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import kubernetes
 from urllib3.exceptions import HTTPError
 
-from nbflow.cluster.messages import TICKET_VARIABLE
+from nbflow.cluster.messages import CREDENTIALS_VARIABLE
 from nbflow.in_notebook.pod import Pod
 from nbflow.model.errors import NbflowError
 
@@ -23,12 +23,12 @@ _TIMEOUT = (5, 30)  # to connect, and to answer
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-class NotNow(NbflowError):
+class TransientError(NbflowError):
     """The same request may well succeed later."""
 
 
 class KubeApi:
-    """The cluster that kubectl would use."""
+    """A client for the cluster that kubectl would use."""
 
     def __init__(self) -> None:
         settings = client.Configuration()
@@ -53,61 +53,65 @@ class KubeApi:
 
 
 class KubePod:
-    """One task's pod, and the Secret that holds its ticket, since far more people may read a pod's spec.
+    """One task's pod, and the Secret that holds its credentials, since far more people may read a pod's spec.
 
     Its methods block.
     """
 
-    def __init__(self, api: KubeApi, name: str, pod: Pod, run: str) -> None:
+    def __init__(self, api: KubeApi, name: str, pod: Pod, *, run: str) -> None:
         self.name = name
         self._api = api
         self._pod = pod
         self._namespace = pod.namespace or api.namespace
         self._metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "nbflow", "nbflow/run": run}}
-        self._asked_for: list[str] = []  # the kinds of object that may exist
+        self._requested: list[str] = []  # the kinds of object that may exist
 
-    def create_secret(self, ticket: str) -> None:
-        self._create("secret", stringData={"ticket": ticket})
+    def create_secret(self, credentials: str) -> None:
+        self._create("secret", stringData={"ticket": credentials})
 
     def create(self) -> None:
         self._create("pod", spec=_spec(self.name, self._pod))
 
     def status(self) -> Any:
-        """None if there is no such pod."""
-        found = self._ask("read", "pod", self.name, self._namespace, fine="NotFound")
+        """Returns the pod's status, or None if there is no such pod."""
+        found = self._request("read", "pod", self.name, self._namespace, ignore="NotFound")
         return found and found.status
 
     def delete(self) -> None:
-        with ExitStack() as each:  # whatever becomes of the other
-            for kind in dict.fromkeys(self._asked_for):
-                each.callback(self._ask, "delete", kind, self.name, self._namespace, fine="NotFound")
+        with ExitStack() as each:  # each is deleted even if the other fails
+            for kind in dict.fromkeys(self._requested):
+                each.callback(self._request, "delete", kind, self.name, self._namespace, ignore="NotFound")
 
     def _create(self, kind: str, **content: Any) -> None:
         manifest = {"apiVersion": "v1", "kind": kind.title(), "metadata": self._metadata, **content}
-        self._asked_for.append(kind)
+        self._requested.append(kind)
         try:
-            self._ask("create", kind, self._namespace, manifest, fine="AlreadyExists")  # after a reply that was lost
+            self._request(
+                "create", kind, self._namespace, manifest, ignore="AlreadyExists"
+            )  # after a reply that was lost
         except NbflowError as error:
-            if not isinstance(error, NotNow):
-                self._asked_for.pop()
+            if not isinstance(error, TransientError):
+                self._requested.pop()
             raise
 
-    def _ask(self, verb: str, kind: str, *arguments: Any, fine: str) -> Any:
-        """`fine` is the reason for a refusal that does no harm."""
+    def _request(self, verb: str, kind: str, *arguments: Any, ignore: str) -> Any:
+        """Calls the API. A refusal whose reason is `ignore` returns None."""
         try:
             return getattr(self._api.core, f"{verb}_namespaced_{kind}")(*arguments, _request_timeout=_TIMEOUT)
         except client.ApiException as error:
             reason, cause = None, error.reason
             with suppress(ValueError, TypeError, KeyError):
                 reason, cause = itemgetter("reason", "message")(json.loads(error.body or ""))
-            if reason == fine:
+            if reason == ignore:
                 return None
             # A 409 comes from pods that are counted against one quota at the same moment.
-            passing = error.status in (409, 429) or error.status >= 500 or "exceeded quota" in str(cause)
+            transient = error.status in (409, 429) or error.status >= 500 or "exceeded quota" in str(cause)
             problem = f"Kubernetes would not {verb} a {kind} in the namespace {self._namespace}: {cause}"
-            raise (NotNow if passing else NbflowError)(problem) from None
+            raise (TransientError if transient else NbflowError)(problem) from None
         except HTTPError as error:
-            raise NotNow(f"Can't reach Kubernetes at {self._api.server}: {getattr(error, 'reason', error)}") from None
+            raise TransientError(
+                f"Can't reach Kubernetes at {self._api.server}: {getattr(error, 'reason', error)}"
+            ) from None
 
 
 def _spec(name: str, pod: Pod) -> dict[str, Any]:
@@ -116,7 +120,7 @@ def _spec(name: str, pod: Pod) -> dict[str, Any]:
         "name": "task",
         "image": pod.image,
         "command": ["python", "-m", "nbflow.cluster.agent"],
-        "env": [{"name": TICKET_VARIABLE, "valueFrom": {"secretKeyRef": {"name": name, "key": "ticket"}}}],
+        "env": [{"name": CREDENTIALS_VARIABLE, "valueFrom": {"secretKeyRef": {"name": name, "key": "ticket"}}}],
         "resources": {"requests": memory | ({"cpu": pod.cpu} if pod.cpu else {}), "limits": memory},
         "securityContext": {"allowPrivilegeEscalation": False},
         "terminationMessagePolicy": "FallbackToLogsOnError",

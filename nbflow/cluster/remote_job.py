@@ -1,4 +1,4 @@
-"""The driver's side of one job on another machine, from the agent's arrival to its outcome."""
+"""The driver's side of one job on another machine, from the agent's connection to the outcome."""
 
 import asyncio
 import os
@@ -7,10 +7,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from nbflow.cluster import messages
-from nbflow.cluster.channel import Hangup
-from nbflow.cluster.listener import Arrival
-from nbflow.cluster.messages import Answer, Ask, Assign, Data, Finished, Mask, Message, Output, Pull, Push, Stop
-from nbflow.cluster.original import Original
+from nbflow.cluster.channel import Disconnected
+from nbflow.cluster.listener import ConnectedAgent
+from nbflow.cluster.messages import (
+    AddSecrets,
+    AssignJob,
+    CancelJob,
+    JobFinished,
+    Message,
+    OutputFile,
+    ProjectReply,
+    ProjectRequest,
+    Pull,
+    Push,
+    StreamData,
+)
+from nbflow.cluster.project_sync import ProjectSync
 from nbflow.engine.processes import GRACE
 from nbflow.in_notebook.connection import RemoteSave
 from nbflow.model.errors import NbflowError, WorkerLost, describe
@@ -19,19 +31,19 @@ from nbflow.model.masking import Secrets
 from nbflow.project import files
 
 
-class Visit:
-    def __init__(self, arrival: Arrival, job: Job, secrets: Secrets, original: Original) -> None:
-        self._agent, self._channel = arrival
+class RemoteJob:
+    def __init__(self, connected: ConnectedAgent, job: Job, secrets: Secrets, *, project_sync: ProjectSync) -> None:
+        self._agent, self._channel = connected
         self._job = job
         self._secrets = secrets
-        self._original = original
-        self._told: dict[str, str] = {}  # the secrets that the agent has
+        self._project_sync = project_sync
+        self._sent_secrets: dict[str, str] = {}  # the secrets that the agent has
         self._streams: dict[int, asyncio.StreamWriter] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
 
     async def run(self) -> Outcome:
         self._check()
-        self._send(Assign(self._job, socket.gethostname()))
+        self._send(AssignJob(self._job, socket.gethostname()))
         listening = asyncio.ensure_future(self._listen())
         try:
             while not listening.done():
@@ -39,20 +51,20 @@ class Visit:
                 self._share_secrets()
             finished = listening.result()
         except asyncio.CancelledError:
-            self._send(Stop())
+            self._send(CancelJob())
             await asyncio.wait([listening], timeout=2 * GRACE)
             if listening.done() and not listening.exception() and (stopped := listening.result().stopped):
                 raise Interrupted(*stopped) from None
             raise
-        except Hangup as cause:
+        except Disconnected as cause:
             raise WorkerLost(f"The worker on {self._agent.host} was lost: {cause}.") from None
         finally:
             listening.cancel()
             listening.add_done_callback(lambda done: done.cancelled() or done.exception())
             for stream in self._streams.values():
                 stream.close()
-            if self._chores:  # a save that is under way must not overtake the next attempt's
-                await asyncio.wait(self._chores)
+            if self._background:  # a save that is under way must not overtake the next attempt's
+                await asyncio.wait(self._background)
         if finished.outcome is None:
             raise NbflowError(finished.refusal)
         return finished.outcome
@@ -70,16 +82,16 @@ class Visit:
                 " Put an nbflow.toml in a folder that holds both."
             )
 
-    async def _listen(self) -> Finished:
+    async def _listen(self) -> JobFinished:
         while True:
             match message := await self._channel.receive():
-                case Data():
+                case StreamData():
                     await self._pass_on(message)
-                case Ask():
-                    self._keep(asyncio.create_task(self._answer(message)))
-                case Output():
+                case ProjectRequest():
+                    self._track(asyncio.create_task(self._answer(message)))
+                case OutputFile():
                     self._store(message)
-                case Finished():
+                case JobFinished():
                     return message
 
     def _send(self, message: Message) -> None:
@@ -87,18 +99,18 @@ class Visit:
         self._channel.send(message)
 
     def _share_secrets(self) -> None:
-        if self._told != self._secrets.known:
-            self._channel.send(Mask(dict(self._secrets.known.items() - self._told.items())))
-            self._told = dict(self._secrets.known)
+        if self._sent_secrets != self._secrets.known:
+            self._channel.send(AddSecrets(dict(self._secrets.known.items() - self._sent_secrets.items())))
+            self._sent_secrets = dict(self._secrets.known)
 
-    def _keep(self, chore: asyncio.Task[None]) -> None:
-        self._chores.add(chore)
-        chore.add_done_callback(self._chores.discard)
+    def _track(self, task: asyncio.Task[None]) -> None:
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
-    async def _pass_on(self, data: Data) -> None:
+    async def _pass_on(self, data: StreamData) -> None:
         if data.stream not in self._streams:
             reader, self._streams[data.stream] = await asyncio.open_unix_connection(self._job.driver)
-            self._keep(asyncio.create_task(self._pass_back(data.stream, reader)))
+            self._track(asyncio.create_task(self._pass_back(data.stream, reader)))
         if data.content:
             self._streams[data.stream].write(data.content)
         else:
@@ -107,25 +119,25 @@ class Visit:
     async def _pass_back(self, stream: int, reader: asyncio.StreamReader) -> None:
         with suppress(ConnectionError):
             while content := await reader.read(1 << 20):
-                self._send(Data(stream, content))
+                self._send(StreamData(stream, content))
 
-    async def _answer(self, ask: Ask) -> None:
-        answer = Answer(ask.number)
+    async def _answer(self, message: ProjectRequest) -> None:
+        answer = ProjectReply(message.number)
         try:
-            match ask.request:
+            match message.request:
                 case Pull():
-                    answer = Answer(ask.number, self._original.changes(ask.request.held))
+                    answer = ProjectReply(message.number, self._project_sync.changes(message.request.held))
                 case Push():
-                    self._original.accept(ask.request)
+                    self._project_sync.accept(message.request)
                 case RemoteSave():
-                    from nbflow.cluster.landing import land
-
-                    answer = Answer(ask.number, written=await asyncio.to_thread(land, ask.request, self._original))
+                    answer = ProjectReply(
+                        message.number, written=await asyncio.to_thread(self._project_sync.save, message.request)
+                    )
         except Exception as error:
-            answer = Answer(ask.number, error=describe(error))
+            answer = ProjectReply(message.number, error=describe(error))
         self._send(answer)
 
-    def _store(self, output: Output) -> None:
+    def _store(self, output: OutputFile) -> None:
         notebook = Path(self._job.output)
         path = notebook.with_name(output.name)
         if path == notebook.with_suffix(".log"):

@@ -15,12 +15,12 @@ from nbflow.engine.lean import import_notebook_engine
 _starting = threading.Lock()
 
 
-def work(ticket: str) -> None:
+def work(credentials: str) -> None:
     worker = get_worker()
     with _starting:
         agent, loop = _agent(worker.local_directory)
     waits, ended = threading.Event(), threading.Event()
-    serving = asyncio.run_coroutine_threadsafe(agent.serve(ticket, on_wait=waits.set), loop)
+    serving = asyncio.run_coroutine_threadsafe(agent.serve(credentials, on_wait=waits.set), loop)
     serving.add_done_callback(lambda _: ended.set())
     serving.add_done_callback(lambda _: waits.set())
 
