@@ -7,7 +7,7 @@ from nbflow.model.keys import digest
 from nbflow.model.tasks import Failure, Kind, Run, Status, Task, record_type
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.store.notifications import News, Notification, Notifications
+from nbflow.store.notifications import NewNotification, Notification, NotificationStore
 
 BIG_RUN, BIG_SUBTASK, BIG_LOOP, LAST_ITEM = "big-run", "big-subtask", "big-loop", "last-item"
 
@@ -50,14 +50,16 @@ def fill(project: Project, runs: int, items: int) -> None:
         store.tasks.put(_task(run, run.id, None, Kind.NOTEBOOK, "parent.ipynb", True))
         store.tasks.put(_task(run, BIG_SUBTASK, run.id, Kind.NOTEBOOK, "subtask.ipynb", True))
         store.tasks.put(_task(run, BIG_LOOP, BIG_SUBTASK, Kind.LOOP, "fetch", True, total=items, counts=counts))
-        notifications = Notifications(store.database)
+        notifications = NotificationStore(store.database)
         for first in range(0, items, _DAYS):
             batch = [_item(run, position, items) for position in range(first, min(first + _DAYS, items))]
             for item in batch:
                 store.tasks.put(item)
             for item in batch:
                 text = f"fetch {item.day} {item.status}"
-                notifications.add(News(Notification(run.id, item.id, "item", "info", text, text, text, start)), ())
+                notifications.add(
+                    NewNotification(Notification(run.id, item.id, "item", "info", text, text, text, start)), ()
+                )
             store.database.flush()
 
 

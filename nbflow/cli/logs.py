@@ -25,7 +25,7 @@ def logs(run_id: str | None, follow: bool, name: str | None) -> None:
     with Store(Project.find()) as store:
         run, printer = store.runs.find(run_id), _Printer(store)
         while True:
-            store.runs.settle()
+            store.runs.fail_abandoned()
             root = store.runs.root(run)  # read before the logs, so that their last lines are not missed
             tasks = [task for task in store.tasks.steps(run.id) if task.notebook]
             chosen = [task for task in tasks if name in (None, task.id, task.name, Path(task.name).stem)]

@@ -25,7 +25,7 @@ from nbflow.model.tasks import (
 )
 from nbflow.model.times import day_in
 from nbflow.model.values import brief, plain, tag
-from nbflow.store.tasks import Recalled
+from nbflow.store.tasks import ItemSummary
 
 _NO_FACTS = Facts()
 
@@ -165,9 +165,9 @@ class Loops:
         if old_code and not loop.redo:
             self._tree.remark_old_code(f"{old_code} finished items", request.name)
 
-    def _recall_result(self, loop: LoopTask, item: Recalled, request: BeginLoop, state: LoopState) -> None:
+    def _recall_result(self, loop: LoopTask, item: ItemSummary, request: BeginLoop, state: LoopState) -> None:
         result = item.outputs.get("result")
-        state.results[item.id] = self._tasks.whole(loop, item.outputs)["result"] if tag(result) else result
+        state.results[item.id] = self._tasks.load_values(loop, item.outputs)["result"] if tag(result) else result
         if item.status == Status.SKIPPED:
             state.skipped[item.id] = item.note
         if request.positional:

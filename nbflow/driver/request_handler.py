@@ -171,7 +171,7 @@ class RequestHandler:
         if not task:
             raise NbflowError(f"No parent has run {notebook.name} in this project yet, so there is nothing to preview.")
         passed = {name: value for name, value in task.params.items() if task.origins[name] != Origin.DEFAULT}
-        return self._tree.tasks.whole(task, passed)
+        return self._tree.tasks.load_values(task, passed)
 
 
 def _as_request(node: Node, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -244,7 +244,7 @@ class Runner:
         """Its own code has succeeded. If that still stands, the same outputs are passed on to what follows it."""
         decision, receipts = await self._reuse.judge(stored, node, own_code=True)
         if decision.action == Action.SKIP:
-            outputs = self._tree.tasks.whole(stored, stored.outputs)
+            outputs = self._tree.tasks.load_values(stored, stored.outputs)
             node.task = replace(
                 node.task, outputs=outputs, then=stored.then, notebook=stored.notebook, warnings=stored.warnings
             )

@@ -70,7 +70,7 @@ class Tree:
         """What the task has started and saved so far is of an earlier attempt."""
         self.clock += 1
         self._restarts[node.task.id] = self.clock
-        self.tasks.unsettle_children(node.task.id)
+        self.tasks.mark_children_stale(node.task.id)
         self._ledger.mark_earlier(node.path)
         node.rows = None
 
@@ -99,7 +99,7 @@ class Tree:
         self.close_children(node, Status.CANCELLED if status.ok else status, error)
         task = node.task
         if task.kind == Kind.LOOP:
-            changes["counts"] = self.tasks.tally(task.id)
+            changes["counts"] = self.tasks.count_by_status(task.id)
         elif status.ok and not notebook_of(task):  # the runner does it for the others, which fail if any is owed
             self.drop_unused_children(node)
         if task.kind != Kind.ITEM and (node.saved or node.again):

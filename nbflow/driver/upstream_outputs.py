@@ -41,7 +41,7 @@ class UpstreamOutputs:
                 above += further
                 seen.update(further)
         if self._run.only and (last := self._last(name) or self._last(f"{name}.ipynb")):
-            outputs = self._store.tasks.whole(last, last.outputs)
+            outputs = self._store.tasks.load_values(last, last.outputs)
             if MASK.search(str(outputs)):
                 raise NbflowError(f"An output of {name} held a secret, which is not stored. Run the whole flow.")
             return outputs
@@ -54,7 +54,7 @@ class UpstreamOutputs:
         if not (task := self._last(name)):
             return None
         passed = {key: value for key, value in task.params.items() if task.origins.get(key) != Origin.DEFAULT}
-        return self._store.tasks.whole(task, passed)
+        return self._store.tasks.load_values(task, passed)
 
     def _last(self, name: str) -> StepTask | None:
         return self._store.tasks.last_started(name, source=self._run.source, except_run=self._run.id)

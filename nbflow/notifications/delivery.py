@@ -15,7 +15,7 @@ from nbflow.notifications.formatting import notification
 from nbflow.notifications.sender import Sender, drain
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.store.notifications import ChannelState, News, Outbox
+from nbflow.store.notifications import ChannelState, NewNotification, Outbox
 
 if TYPE_CHECKING:
     from nbflow.notifications.channels import Channel
@@ -45,10 +45,10 @@ def post(store: Store, schedule_name: str, key: str, text: str, settings: Settin
     project, secrets = store.project, secrets_in_variables(store.project)
     channels = connect(channel_urls(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
     message = notification("schedule", "warning", schedule_name, schedule_name, secrets.text(text))
-    enqueue(store, News(message, topic=digest(schedule_name, key)), channels)
+    enqueue(store, NewNotification(message, topic=digest(schedule_name, key)), channels)
 
 
-def enqueue(store: Store, news: News, channels: Sequence["Channel"]) -> None:
+def enqueue(store: Store, news: NewNotification, channels: Sequence["Channel"]) -> None:
     box = Outbox(store.database)
     for channel in channels:
         box.register(channel.id, channel.label)

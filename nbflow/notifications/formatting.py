@@ -11,7 +11,7 @@ from nbflow.model.tasks import LoopTask, Run, Status, StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.notifications.templates import render
-from nbflow.store.notifications import Level, MessageKind, News, Notification
+from nbflow.store.notifications import Level, MessageKind, NewNotification, Notification
 from nbflow.views import text
 
 LONGEST = 30_000
@@ -28,20 +28,20 @@ class NotificationFormatter:
         self._notebook = PurePath(run.source).name
         self._date = run.moment.date().isoformat()
 
-    def item(self, item: Task, loop: LoopTask, place: str) -> News:
+    def item(self, item: Task, loop: LoopTask, place: str) -> NewNotification:
         subject = f"{place} {item.name}"
         if template := loop.message or self._templates.get("item"):
             values = {"item": brief(item.params.get("item"), _LONGEST_VALUE), "index": item.position, "loop": loop.name}
             body = render(template, "item", self._values(item) | values | {"attempt": item.attempt})
         else:
             body = _sentence(subject, item.status, _error(item) or item.note or _result(item))
-        return News(self._ended("item", item, subject, body), outcome=item.status)
+        return NewNotification(self._ended("item", item, subject, body), outcome=item.status)
 
-    def summary(self, loop: LoopTask, place: str, failed: Sequence[Task]) -> News:
+    def summary(self, loop: LoopTask, place: str, failed: Sequence[Task]) -> NewNotification:
         template = loop.message or self._templates.get("summary")
         return self._account("summary", loop, place, template, loop.counts, failed)
 
-    def run(self, root: Task, outline: Sequence[Task], failed: Sequence[Task]) -> News:
+    def run(self, root: Task, outline: Sequence[Task], failed: Sequence[Task]) -> NewNotification:
         counts: Counter[Status] = Counter()
         remarks = []
         for task in outline:
@@ -51,10 +51,10 @@ class NotificationFormatter:
             remarks += [f"{task.name}: {words}" for words in (task.reason, *warnings) if words]
         return self._account("run", root, root.name, self._templates.get("run"), counts, failed, remarks[:10])
 
-    def note(self, task: Task, words: str, ordinal: int) -> News:
+    def note(self, task: Task, words: str, ordinal: int) -> NewNotification:
         title = f"{task.name}: {brief(words)}"
         note = self._notification("note", "info", task, task.name, title, words)
-        return News(note, topic=digest(words, ordinal))
+        return NewNotification(note, topic=digest(words, ordinal))
 
     def _account(
         self,
@@ -65,7 +65,7 @@ class NotificationFormatter:
         counts: Mapping[Status, int],
         failed: Sequence[Task],
         remarks: Sequence[str] = (),
-    ) -> News:
+    ) -> NewNotification:
         lines = [
             f"{each.name}: {brief(_error(each) or each.status, 600 if each.error and each.error.decisive else 200)}"
             for each in failed[:FAILURES_LISTED]
@@ -87,7 +87,7 @@ class NotificationFormatter:
             body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, *advice]))
         ignored = task.status.ok and bool(failed)
         outcome = digest(task.status, tally, sorted(each.id for each in failed))
-        return News(self._ended(kind, task, subject, body, ignored), outcome=outcome)
+        return NewNotification(self._ended(kind, task, subject, body, ignored), outcome=outcome)
 
     def _values(self, task: Task) -> dict[str, object]:
         return {

@@ -19,7 +19,7 @@ from nbflow.notifications.delivery import connect, deliver, enqueue, secrets_in_
 from nbflow.notifications.formatting import notification
 from nbflow.project.folder import SETTINGS_FILE, Project, read_text
 from nbflow.store import Store
-from nbflow.store.notifications import News
+from nbflow.store.notifications import NewNotification
 
 
 def notify_failure(file: Path | None, cause: str, *, urls: Sequence[str], params: Mapping[str, Any]) -> None:
@@ -36,7 +36,7 @@ def notify_failure(file: Path | None, cause: str, *, urls: Sequence[str], params
         message = notification("run", "failure", name, f"{name} failed", secrets.text(f"{name} failed. {cause}"))
         try:
             with Store(project, create=True) as store:
-                enqueue(store, News(message, topic=digest(name, message.created)), channels)
+                enqueue(store, NewNotification(message, topic=digest(name, message.created)), channels)
         except (NbflowError, OSError, sqlite3.Error):  # with no outbox, each channel gets one try
             for channel in channels:
                 channel.send(alone(message))

@@ -19,7 +19,7 @@ from nbflow.notifications.sender import Sender, drain
 from nbflow.notifications.terminal import Terminal
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.store import Store
-from nbflow.store.notifications import News, Outbox
+from nbflow.store.notifications import NewNotification, Outbox
 from nbflow.views.text import causes
 
 if TYPE_CHECKING:
@@ -167,8 +167,8 @@ class Reporter(Observer):
         if self._settings.notify.run != "never":
             self._box.add_after_reading(lambda: self._verdict(root), self._channels)
 
-    def _verdict(self, root: Task) -> News | None:
+    def _verdict(self, root: Task) -> NewNotification | None:
         not_ok = self._store.tasks.not_ok(root.run, limit=1000)
         if self._settings.notify.run == "failure" and not not_ok:
             return None
-        return self._formatter.run(root, self._store.tasks.outline(root.run), causes(not_ok))
+        return self._formatter.run(root, self._store.tasks.without_items(root.run), causes(not_ok))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nbflow.model.errors import DiskError
-from nbflow.store.notifications import Notifications
 
 SHOWN = 40
 """Of each kind and level, so that thousands of successes don't hide a failure. The rest are counted."""
@@ -15,7 +14,7 @@ SHOWN = 40
 class Terminal:
     """Reads them back from the store, which alone knows what is news."""
 
-    def __init__(self, notifications: Notifications, run_id: str, remark: Callable[[str], None]) -> None:
+    def __init__(self, notifications: NotificationStore, run_id: str, remark: Callable[[str], None]) -> None:
         self._notifications = notifications
         self._run_id = run_id
         self._remark = remark

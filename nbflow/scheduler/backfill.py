@@ -23,7 +23,7 @@ from nbflow.scheduler.timetable import label
 from nbflow.sources.flow_files import read_source
 from nbflow.sources.parameters import Origin
 from nbflow.store import Store
-from nbflow.store.slots import Slot, Slots, SlotStatus
+from nbflow.store.slots import Slot, SlotStatus, SlotStore
 
 
 class SlotResult(Struct, frozen=True):
@@ -41,7 +41,7 @@ class Backfill:
         self, store: Store, span: BackfillRange, given: Values, redo: bool, remark: Callable[[str], None]
     ) -> None:
         self._store = store
-        self._slots = Slots(store)
+        self._slots = SlotStore(store)
         self._span = span
         self._given = given
         self._redo = redo

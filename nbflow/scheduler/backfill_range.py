@@ -18,7 +18,7 @@ from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.schedules import CheckedSchedule, read_schedules
 from nbflow.scheduler.timetable import DAY, Timetable
 from nbflow.sources.flow_files import read_source
-from nbflow.store.slots import Slot, Slots
+from nbflow.store.slots import Slot, SlotStore
 
 MOST = 100_000
 
@@ -30,7 +30,7 @@ class BackfillRange(Struct, frozen=True):
     first: int
     last: int
 
-    def slots(self, records: Slots, now: int) -> list[Slot]:
+    def slots(self, records: SlotStore, now: int) -> list[Slot]:
         """In order, each as its record if it has one. None is in the future."""
         timetable, last = self.schedule.timetable, min(self.last, now)
         if self.first > last:

@@ -5,14 +5,16 @@ from itertools import islice
 from msgspec.structs import replace
 
 from nbflow.scheduler.timetable import Timetable
-from nbflow.store.slots import Listing, Slot, SlotStatus
+from nbflow.store.slots import Slot, SlotStatus, StoredSchedule
 
 GRACE = 60  # a slot that is noticed later than this fell into a suspend, which is downtime too
 AT_ONCE = 2000  # so that a year of missed minutes doesn't hold up the other schedules
 DOWN = "No scheduler was running."
 
 
-def come_due(listing: Listing, catchup: str, paused: bool, watching: int, now: int) -> tuple[list[Slot], Listing]:
+def come_due(
+    listing: StoredSchedule, catchup: str, paused: bool, watching: int, now: int
+) -> tuple[list[Slot], StoredSchedule]:
     """The records of the next slots up to `now`, and the listing after them. The scheduler started at `watching`."""
     if not listing.cron:
         return [], listing
@@ -29,7 +31,7 @@ def come_due(listing: Listing, catchup: str, paused: bool, watching: int, now: i
     return slots, listing
 
 
-def edited(old: Listing | None, new: Listing, now: int) -> Listing:
+def edited(old: StoredSchedule | None, new: StoredSchedule, now: int) -> StoredSchedule:
     """A new timetable has no past. Its first interval starts at the old one's last slot, so no data falls between."""
     if old is None or not old.cron:
         return replace(new, seen=now)

@@ -19,7 +19,7 @@ from nbflow.scheduler.taker import Taker
 from nbflow.scheduler.timetable import label
 from nbflow.store import Store, locks
 from nbflow.store.runs import KILLED
-from nbflow.store.slots import Slot, Slots, SlotStatus
+from nbflow.store.slots import Slot, SlotStatus, SlotStore
 
 MOST_STARTS = 5  # a run may itself be what brings the machine down
 OVERLAP = "The run before it was still going."
@@ -34,7 +34,7 @@ class Dispatcher:
     def __init__(self, store: Store, taker: Taker, remark: Callable[[str], None]) -> None:
         self.freed = asyncio.Event()
         self._store = store
-        self._slots = Slots(store)
+        self._slots = SlotStore(store)
         self._taker = taker
         self._remark = remark
         self._active: dict[str, dict[int, _Work]] = defaultdict(dict)

@@ -21,7 +21,7 @@ from nbflow.scheduler.timetable import Timetable
 from nbflow.scheduler.watcher import SettingsWatcher
 from nbflow.store import Store, locks
 from nbflow.store.cleaning import remove_old_runs
-from nbflow.store.slots import Slots
+from nbflow.store.slots import SlotStore
 
 POLL = 0.2  # for edits and for other processes' writes; a due time is waited for exactly
 WARM_AHEAD = 60
@@ -30,12 +30,14 @@ WARM_AHEAD = 60
 async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:
     """Runs the project's schedules until cancelled, then stops their runs. The next start resumes them."""
     with Store(project, create=True) as store, ExitStack() as held:
-        slots, watcher = Slots(store), SettingsWatcher(project, remark)
+        slots, watcher = SlotStore(store), SettingsWatcher(project, remark)
         await _take_turn(held, slots, watcher, remark)
         await Scheduler(store, Taker(store, launcher, held.enter_context(slots.owning())), watcher, remark).run()
 
 
-async def _take_turn(held: ExitStack, slots: Slots, watcher: SettingsWatcher, remark: Callable[[str], None]) -> None:
+async def _take_turn(
+    held: ExitStack, slots: SlotStore, watcher: SettingsWatcher, remark: Callable[[str], None]
+) -> None:
     """One scheduler of a project works at a time. The others keep reading the settings, ready to take over."""
     stood_by = False
     while True:
@@ -54,7 +56,7 @@ async def _take_turn(held: ExitStack, slots: Slots, watcher: SettingsWatcher, re
 class Scheduler:
     def __init__(self, store: Store, taker: Taker, watcher: SettingsWatcher, remark: Callable[[str], None]) -> None:
         self._store = store
-        self._slots = Slots(store)
+        self._slots = SlotStore(store)
         self._taker = taker
         self._watcher = watcher
         self._remark = remark

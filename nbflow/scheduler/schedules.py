@@ -16,7 +16,7 @@ from nbflow.model.values import encode_all
 from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.timetable import NICKNAMES, Timetable
 from nbflow.store.cleaning import age
-from nbflow.store.slots import Listing
+from nbflow.store.slots import StoredSchedule
 
 
 class CheckedSchedule(Struct, frozen=True):
@@ -30,9 +30,9 @@ class CheckedSchedule(Struct, frozen=True):
     named: bool = True  # it is in nbflow.toml
     former_name: str | None = None  # what its slots were stored under while masked values were not told apart
 
-    def listing(self) -> Listing:
+    def listing(self) -> StoredSchedule:
         config = self.config
-        return Listing(self.name, config.run, config.cron, config.after, self.timetable.timezone, config.paused)
+        return StoredSchedule(self.name, config.run, config.cron, config.after, self.timetable.timezone, config.paused)
 
 
 def read_schedules(settings: Settings) -> dict[str, CheckedSchedule]:

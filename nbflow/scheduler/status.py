@@ -11,7 +11,7 @@ from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store, locks
-from nbflow.store.slots import Listing, Slots, SlotStatus
+from nbflow.store.slots import SlotStatus, SlotStore, StoredSchedule
 
 
 class LastSlot(Struct, frozen=True):
@@ -42,11 +42,11 @@ class Overview(Struct, frozen=True):
 
 
 def overview(store: Store) -> Overview:
-    slots, now = Slots(store), int(time.time())
+    slots, now = SlotStore(store), int(time.time())
     listings, error = _listings(store)
     paused, missed = slots.paused(), slots.missed()
 
-    def status_of(listing: Listing) -> ScheduleStatus:
+    def status_of(listing: StoredSchedule) -> ScheduleStatus:
         name, zone, slot = listing.name, ZoneInfo(listing.timezone), slots.last(listing.name)
         held = listing.held or name in paused
         due = Timetable(listing.cron, listing.timezone).after(now) if listing.cron and not held else None
@@ -74,11 +74,11 @@ def pause(store: Store, name: str, paused: bool) -> None:
     if listings[name].held and not paused:
         raise NbflowError(f"{name} is paused in {SETTINGS_FILE}. Remove its `paused = true` there.")
     with Store(store.project, create=True) as lasting:
-        Slots(lasting).pause(name, paused)
+        SlotStore(lasting).pause(name, paused)
 
 
-def _listings(store: Store) -> tuple[dict[str, Listing], str | None]:
+def _listings(store: Store) -> tuple[dict[str, StoredSchedule], str | None]:
     try:
         return {name: schedule.listing() for name, schedule in read_schedules(store.project.settings()).items()}, None
     except NbflowError as error:
-        return {name: listing for name, listing in Slots(store).listings().items() if listing.listed}, str(error)
+        return {name: listing for name, listing in SlotStore(store).listings().items() if listing.listed}, str(error)

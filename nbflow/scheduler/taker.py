@@ -17,7 +17,7 @@ from nbflow.model.tasks import Run, Task, Values
 from nbflow.scheduler.schedules import CheckedSchedule
 from nbflow.sources.parameters import Origin
 from nbflow.store import Store
-from nbflow.store.slots import Slot, Slots, SlotStatus
+from nbflow.store.slots import Slot, SlotStatus, SlotStore
 
 
 class Taker:
@@ -25,7 +25,7 @@ class Taker:
         self.owner = owner
         self._store = store
         self._project = store.project
-        self._slots = Slots(store)
+        self._slots = SlotStore(store)
         self._launcher = launcher
 
     def warm(self, schedule: CheckedSchedule, settings: Settings) -> None:

@@ -7,8 +7,8 @@ from nbflow.model.tasks import Task, notebook_of
 from nbflow.project.folder import Project
 from nbflow.store.database import Database
 from nbflow.store.ledger import Ledger
-from nbflow.store.runs import Runs
-from nbflow.store.tasks import Tasks
+from nbflow.store.runs import RunStore
+from nbflow.store.tasks import TaskStore
 
 
 class Store:
@@ -20,10 +20,10 @@ class Store:
         if create:
             project.runs.mkdir(exist_ok=True)
         self.database = Database(path if create or path.exists() else None)
-        self.tasks = Tasks(self.database, project.runs)
+        self.tasks = TaskStore(self.database, project.runs)
         self.ledger = Ledger(self.database)
-        self.runs = Runs(self.database, self.tasks, project.runs)
-        self.runs.settle()
+        self.runs = RunStore(self.database, self.tasks, project.runs)
+        self.runs.fail_abandoned()
 
     def notebook(self, task: Task) -> Path | None:
         return self.runs.folder(task.run) / name if (name := notebook_of(task)) else None

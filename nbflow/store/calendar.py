@@ -15,7 +15,7 @@ _LATEST = f"""WITH RECURSIVE span(day) AS (SELECT ?2 UNION ALL SELECT date(day, 
               AND batch = (SELECT batch FROM days WHERE series = ?1 AND day = span.day ORDER BY turn DESC)"""
 
 
-class Result(NamedTuple):
+class DayResult(NamedTuple):
     """One date in one run; for a schedule, the latest run of each of that date's slots."""
 
     day: str
@@ -44,15 +44,15 @@ class Calendar:
         ).fetchone()
         return (date.fromisoformat(first), date.fromisoformat(last)) if first else None
 
-    def latest(self, series: str, first: date, last: date) -> dict[str, Result]:
+    def latest(self, series: str, first: date, last: date) -> dict[str, DayResult]:
         """The latest result of each date that has one."""
         rows = self._database.query(_LATEST, series, first.isoformat(), last.isoformat())
-        return {row[0]: Result._make(row) for row in rows}
+        return {row[0]: DayResult._make(row) for row in rows}
 
-    def history(self, series: str, day: str, limit: int) -> list[Result]:
+    def history(self, series: str, day: str, limit: int) -> list[DayResult]:
         """Latest first."""
         query = f"{_RESULT} FROM days WHERE series = ?1 AND day = ?2 ORDER BY turn DESC LIMIT ?3"
-        return list(map(Result._make, self._database.query(query, series, day, limit)))
+        return list(map(DayResult._make, self._database.query(query, series, day, limit)))
 
     def place(self, task: str) -> tuple[str, str] | None:
         """The series and the date that a task counts for."""

@@ -56,14 +56,14 @@ def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> I
 
 def _remove(store: Store, run: Run, files: set[Path]) -> None:
     """Files first, so that the next clean finishes one that was cut off."""
-    from nbflow.store.notifications import Notifications
+    from nbflow.store.notifications import NotificationStore
 
     for path in files:
         path.unlink(missing_ok=True)
     Transcripts(store.project, run.id).remove()
     store.tasks.drop(run.id)
     store.ledger.drop_run(run.id)
-    Notifications(store.database).drop_run(run.id)
+    NotificationStore(store.database).drop_run(run.id)
     store.runs.drop(run.id)
     store.database.flush()
     folder = store.runs.folder(run.id)

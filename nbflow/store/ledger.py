@@ -8,7 +8,7 @@ from nbflow.model.receipts import Mode, Receipt
 from nbflow.store.database import Database
 
 
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+class SealedReceipt(msgspec.Struct, frozen=True, omit_defaults=True):
     """A receipt as it may be stored: its location is relative to the project, and its secrets are sealed."""
 
     receipt: Receipt
@@ -16,7 +16,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     site: str = ""  # a digest of the lines that called `save`
 
 
-class Stored(NamedTuple):
+class StoredReceipt(NamedTuple):
     id: int
     data_set: str
     target: str
@@ -27,10 +27,10 @@ class Stored(NamedTuple):
     fingerprint: str
     replaced: bool
     lost: bool
-    entry: Entry
+    entry: SealedReceipt
 
 
-class Latest(NamedTuple):
+class LatestReceipt(NamedTuple):
     """The last receipt of a target."""
 
     run: str
@@ -43,7 +43,7 @@ class Latest(NamedTuple):
 # Ids have a fixed length, and '0' is the character after '/'.
 _BELOW = "path >= ?1 AND path < ?1 || '0'"
 _COUNTED = "NOT replaced AND NOT lost AND NOT (earlier AND mode != 'replace')"
-_decode = msgspec.json.Decoder(Entry).decode
+_decode = msgspec.json.Decoder(SealedReceipt).decode
 
 
 class Ledger:
@@ -51,7 +51,15 @@ class Ledger:
         self._database = database
 
     def add(
-        self, entry: Entry, mode: Mode, *, data_set: str, target: str, run_created: float, path: str, revised: float
+        self,
+        entry: SealedReceipt,
+        mode: Mode,
+        *,
+        data_set: str,
+        target: str,
+        run_created: float,
+        path: str,
+        revised: float,
     ) -> None:
         receipt = entry.receipt
         self._database.later(
@@ -84,14 +92,14 @@ class Ledger:
     def restamp(self, target: str, before: str, after: str) -> None:
         self._database.later("UPDATE receipts SET stamp = ? WHERE target = ? AND stamp = ?", after, target, before)
 
-    def below(self, path: str, earlier: bool = False) -> list[Stored]:
+    def below(self, path: str, earlier: bool = False) -> list[StoredReceipt]:
         """The receipts of a task and of all inside it, oldest first: of their latest attempts, or of `earlier` ones."""
         rows = self._database.query(
             f"""SELECT id, data_set, target, path, mode, time, stamp, fingerprint, replaced, lost, record
                 FROM receipts WHERE {_BELOW} AND earlier = ?2 ORDER BY time""",
             path, earlier,
         )  # fmt: skip
-        return [Stored(*row[:4], Mode(row[4]), *row[5:10], _decode(row[10])) for row in rows]  # type: ignore[call-arg]
+        return [StoredReceipt(*row[:4], Mode(row[4]), *row[5:10], _decode(row[10])) for row in rows]  # type: ignore[call-arg]
 
     def totals(self, path: str) -> tuple[int | None, float]:
         """How many rows a task and all inside it have saved, and when any of them last came to save other rows."""
@@ -115,14 +123,14 @@ class Ledger:
         ).fetchone()  # fmt: skip
         return float(row[0]) if row else None
 
-    def latest(self, path: str) -> dict[str, Latest]:
+    def latest(self, path: str) -> dict[str, LatestReceipt]:
         """The last receipt of each target that a task, or any inside it, has saved to."""
         rows = self._database.query(
             f"""SELECT target, run, run_created, mode, stamp, fingerprint, max(time) FROM receipts
                 WHERE target IN (SELECT target FROM receipts WHERE {_BELOW}) GROUP BY target""",
             path,
         )
-        return {row[0]: Latest(row[1], row[2], Mode(row[3]), row[4], row[5]) for row in rows}
+        return {row[0]: LatestReceipt(row[1], row[2], Mode(row[3]), row[4], row[5]) for row in rows}
 
     def later_run(self, run: str, created: float, data_set: str, targets: tuple[str, str] | None) -> str | None:
         """A run that began after `created` and has saved to one of the targets, or to any part of the data set."""

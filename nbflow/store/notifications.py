@@ -37,7 +37,7 @@ class Notification(Struct, frozen=True):
         return self.body if self.subject in self.body else f"{self.subject}: {self.body}"
 
 
-class News(Struct, frozen=True):
+class NewNotification(Struct, frozen=True):
     """A notification that is dropped if the last one of its task and topic had the same outcome."""
 
     notification: Notification
@@ -54,22 +54,22 @@ class ChannelState(Struct, frozen=True):
     rested: float = 0  # when its readers will have had a long enough pause
 
 
-class Notifications:
+class NotificationStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, news: News, channels: Sequence[str]) -> None:
+    def add(self, new: NewNotification, channels: Sequence[str]) -> None:
         """Queue it, to commit with the writes that are queued already."""
-        self._database.later(_ADD, *_row(news, channels))
+        self._database.later(_ADD, *_row(new, channels))
 
-    def add_after_reading(self, compose: Callable[[], News | None], channels: Sequence[str]) -> None:
+    def add_after_reading(self, compose: Callable[[], NewNotification | None], channels: Sequence[str]) -> None:
         """As `add`, where composing needs a query, which would otherwise commit the queued writes without it."""
         with self._database.transaction() as connection:
-            if news := compose():
-                connection.execute(_ADD, _row(news, channels))
+            if new := compose():
+                connection.execute(_ADD, _row(new, channels))
 
     def redo(self, task_id: str) -> None:
-        """What this task and those below it report next is news, and so is the end of those above it."""
+        """What this task and those below it report next is sent again, and so is the end of those above it."""
         self._database.later(
             """WITH RECURSIVE
                below(id) AS (SELECT ?1 UNION ALL SELECT tasks.id FROM tasks JOIN below ON parent = below.id),
@@ -110,7 +110,7 @@ class Notifications:
         return [Notification(*row[:-1], unsent=bool(row[-1])) for row in rows]  # type: ignore[misc]
 
 
-class Outbox(Notifications):
+class Outbox(NotificationStore):
     """The senders' side. Writes are queued."""
 
     def register(self, channel: str, label: str) -> None:
@@ -170,6 +170,6 @@ class Outbox(Notifications):
         return [ChannelState(*row) for row in rows]
 
 
-def _row(news: News, channels: Sequence[str]) -> tuple[Any, ...]:
-    fields = msgspec.structs.astuple(news.notification)[:-2]
-    return (*fields, news.topic, news.outcome, msgspec.json.encode(channels).decode())
+def _row(new: NewNotification, channels: Sequence[str]) -> tuple[Any, ...]:
+    fields = msgspec.structs.astuple(new.notification)[:-2]
+    return (*fields, new.topic, new.outcome, msgspec.json.encode(channels).decode())

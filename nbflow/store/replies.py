@@ -147,7 +147,7 @@ class Caller(msgspec.Struct, frozen=True):
     ordinal: int  # how many equal requests it had sent before
 
 
-class Recording:
+class ReplyRecording:
     """The folder of `--record`: a folder for each distinct request, and in it a file for each time it was sent."""
 
     def __init__(self, folder: Path, create: bool) -> None:

@@ -11,7 +11,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Failure, Run, Status, Task
 from nbflow.store import locks
 from nbflow.store.database import Database
-from nbflow.store.tasks import NOT_OK, Tasks
+from nbflow.store.tasks import NOT_OK, TaskStore
 
 KILLED = Failure("Its driver was killed, or the machine stopped.")
 
@@ -22,8 +22,8 @@ _RETRYING = """id IN (SELECT id FROM tasks INDEXED BY tasks_retrying
                       WHERE parent IS NULL AND json_extract(CAST(record AS TEXT), '$.retrying'))"""
 
 
-class Runs:
-    def __init__(self, database: Database, tasks: Tasks, runs_folder: Path) -> None:
+class RunStore:
+    def __init__(self, database: Database, tasks: TaskStore, runs_folder: Path) -> None:
         self._database = database
         self._tasks = tasks
         self._runs_folder = runs_folder
@@ -99,7 +99,7 @@ class Runs:
             )
         return found[0]
 
-    def settle(self) -> None:
+    def fail_abandoned(self) -> None:
         """Mark as failed the runs that look active but have no driver."""
         for run in self.newest(active=True) + self._select(_RETRYING):
             with locks.attempt_lock(self.folder(run.id)) as free:

@@ -43,7 +43,7 @@ class Slot(Struct, frozen=True, array_like=True):
     starts: int = 0  # how often its run was started or resumed
 
 
-class Listing(Struct, frozen=True, array_like=True):
+class StoredSchedule(Struct, frozen=True, array_like=True):
     """A schedule as the scheduler last read it, without its parameters and channels, which may hold secrets."""
 
     name: str
@@ -57,7 +57,7 @@ class Listing(Struct, frozen=True, array_like=True):
     previous: int | None = None  # the latest of them
 
 
-class Slots:
+class SlotStore:
     """Writes are queued, as the database's are."""
 
     def __init__(self, store: Store) -> None:
@@ -152,11 +152,11 @@ class Slots:
     def missed(self) -> dict[str, int]:
         return dict(self._database.query("SELECT schedule, count(*) FROM slots WHERE status = 'missed' GROUP BY 1"))
 
-    def listings(self) -> dict[str, Listing]:
+    def listings(self) -> dict[str, StoredSchedule]:
         rows = self._database.query("SELECT * FROM schedules").fetchall()
-        return {listing.name: listing for listing in msgspec.convert(rows, list[Listing], strict=False)}
+        return {listing.name: listing for listing in msgspec.convert(rows, list[StoredSchedule], strict=False)}
 
-    def put_listing(self, listing: Listing) -> None:
+    def put_listing(self, listing: StoredSchedule) -> None:
         self._database.later("REPLACE INTO schedules VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(listing))
 
     def paused(self) -> set[str]:

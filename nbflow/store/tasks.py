@@ -24,7 +24,7 @@ _PUT = """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?) ON CONFLICT
           rows = excluded.rows, stale = 0, record = excluded.record"""
 
 
-class Recalled(msgspec.Struct, frozen=True, gc=False):
+class ItemSummary(msgspec.Struct, frozen=True, gc=False):
     """The part of an item's record that a resume needs, which is much quicker to read than all of it."""
 
     id: str
@@ -39,7 +39,7 @@ class Recalled(msgspec.Struct, frozen=True, gc=False):
     evidence: Evidence = Evidence()
 
 
-class Tasks:
+class TaskStore:
     def __init__(self, database: Database, runs_folder: Path) -> None:
         self._database = database
         self._runs_folder = runs_folder
@@ -58,7 +58,7 @@ class Tasks:
             task.attempt, task.rows, record,
         )  # fmt: skip
 
-    def whole(self, task: Task, values: Values) -> Values:
+    def load_values(self, task: Task, values: Values) -> Values:
         """A stored task's parameters or outputs, with the large ones read back from their files."""
         return {name: files.unspill(value, self._runs_folder / task.run) for name, value in values.items()}
 
@@ -73,7 +73,7 @@ class Tasks:
         return task if isinstance(task, StepTask) else None
 
     def steps(self, run: str) -> list[StepTask]:
-        return [task for task in self.outline(run) if isinstance(task, StepTask)]
+        return [task for task in self.without_items(run) if isinstance(task, StepTask)]
 
     def children(self, id: str, limit: int = -1, offset: int = 0) -> list[Task]:
         return list(self._select("parent = ? AND NOT stale ORDER BY position LIMIT ? OFFSET ?", id, limit, offset))
@@ -89,8 +89,8 @@ class Tasks:
         condition = f"{_children(only_failed)} AND position <= ? ORDER BY position DESC LIMIT 1 OFFSET ?"
         return next((child.position for child in self._select(condition, id, position, limit)), -1)
 
-    def items(self, loop: str) -> Iterator[Recalled]:
-        decode = msgspec.json.Decoder(Recalled).decode
+    def items(self, loop: str) -> Iterator[ItemSummary]:
+        decode = msgspec.json.Decoder(ItemSummary).decode
         return (decode(record) for (record,) in self._database.query("SELECT record FROM tasks WHERE parent = ?", loop))
 
     def stale_children(self, id: str) -> list[Task]:
@@ -109,7 +109,7 @@ class Tasks:
     def subtree(self, id: str, stale: bool = False) -> Iterator[Task]:
         return self._select(f"id IN ({_SUBTREE}) AND (? OR NOT stale)", id, stale)
 
-    def outline(self, run: str) -> list[Task]:
+    def without_items(self, run: str) -> list[Task]:
         """All but the items, of which there may be millions."""
         return list(self._select("run = ? AND kind != 'item' AND NOT stale ORDER BY rowid", run))
 
@@ -134,7 +134,7 @@ class Tasks:
         )
         return [_task(*row) for row in rows]
 
-    def tally(self, loop: str) -> dict[Status, int]:
+    def count_by_status(self, loop: str) -> dict[Status, int]:
         """How many of a loop's items have each status."""
         query = "SELECT status, count(*) FROM tasks WHERE parent = ? GROUP BY status"
         return {Status(status): count for status, count in self._database.query(query, loop)}
@@ -153,7 +153,7 @@ class Tasks:
         found = next(self._select(condition, source, except_run, name), None)
         return found if isinstance(found, StepTask) else None
 
-    def unsettle_children(self, id: str) -> None:
+    def mark_children_stale(self, id: str) -> None:
         """A new attempt begins: its children are stale until it asks for them again."""
         self._database.later("UPDATE tasks SET stale = 1 WHERE parent = ? AND kind != 'item'", id)
 

@@ -20,12 +20,12 @@ _SHOWN = "notebook status logical_date rows seconds schedule by_hand error id pa
 """What Jupyter shows of the whole frame, which is too wide to read. The links come first, so they are in view."""
 
 
-class Runs(pandas.DataFrame):  # type: ignore[misc]
+class RunsFrame(pandas.DataFrame):  # type: ignore[misc]
     """A DataFrame that shows its `notebook` column as links, also after filtering or sorting."""
 
     @property
-    def _constructor(self) -> type["Runs"]:
-        return Runs
+    def _constructor(self) -> type["RunsFrame"]:
+        return RunsFrame
 
     def _repr_html_(self) -> str:
         if "notebook" not in self.columns:
@@ -49,7 +49,7 @@ def runs(
     status: str | None = None,
     schedule: str | None = None,
     limit: int | None = 1000,
-) -> Runs:
+) -> RunsFrame:
     """The project's runs, newest first. `notebook` is a path from here; `limit=None` loads them all."""
     if ProjectCopy.find():
         raise NbflowError("runs() reads the project's store, which a task on another machine can't reach.")
@@ -65,11 +65,11 @@ def runs(
             schedule=schedule or None,
             limit=-1 if limit is None else limit,
         )
-        frame = Runs([summary(store, run, store.runs.root(run)) for run in found], columns=COLUMNS.split())
+        frame = RunsFrame([summary(store, run, store.runs.root(run)) for run in found], columns=COLUMNS.split())
     # One column holds one zone. A logical date keeps its own wall-clock time, so that it stays the same day.
     frame["logical_date"] = pandas.to_datetime([run.moment.replace(tzinfo=None) for run in found])
     frame["started"] = pandas.to_datetime(frame["started"], utc=True)
-    return Runs(frame.astype({"seconds": "float64", "rows": "Int64", "by_hand": "bool"}))
+    return RunsFrame(frame.astype({"seconds": "float64", "rows": "Int64", "by_hand": "bool"}))
 
 
 def _cell(column: object, value: object) -> str:

@@ -8,7 +8,7 @@ from nbflow.model.tasks import Failure, Kind, LoopTask, Status, StepTask, Task, 
 from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.store import Store
-from nbflow.store.notifications import Notifications
+from nbflow.store.notifications import NotificationStore
 
 MARKS = {
     Status.PENDING: "·",
@@ -142,7 +142,7 @@ def notebooks(store: Store, root: Task, most: int = 20) -> Iterator[str]:
 
 
 def notifications(store: Store, run: str, most: int = 50) -> Iterator[str]:
-    kept = Notifications(store.database)
+    kept = NotificationStore(store.database)
     for notification in kept.of_run(run, most):
         yield brief(notification.line, 160) + "  (unsent)" * notification.unsent
     if (count := kept.count(run)) > most:

@@ -14,8 +14,8 @@ from nbflow.model.errors import NbflowError
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.web import actions, pages
-from nbflow.web.guard import Guard
-from nbflow.web.started import StartedRuns
+from nbflow.web.auth import TokenAuthMiddleware
+from nbflow.web.started_runs import StartedRuns
 from nbflow.web.templating import STATIC
 
 
@@ -41,7 +41,7 @@ def application(project: Project, started: StartedRuns, token: str) -> ASGIApp:
         exception_handlers=dict.fromkeys((NbflowError, HTTPException, OSError), _explain),
     )
     app.state.project, app.state.started = project, started
-    return Guard(app, token)
+    return TokenAuthMiddleware(app, token)
 
 
 def _threaded(path: str, answer: Callable[[Request, Store], Response], method: str = "GET") -> Route:

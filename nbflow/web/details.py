@@ -6,10 +6,10 @@ from pathlib import Path
 
 from nbflow.model.tasks import ItemTask, Kind, Run, Task
 from nbflow.store import Store
-from nbflow.store.calendar import Calendar, Result
-from nbflow.store.notifications import Notification, Notifications
+from nbflow.store.calendar import Calendar, DayResult
+from nbflow.store.notifications import Notification, NotificationStore
 from nbflow.web import timeline
-from nbflow.web.graph import Graph, lay_out
+from nbflow.web.graph import GraphLayout, lay_out
 
 LOG_TAIL = 64_000
 MOST_BOXES = 200
@@ -17,21 +17,23 @@ MOST_BOXES = 200
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-class Details:
-    def __init__(self, store: Store, run: Run, task: Task, size: int, after: int = -1, troubled: bool = False) -> None:
+class TaskDetails:
+    def __init__(
+        self, store: Store, run: Run, task: Task, size: int, after: int = -1, only_failed: bool = False
+    ) -> None:
         """It lists `size` of the task's children, from the position `after`."""
         self._store = store
         self.run = run
         self.task = task
-        self.troubled = troubled
+        self.only_failed = only_failed
         self.above = store.tasks.lineage(task.parent)[::-1] if task.parent else []
-        found = store.tasks.children_after(task.id, after, limit=size + 1, only_failed=troubled)
+        found = store.tasks.children_after(task.id, after, limit=size + 1, only_failed=only_failed)
         # Items that a resume kept may share a position with new ones, so a page ends only between positions.
         whole = [child for child in found if len(found) <= size or child.position < found[-1].position]
         self.children = whole or found
         self.later = self.children[-1].position if len(found) > size else None
-        self.sooner = (
-            store.tasks.previous_page(task.id, after, limit=size, only_failed=troubled) if after >= 0 else None
+        self.earlier = (
+            store.tasks.previous_page(task.id, after, limit=size, only_failed=only_failed) if after >= 0 else None
         )
         self.timeline = timeline.Timeline(store, task)
         self.attempts = store.tasks.attempts(task.id) if task.attempt > 1 else []
@@ -49,15 +51,15 @@ class Details:
         return self._store.runs.is_unfinished(self.run.id)
 
     @property
-    def has_trouble(self) -> bool:
+    def has_failed_children(self) -> bool:
         return bool(self._store.tasks.children_after(self.task.id, limit=1, only_failed=True))
 
     @cached_property
     def cause(self) -> list[Task]:
-        return timeline.way_to_cause(self._store, self.task)
+        return timeline.path_to_cause(self._store, self.task)
 
     @property
-    def graphs(self) -> list[tuple[Task, Graph]]:
+    def graphs(self) -> list[tuple[Task, GraphLayout]]:
         """Its own if it is a flow, and those of the first flows that it started."""
         flows = [task for task in (self.task, *self.children) if task.kind == Kind.FLOW][:3]
         members = [(flow, self._store.tasks.children_after(flow.id, limit=MOST_BOXES + 1)) for flow in flows]
@@ -69,12 +71,12 @@ class Details:
         return Calendar(self._store.database).place(self.task.id)
 
     @property
-    def same_day(self) -> list[Result]:
+    def same_day(self) -> list[DayResult]:
         return Calendar(self._store.database).history(*self.place, limit=5) if self.place else []
 
     def messages(self, limit: int) -> list[Notification]:
         """A root task's are its whole run's, and a loop's include those of the items that are listed."""
-        messages = Notifications(self._store.database)
+        messages = NotificationStore(self._store.database)
         if not self.task.parent:
             return messages.since(self.run.id, 0, limit)
         items = self.children[:limit] if self.task.kind == Kind.LOOP else []

@@ -21,7 +21,7 @@ class Box(NamedTuple):
     y: int
 
 
-class Graph(NamedTuple):
+class GraphLayout(NamedTuple):
     boxes: list[Box]
     edges: list[str]  # SVG paths
     width: int
@@ -29,7 +29,7 @@ class Graph(NamedTuple):
     box: tuple[int, int] = (WIDTH, HEIGHT)
 
 
-def lay_out(tasks: Sequence[Task]) -> Graph:
+def lay_out(tasks: Sequence[Task]) -> GraphLayout:
     """`tasks` are siblings, in order, and at least one."""
     sources = _sources(tasks)
     layers = _layers(sources)
@@ -49,7 +49,7 @@ def lay_out(tasks: Sequence[Task]) -> Graph:
         column.sort(key=lambda place: fmean([tops[left] for left in before[place]] or [0]))
         for row, place in enumerate(column):
             tops[place] = _MARGIN + row * _ROW + (tallest - len(column)) * _ROW // 2
-    return Graph(
+    return GraphLayout(
         [Box(tasks[index], _left(layer), tops[index, layer]) for index, layer in enumerate(layers)],
         [_path([(_left(place[1]), tops[place] + HEIGHT // 2) for place in route]) for route in routes],
         _left(len(columns) - 1) + WIDTH + _MARGIN,

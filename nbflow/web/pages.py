@@ -17,13 +17,13 @@ from nbflow.model.times import parse_date
 from nbflow.scheduler.status import overview
 from nbflow.store import Store
 from nbflow.store.calendar import NOTEBOOK, SCHEDULE, Calendar
-from nbflow.store.notifications import Notifications
-from nbflow.web.details import Details
+from nbflow.store.notifications import NotificationStore
+from nbflow.web.calendar_view import CalendarView
+from nbflow.web.details import TaskDetails
 from nbflow.web.forms import Form, notebooks_in, typed_for
-from nbflow.web.months import Sheet
 from nbflow.web.notebooks import POLICY, render_notebook
 from nbflow.web.templating import address, render
-from nbflow.web.timeline import way_to_cause
+from nbflow.web.timeline import path_to_cause
 
 RUNS_LISTED, CHILDREN_LISTED, MESSAGES_LISTED = 20, 40, 50
 
@@ -53,7 +53,7 @@ def runs(request: Request, store: Store) -> Response:
         request,
         "runs.html",
         runs=[(run, roots[run.id]) for run in listed if run.id in roots],
-        causes={id: way_to_cause(store, root) for id, root in roots.items()},
+        causes={id: path_to_cause(store, root) for id, root in roots.items()},
         older=ids[-1] if len(found) > RUNS_LISTED else None,
         statuses=list(Status),
         series=[NOTEBOOK + source for source in store.runs.sources()]
@@ -65,13 +65,15 @@ def runs(request: Request, store: Store) -> Response:
 
 def task(request: Request, store: Store) -> Response:
     run, found = locate(request, store)
-    details = Details(store, run, found, CHILDREN_LISTED, _number(request, "after"), "trouble" in request.query_params)
+    details = TaskDetails(
+        store, run, found, CHILDREN_LISTED, _number(request, "after"), "trouble" in request.query_params
+    )
     return page(request, "task.html", details=details)
 
 
 def notifications(request: Request, store: Store) -> Response:
     run, _ = locate(request, store)
-    found = Notifications(store.database).since(run.id, _number(request, "after"), MESSAGES_LISTED + 1)
+    found = NotificationStore(store.database).since(run.id, _number(request, "after"), MESSAGES_LISTED + 1)
     later = found[MESSAGES_LISTED - 1].id if len(found) > MESSAGES_LISTED else None
     return page(request, "notifications.html", root=store.runs.root(run), messages=found[:MESSAGES_LISTED], later=later)
 
@@ -101,8 +103,8 @@ def calendar(request: Request, store: Store) -> Response:
     if series and series not in known:
         raise HTTPException(404, f"{series.partition(':')[2] or series} has no dates on the calendar.")
     span = calendar.span(series)
-    sheet = span and Sheet(store, series, span, _day(start) if start else None)
-    return page(request, "calendar.html", known=known, series=series, sheet=sheet)
+    view = span and CalendarView(store, series, span, _day(start) if start else None)
+    return page(request, "calendar.html", known=known, series=series, view=view)
 
 
 def schedules(request: Request, store: Store) -> Response:

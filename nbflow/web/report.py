@@ -5,7 +5,7 @@ from collections import deque
 
 from nbflow.model.tasks import ItemTask, Run, Task
 from nbflow.store import Store
-from nbflow.web.details import Details
+from nbflow.web.details import TaskDetails
 from nbflow.web.notebooks import POLICY, render_notebook
 from nbflow.web.templating import render
 
@@ -14,18 +14,18 @@ _URGENT = 20
 
 
 def render_report(store: Store, run: Run) -> str:
-    sections: list[Details] = []
+    sections: list[TaskDetails] = []
     waiting = deque([store.runs.root(run)])
     while waiting and len(sections) < MOST_SECTIONS:
-        sections.append(details := Details(store, run, waiting.popleft(), MOST_CHILDREN))
+        sections.append(details := TaskDetails(store, run, waiting.popleft(), MOST_CHILDREN))
         if details.later is not None:
             details.children += store.tasks.children_after(
                 details.task.id, details.later, limit=MOST_CHILDREN, only_failed=True
             )
         # The first things that went wrong come first, so that the limit never cuts them off.
-        troubled = [child for child in details.children if not child.status.ok]
-        waiting.extendleft(reversed(troubled[:_URGENT]))
-        waiting.extend(troubled[_URGENT:])
+        failed = [child for child in details.children if not child.status.ok]
+        waiting.extendleft(reversed(failed[:_URGENT]))
+        waiting.extend(failed[_URGENT:])
         waiting.extend(child for child in details.children if child.status.ok and _has_more(store, child))
     shown = {details.task.id for details in sections}
     return render(

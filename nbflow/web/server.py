@@ -11,7 +11,7 @@ from nbflow.engine.launcher import Launcher
 from nbflow.project.folder import Project
 from nbflow.scheduler.scheduler import run_scheduler
 from nbflow.web.app import application
-from nbflow.web.started import StartedRuns
+from nbflow.web.started_runs import StartedRuns
 
 
 class _Server(uvicorn.Server):

@@ -53,10 +53,10 @@ def _series(series: str) -> str:
     return re.sub(r"#([0-9a-f]{4})[0-9a-f]{16}$", r" by day (\1)", series.partition(":")[2])
 
 
-def _gist(root: StepTask, way_to_cause: list[Task]) -> str:
+def _gist(root: StepTask, path_to_cause: list[Task]) -> str:
     """What made a run fail, or else the parameters that set it apart."""
     if root.error:
-        cause = way_to_cause[-1].error if way_to_cause else None
+        cause = path_to_cause[-1].error if path_to_cause else None
         return gist(cause if cause and root.error.repeats(cause) else root.error)
     given = [name for name, origin in root.origins.items() if origin != Origin.DEFAULT and name in root.params]
     return ", ".join(f"{name}={brief(root.params[name], 40)}" for name in given[:6])

@@ -13,14 +13,14 @@ _GLIMPSE = 5
 _NESTED = 60
 
 
-class Row(NamedTuple):
+class TimelineRow(NamedTuple):
     task: Task
     depth: int
     bar: tuple[float, float] | None  # start and length, in percent; none if it did not run in this attempt
     more: bool = False  # not the task itself, but a link to the rest of its children
 
 
-def way_to_cause(store: Store, task: Task) -> list[Task]:
+def path_to_cause(store: Store, task: Task) -> list[Task]:
     """From a task's child down to the first failure that is not just the failure of a child."""
     way = [task]
     while way[-1].error:
@@ -39,13 +39,13 @@ class Timeline:
         self.length = max((task.ended or self._now) - self._start, 0.001)
         self._room = _NESTED
 
-    def rows(self, tasks: list[Task], depth: int = 0) -> Iterator[Row]:
+    def rows(self, tasks: list[Task], depth: int = 0) -> Iterator[TimelineRow]:
         for task in tasks:
-            yield Row(task, depth, self._bar(task))
+            yield TimelineRow(task, depth, self._bar(task))
             if task.kind != Kind.ITEM:
                 yield from self._below(task, depth + 1)
 
-    def _below(self, task: Task, depth: int) -> Iterator[Row]:
+    def _below(self, task: Task, depth: int) -> Iterator[TimelineRow]:
         most = max(0, min(self._room, _GLIMPSE if task.kind == Kind.LOOP else 15))
         shown = found = self._store.tasks.children_after(task.id, limit=most + 1)
         if len(found) > most:
@@ -53,7 +53,7 @@ class Timeline:
         self._room -= len(shown)
         yield from self.rows(shown, depth)
         if len(found) > most:
-            yield Row(task, depth, None, more=True)
+            yield TimelineRow(task, depth, None, more=True)
 
     def _bar(self, task: Task) -> tuple[float, float] | None:
         end = task.ended or self._now

@@ -8,7 +8,7 @@ import pytest
 from nbflow.notifications import deliver, post
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.store.notifications import Notifications
+from nbflow.store.notifications import NotificationStore
 from tests.workspace import wait_until
 
 
@@ -95,7 +95,7 @@ def test_messages_can_move_to_a_new_url_and_outlive_their_run(work, job, hook):
     hook.answer = lambda message: 200 if message["path"] == "/hook/new" else 404
     channel = re.search(r"Webhook (\w+)", work.nbflow("run", job(), "--notify", hook.url).stderr)[1]
     with Store(Project(work.folder)) as store:
-        notifications, run = Notifications(store.database), store.runs.find()
+        notifications, run = NotificationStore(store.database), store.runs.find()
         assert [each.unsent for each in notifications.of_run(run.id, 2, 1)] == [True, True]
         notifications.drop_run(run.id)
         assert notifications.count(run.id) == 0

@@ -8,12 +8,12 @@ import pytest
 
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.store.notifications import Notifications
+from nbflow.store.notifications import NotificationStore
 
 
 def stored(work):
     with Store(Project(work.folder)) as store:
-        return Notifications(store.database).of_run(store.runs.find().id)
+        return NotificationStore(store.database).of_run(store.runs.find().id)
 
 
 def test_a_webhook_gets_each_date_once_and_then_the_run(work, job, hook):

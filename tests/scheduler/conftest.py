@@ -4,7 +4,7 @@ import pytest
 
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.store.slots import Slots
+from nbflow.store.slots import SlotStore
 
 NOTEBOOK = """
     import os, pathlib, time
@@ -36,7 +36,7 @@ def records(work):
 
     def read(name="job"):
         with Store(Project(work.folder)) as store:
-            return Slots(store).between(name, -(2**62), 2**62)
+            return SlotStore(store).between(name, -(2**62), 2**62)
 
     return read
 

@@ -19,7 +19,7 @@ from nbflow.scheduler import scheduler as scheduling
 from nbflow.scheduler.dispatcher import MOST_STARTS
 from nbflow.scheduler.schedules import read_schedules
 from nbflow.store import Store
-from nbflow.store.slots import Slot, Slots
+from nbflow.store.slots import Slot, SlotStore
 from tests.workspace import wait_until
 
 JOB = '[schedules.job]\nrun = "job.ipynb"\n'
@@ -72,7 +72,7 @@ def after_downtime(work, settings, years=1):
     project, seen = Project(work.folder), int(datetime(YEAR - years, 12, 31, tzinfo=UTC).timestamp())
     with Store(project, create=True) as store:
         for entry in read_schedules(project.settings()).values():
-            Slots(store).put_listing(replace(entry.listing(), seen=seen))
+            SlotStore(store).put_listing(replace(entry.listing(), seen=seen))
 
 
 def statuses(slots):
@@ -210,7 +210,7 @@ def test_a_run_that_a_person_cancelled_stays_cancelled(work, serve, records):
     work.nbflow("cancel")
     server.kill()
     with Store(Project(work.folder)) as store:  # as if it had died before it could write down the end
-        Slots(store).update(records()[0], owed=True, owner="gone")
+        SlotStore(store).update(records()[0], owed=True, owner="gone")
     serve()
     wait_until(lambda: settled(records()))
     assert (statuses(records()), work.words("started")) == (["cancelled"], [NEW_YEAR])
@@ -220,7 +220,7 @@ def test_a_run_that_keeps_being_cut_off_is_given_up(work, serve, records, inbox)
     after_downtime(work, YEARLY + inbox.setting)
     work.write("hold", "")
     with Store(Project(work.folder)) as store:
-        Slots(store).add([Slot("job", DUE, DUE - 1, owed=True, starts=MOST_STARTS - 1)])
+        SlotStore(store).add([Slot("job", DUE, DUE - 1, owed=True, starts=MOST_STARTS - 1)])
     server = serve()
     wait_until(lambda: work.words("started"))
     server.kill()
@@ -232,7 +232,9 @@ def test_a_run_that_keeps_being_cut_off_is_given_up(work, serve, records, inbox)
 def test_a_slot_that_was_taken_just_before_a_crash_gets_its_run(work, serve, records):
     after_downtime(work, YEARLY)
     with Store(Project(work.folder)) as store:
-        Slots(store).add([Slot("job", DUE, DUE - 1, "running", owed=True, run="never-made", owner="gone", starts=1)])
+        SlotStore(store).add(
+            [Slot("job", DUE, DUE - 1, "running", owed=True, run="never-made", owner="gone", starts=1)]
+        )
     serve()
     wait_until(lambda: settled(records()))
     assert (statuses(records()), work.words("finished")) == (["succeeded"], [NEW_YEAR])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nbflow.scheduler.catchup import AT_ONCE, come_due, edited
 from nbflow.scheduler.timetable import DAY, Timetable
-from nbflow.store.slots import Listing
+from nbflow.store.slots import StoredSchedule
 
 # Clocks change by an hour, at midnight, by half an hour, and by a whole day.
 CHANGES = [
@@ -74,7 +74,7 @@ def test_rare_slots_are_found_in_both_directions():
     assert Timetable("*/30 2 31 10 *", "Europe/Berlin").after(at("2027-01-01T00:00Z")) == at("2027-10-31T02:00+02:00")
 
 
-HOURLY = Listing("hourly", "a.ipynb", "@hourly", None, "Europe/Berlin", held=False, seen=at("2027-10-30T12:10Z"))
+HOURLY = StoredSchedule("hourly", "a.ipynb", "@hourly", None, "Europe/Berlin", held=False, seen=at("2027-10-30T12:10Z"))
 
 
 @given(st.lists(st.integers(0, 30_000), max_size=8), st.sampled_from(["none", "latest", "all"]), st.booleans())
@@ -107,8 +107,8 @@ def test_a_long_downtime_is_recorded_in_parts_of_which_only_the_last_slot_runs()
 
 
 def test_a_changed_cron_has_no_past_and_its_first_interval_leaves_no_gap():
-    six = Listing("daily", "a.ipynb", "0 6 * * *", None, "UTC", held=False, seen=at("2024-01-01T00:00Z"))
-    nine = Listing("daily", "a.ipynb", "0 9 * * *", None, "UTC", held=False)
+    six = StoredSchedule("daily", "a.ipynb", "0 6 * * *", None, "UTC", held=False, seen=at("2024-01-01T00:00Z"))
+    nine = StoredSchedule("daily", "a.ipynb", "0 9 * * *", None, "UTC", held=False)
     _, listing = come_due(six, "all", False, 0, at("2024-01-01T10:00Z"))
     (slot,), _ = come_due(edited(listing, nine, at("2024-01-01T10:00Z")), "all", False, 0, at("2024-01-02T10:00Z"))
     assert (slot.since, slot.time) == (at("2024-01-01T06:00Z"), at("2024-01-02T09:00Z"))

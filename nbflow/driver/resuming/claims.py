@@ -12,7 +12,7 @@ from nbflow.model.receipts import Mode, Partition
 from nbflow.model.tasks import Kind, LoopTask, Run, Task
 from nbflow.model.values import brief
 from nbflow.store import Store
-from nbflow.store.ledger import Stored
+from nbflow.store.ledger import StoredReceipt
 
 _FORCE = "Start a new run, or save over it with --force."
 
@@ -58,7 +58,7 @@ class Claims:
     def clear(self) -> None:
         self._holders.clear()
 
-    def adopt(self, node: Node, receipts: Iterable[Stored]) -> None:
+    def adopt(self, node: Node, receipts: Iterable[StoredReceipt]) -> None:
         """A task below `node` answers from the store, so it holds again what it saved."""
         for stored in receipts:
             node.note_write(stored.target, stored.mode, stored.time)

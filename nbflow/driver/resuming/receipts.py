@@ -19,14 +19,14 @@ from nbflow.model.protocol import Saved
 from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt, file_stamp
 from nbflow.model.tasks import Run
 from nbflow.store import Store
-from nbflow.store.ledger import Entry, Latest, Stored
+from nbflow.store.ledger import LatestReceipt, SealedReceipt, StoredReceipt
 
 _LOCAL = re.compile(r"((?:sqlite|duckdb)[+\w]*:///|(?!.*://))(.*)", re.DOTALL)
 _URL = re.compile(r"\w+://[^\s'\"\\]+")
 
 
 class CheckedReceipt(NamedTuple):
-    stored: Stored
+    stored: StoredReceipt
     lost: bool = False  # its rows are no longer there
     unchecked: bool = False  # its data set could not be reached
     newer_run: bool = False  # a later run has saved to its partition
@@ -80,7 +80,7 @@ class Receipts:
             # A kernel may be open for days, so a save by hand is as late as its own time.
             created = receipt.time if self._run.by_hand else self._run.created
             self._ledger.add(
-                Entry(sealed, url, saved.site),
+                SealedReceipt(sealed, url, saved.site),
                 saved.mode,
                 data_set=data_set,
                 target=target,
@@ -108,7 +108,7 @@ class Receipts:
         if not receipts:
             return []
         latest = self._ledger.latest(path)
-        by_data_set: dict[str, list[Stored]] = defaultdict(list)
+        by_data_set: dict[str, list[StoredReceipt]] = defaultdict(list)
         for stored in receipts:
             by_data_set[stored.data_set].append(stored)
         checked: list[CheckedReceipt] = []
@@ -124,7 +124,7 @@ class Receipts:
         self._store.database.flush()  # before any task can fill what was found empty
         return checked
 
-    async def _read_stamps(self, group: list[Stored], texts: Sequence[str]) -> dict[str, str]:
+    async def _read_stamps(self, group: list[StoredReceipt], texts: Sequence[str]) -> dict[str, str]:
         """What each target holds now. Those that can't be reached are left out."""
         from nbflow.in_notebook.saving import stamps
 
@@ -147,7 +147,7 @@ class Receipts:
             return {}
         return dict(zip(partitions, found, strict=True))
 
-    def _compare(self, stored: Stored, stamps: dict[str, str], latest: Latest) -> CheckedReceipt:
+    def _compare(self, stored: StoredReceipt, stamps: dict[str, str], latest: LatestReceipt) -> CheckedReceipt:
         if stored.target not in stamps:
             return CheckedReceipt(stored, lost=stored.lost, unchecked=True)
         stamp, other_run = stamps[stored.target], latest.run != self._run.id
@@ -164,7 +164,9 @@ class Receipts:
             stands = stamp == latest.stamp
         return CheckedReceipt(stored, lost=not stands, newer_run=other_run and latest.run_created > self._run.created)
 
-    def _check_file(self, group: list[Stored], texts: Sequence[str], latest: Latest) -> list[CheckedReceipt]:
+    def _check_file(
+        self, group: list[StoredReceipt], texts: Sequence[str], latest: LatestReceipt
+    ) -> list[CheckedReceipt]:
         """A file that items wrote by themselves must be as the last of them left it, or hold what each appended."""
         candidates = self._candidates(texts) if self._is_sealed(group) else []
         location = self._digests.unseal(group[0].entry.receipt.data_set.location, candidates)
@@ -190,7 +192,7 @@ class Receipts:
                 found += _URL.findall(file.read_text(encoding="utf-8", errors="replace"))
         return [*found, *(password for text in found if "://" in text for password in _passwords(text))]
 
-    def _is_sealed(self, group: list[Stored]) -> bool:
+    def _is_sealed(self, group: list[StoredReceipt]) -> bool:
         receipts = (stored.entry.receipt for stored in group)
         return any(
             "[sealed:" in text for each in receipts for text in (each.data_set.location, *each.partition.values())

@@ -15,7 +15,7 @@ from nbflow.model.tasks import Kind, LoopTask, Run, Status, StepTask, Task, day_
 from nbflow.model.times import day_in
 from nbflow.sources.notebooks import read_notebook
 from nbflow.store import Store
-from nbflow.store.notifications import Notifications
+from nbflow.store.notifications import NotificationStore
 
 
 def reopen(store: Store, tree: Tree, run: Run, resume: Resume) -> None:
@@ -29,7 +29,7 @@ def reopen(store: Store, tree: Tree, run: Run, resume: Resume) -> None:
     tree.resume, tree.resumed, tree.had_finished = resume, True, store.runs.root(run).status.ok
     for task in again:
         tasks.mark_for_redo(task.id)
-        Notifications(store.database).redo(task.id)
+        NotificationStore(store.database).redo(task.id)
     # One way up for each parent is enough.
     unfinished = (
         {}

@@ -105,7 +105,7 @@ class SubtaskReuse:
         self._tasks.keep(stored.id, blank.position)
         parent.add_rows(stored.rows)
         parent.revised = max(parent.revised, stored.evidence.revised)
-        return replace(stored, outputs=self._tasks.whole(stored, stored.outputs))
+        return replace(stored, outputs=self._tasks.load_values(stored, stored.outputs))
 
     def _remark_on_code(self, stored: StepTask, blank: StepTask) -> None:
         """Changed notebooks are pointed out when the run reopens. A function's code is known only once it is called."""

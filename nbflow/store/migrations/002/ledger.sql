@@ -1,5 +1,5 @@
 -- The ledger: a row for each save to each partition, and for each file that a loop's item wrote.
--- `record` holds JSON of `Entry` in nbflow/store/ledger.py. Data sets and targets are named by keyed digests.
+-- `record` holds JSON of `SealedReceipt` in nbflow/store/ledger.py. Data sets and targets are named by keyed digests.
 
 CREATE TABLE receipts (
     id          INTEGER PRIMARY KEY,

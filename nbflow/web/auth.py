@@ -22,7 +22,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class TokenAuthMiddleware:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token

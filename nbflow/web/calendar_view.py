@@ -15,18 +15,18 @@ from nbflow.model.errors import NbflowError
 from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store
-from nbflow.store.calendar import SCHEDULE, Calendar, Result
+from nbflow.store.calendar import SCHEDULE, Calendar, DayResult
 from nbflow.web.templating import STATE_MARKS
 
 MONTHS = 6
-TROUBLE = ("failed", "cancelled", "missing", "empty")
+PROBLEM_STATES = ("failed", "cancelled", "missing", "empty")
 
 
 class Day(NamedTuple):
     iso: str
     number: int
     state: str  # a status, "empty" or "missing"; nothing for a day on which nothing was expected
-    result: Result | None
+    result: DayResult | None
 
 
 class Month(NamedTuple):
@@ -34,7 +34,7 @@ class Month(NamedTuple):
     days: list[Day]
 
 
-class Sheet:
+class CalendarView:
     def __init__(self, store: Store, series: str, span: tuple[date, date], start: date | None) -> None:
         """With no start, it shows the latest results."""
         calendar, (first, last) = Calendar(store.database), span
@@ -44,7 +44,7 @@ class Sheet:
             last = max(last, timetable.moment(slot).date())
         start = shift(start or max(first, shift(last, 1 - MONTHS)), 0)
         end = shift(start, MONTHS) - timedelta(1)
-        self.sooner = shift(start, -MONTHS) if first < start else None
+        self.earlier = shift(start, -MONTHS) if first < start else None
         self.later = shift(start, MONTHS) if last > end else None
         results = calendar.latest(series, start, end)
         gaps = max(first, start), min(last, end)
@@ -54,7 +54,7 @@ class Sheet:
         def day(iso: str, number: int) -> Day:
             if not (result := results.get(iso)):
                 return Day(iso, number, "missing" if iso in expected or iso in missed else "", None)
-            if iso in missed and result.status not in TROUBLE:
+            if iso in missed and result.status not in PROBLEM_STATES:
                 return Day(iso, number, "missing", result)
             return Day(iso, number, "empty" if result.empty else result.status, result)
 
@@ -65,7 +65,7 @@ class Sheet:
         days = [day for month in self.months for day in month.days if day.state]
         self.counts = Counter(day.state for day in days)
         self.most_rows = max((result.rows or 0 for result in results.values()), default=0)
-        self.trouble = sorted(_stretches(days), key=lambda stretch: TROUBLE.index(stretch[0].state))
+        self.problems = sorted(_stretches(days), key=lambda stretch: PROBLEM_STATES.index(stretch[0].state))
 
     def cells(self, days: list[Day]) -> Markup:
         """Not in the template, where a full calendar took twice as long as a bare one."""
@@ -106,7 +106,7 @@ def _stretches(days: list[Day]) -> Iterator[list[Day]]:
     for (state, blank), stretch in groupby(days, key=lambda day: (day.state, day.result is None)):
         if blank:
             yield list(stretch)
-        elif state in TROUBLE:
+        elif state in PROBLEM_STATES:
             yield from ([day] for day in stretch)
 
 
@@ -115,7 +115,7 @@ def _days_of(month: date) -> list[str]:
     return [month.replace(day=number + 1).isoformat() for number in range(monthrange(month.year, month.month)[1])]
 
 
-def _cadence(results: dict[str, Result], first: date, last: date) -> frozenset[str]:
+def _cadence(results: dict[str, DayResult], first: date, last: date) -> frozenset[str]:
     """Every date is expected, unless all that there are fall on one day of the week, or of the month."""
     if len(results) > (last - first).days:
         return frozenset(results)
