@@ -98,7 +98,9 @@ def backfill(
         if asked.ignores_dates(given):
             remark(f"{name} seems not to use its day. To pass it: -p PARAMETER '${{yyyy-mm-dd}}'")
         with Store(asked.project, create=True) as store:
-            results, signalled = until_signalled(Backfill(store, asked, given, redo, remark).run(launcher, workers))
+            results, signalled = until_signalled(
+                Backfill(store, asked, given, redo=redo, remark=remark).run(launcher, workers)
+            )
     click.echo(msgspec.json.encode(results) if as_json else _summary(results))
     if all(result.status.ok for result in results) and not signalled:
         return

@@ -38,7 +38,7 @@ class ChannelUrl(Struct, frozen=True):
 
 
 def channel_urls(settings: Settings, schedules: Iterable[str | None], given: Sequence[str] = ()) -> list[ChannelUrl]:
-    """The project's, these schedules' and the command line's."""
+    """The URLs of the project, of these schedules, and those `given` on the command line."""
     found = [ChannelUrl(url, "notify.urls") for url in settings.notify.urls]
     for name in schedules:
         if name in settings.schedules:
@@ -60,7 +60,7 @@ def conceal(found: Sequence[ChannelUrl], project: Project, secrets: Secrets) -> 
 
 
 def tokens(url: str) -> Iterator[str]:
-    """Not hosts, mail addresses or plain words: masking those would riddle a run's results."""
+    """The URL's secret parts. Hosts, mail addresses and plain words are left out: results may well hold those."""
     parts = _PARTS.fullmatch(url)
     assert parts, "every part is optional"
     if parts["password"]:

@@ -37,7 +37,7 @@ apprise.logger.propagate = False  # its lines may hold tokens
 
 
 class Channel:
-    """For one thread at a time."""
+    """One recipient of notifications. Only one thread at a time may use it."""
 
     def __init__(self, id: str, origin: str, service: Any, secrets: Secrets) -> None:
         self._service = service
@@ -51,35 +51,35 @@ class Channel:
         self.room = _MAIL_SIZE if self._mail else max(service.body_maxlen - 200, service.body_maxlen // 2)
 
     def size(self, text: str) -> int:
-        """In bytes once escaped, which is the most that a service may count."""
+        """The text's size in bytes once escaped, which is the most that a service may count."""
         form = self._service.resolve_format(apprise.NotifyFormat.TEXT)
-        escaped = convert_between(apprise.NotifyFormat.TEXT, form, self._inert(text))  # type: ignore[no-untyped-call]
+        escaped = convert_between(apprise.NotifyFormat.TEXT, form, self._without_mentions(text))  # type: ignore[no-untyped-call]
         return len(escaped.encode())
 
     def send(self, message: Message) -> str | None:
-        """Why it failed, if it did."""
+        """Sends the message. Returns why that failed, or None."""
         if not self.human:
             self._service.headers["Idempotency-Key"] = message.key
-        with _complaints() as heard:
+        with _apprise_warnings() as logged:
             try:
                 if self._service.notify(
-                    title=self._inert(message.title),
-                    body=self._inert(message.body),
+                    title=self._without_mentions(message.title),
+                    body=self._without_mentions(message.body),
                     notify_type=message.level,
                     body_format=apprise.NotifyFormat.TEXT,
                     overflow="split" if self.human and not self._mail else "upstream",
                 ):
                     return None
             except Exception as error:
-                heard.append(describe(error))
-        return self._secrets.text(" ".join(heard[-1:]))[:300] or "It refused the message."
+                logged.append(describe(error))
+        return self._secrets.text(" ".join(logged[-1:]))[:300] or "It refused the message."
 
-    def _inert(self, text: str) -> str:
+    def _without_mentions(self, text: str) -> str:
         return _MARKUP.sub("\u200b", text) if self.human and not self._mail else text
 
 
 def open_channels(found: Sequence[ChannelUrl], project: Project, secrets: Secrets) -> list[Channel]:
-    """`secrets` must know the addresses. Nothing is sent."""
+    """The URLs' channels, with nothing sent yet. `secrets` must mask the URLs already."""
     channels: dict[str, Channel] = {}
     seen = set()
     for address in found:
@@ -95,16 +95,16 @@ def open_channels(found: Sequence[ChannelUrl], project: Project, secrets: Secret
 
 def _by_recipient(url: str, origin: str, secrets: Secrets) -> Iterator[tuple[str, Any]]:
     """Each mail recipient is a channel, or one that is refused would have the others get everything again."""
-    with _complaints() as heard:
+    with _apprise_warnings() as logged:
         try:
             service = _service(url)
         except Exception as error:
             service = None
-            heard.append(describe(error))
+            logged.append(describe(error))
     if service is None or (_is_mail(service) and not service.targets):
         scheme = re.match(r"\w{1,12}://", url)
         # apprise's remarks on a URL that it can't read quote it, half hidden.
-        reason = next((f" {line.rstrip('.')}." for line in heard if "URL" not in line), "")
+        reason = next((f" {line.rstrip('.')}." for line in logged if "URL" not in line), "")
         raise NbflowError(
             secrets.text(
                 f"{origin}: the {scheme[0] + '… ' if scheme else ''}URL is not one that can be notified.{reason}"
@@ -115,9 +115,9 @@ def _by_recipient(url: str, origin: str, secrets: Secrets) -> Iterator[tuple[str
         yield "", service
         return
     for target in service.targets:
-        alone = _service(url)
-        alone.targets = [target]
-        yield target[1], alone
+        single = _service(url)
+        single.targets = [target]
+        yield target[1], single
 
 
 def _service(url: str) -> Any:
@@ -130,7 +130,7 @@ def _service(url: str) -> Any:
             return None
         if service := apprise.Apprise.instantiate(f"json{parts.scheme[4:]}://{parts.netloc}"):
             # Verbatim: apprise would take the query for its own options, and it may be signed.
-            service.fullpath = parts.path + f"?{parts.query}" * bool(parts.query)
+            service.fullpath = f"{parts.path}?{parts.query}" if parts.query else parts.path
     if service is None:
         return None
     if "rto=" not in url:  # giving up on a slow answer sends the message twice
@@ -147,18 +147,18 @@ def _is_mail(service: Any) -> bool:
 
 
 @contextmanager
-def _complaints() -> Iterator[list[str]]:
-    """apprise says why something failed only in its log."""
-    heard: list[str] = []
+def _apprise_warnings() -> Iterator[list[str]]:
+    """Collects what apprise logs on this thread, since only its log says why something failed."""
+    logged: list[str] = []
     thread = threading.get_ident()
 
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.thread == thread:
-                heard.append(record.getMessage())
+                logged.append(record.getMessage())
 
     apprise.logger.addHandler(listener := Listener(logging.WARNING))
     try:
-        yield heard
+        yield logged
     finally:
         apprise.logger.removeHandler(listener)

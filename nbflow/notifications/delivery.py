@@ -1,4 +1,4 @@
-"""The outbox outside of a run: for the scheduler and `nbflow outbox`."""
+"""Opens channels, and sends what waits in the outbox. Outside a run, the scheduler and `nbflow outbox` use it."""
 
 import asyncio
 import math
@@ -20,12 +20,12 @@ from nbflow.store.notifications import ChannelState, NewNotification, Outbox
 if TYPE_CHECKING:
     from nbflow.notifications.channels import Channel
 
-PATIENCE = 2.5
-LIMIT = 10
+PATIENCE = 2.5  # seconds to wait for a silent channel
+LIMIT = 10  # seconds to wait for all of them
 
 
-def connect(found: Sequence[ChannelUrl], project: Project, secrets: Secrets, strict: bool = True) -> list["Channel"]:
-    """Unless `strict`, an address with a fault is passed over: its own runs are refused, and say why."""
+def connect(found: Sequence[ChannelUrl], project: Project, secrets: Secrets, *, strict: bool = True) -> list["Channel"]:
+    """Opens the URLs' channels. Unless `strict`, a faulty URL is skipped: the runs that use it report the fault."""
     if not found:
         return []
     from nbflow.notifications.channels import open_channels
@@ -33,11 +33,11 @@ def connect(found: Sequence[ChannelUrl], project: Project, secrets: Secrets, str
     conceal(found, project, secrets)
     if strict:
         return open_channels(found, project, secrets)
-    sound = []
+    usable = []
     for address in found:
         with suppress(NbflowError):
-            sound += open_channels([address], project, secrets)
-    return list({channel.id: channel for channel in sound}.values())
+            usable += open_channels([address], project, secrets)
+    return list({channel.id: channel for channel in usable}.values())
 
 
 def post(store: Store, schedule_name: str, key: str, text: str, settings: Settings | None = None) -> None:
@@ -49,10 +49,10 @@ def post(store: Store, schedule_name: str, key: str, text: str, settings: Settin
 
 
 def enqueue(store: Store, news: NewNotification, channels: Sequence["Channel"]) -> None:
-    box = Outbox(store.database)
+    outbox = Outbox(store.database)
     for channel in channels:
-        box.register(channel.id, channel.label)
-    box.add(news, [channel.id for channel in channels])
+        outbox.register(channel.id, channel.label)
+    outbox.add(news, [channel.id for channel in channels])
     store.database.flush()
 
 
@@ -69,19 +69,19 @@ async def deliver(
 ) -> None:
     """Send what is due, or in a hurry all that is unsent. It never raises: what fails stays in the outbox."""
     with suppress(Exception), Store(project) as store:
-        box = Outbox(store.database)
-        if box.behind():
+        outbox = Outbox(store.database)
+        if outbox.behind():
             channels = await asyncio.to_thread(known_channels, project, settings or project.settings(), Secrets(), urls)
-            await drain(_dispatch(store, channels, hurry), PATIENCE, LIMIT)
+            await drain(_start_senders(store, channels, hurry), PATIENCE, LIMIT)
 
 
 def send_all(store: Store, urls: Sequence[str]) -> list[str]:
-    """However long it takes. Returns a line for each channel that something happened to."""
+    """Sends all that is unsent, however long that takes. Returns a line for each channel that got some, or crashed."""
     settings, secrets = store.project.settings(), Secrets()
     if not urls and not Outbox(store.database).behind():
         return []
     connect(channel_urls(settings, (), urls), store.project, secrets)
-    senders = _dispatch(store, known_channels(store.project, settings, secrets, urls), hurry=True)
+    senders = _start_senders(store, known_channels(store.project, settings, secrets, urls), hurry=True)
     asyncio.run(drain(senders, patience=35, limit=math.inf))
     lines = [f"Sent {count_messages(sender.sent)} to {sender.channel.label}." for sender in senders if sender.sent]
     return lines + [f"{sender.channel.label}: {sender.crash}" for sender in senders if sender.crash]
@@ -93,33 +93,33 @@ def known_channels(project: Project, settings: Settings, secrets: Secrets, urls:
 
 def move(store: Store, name: str, urls: Sequence[str]) -> int:
     """Hand a channel's unsent messages to these URLs, or to nobody. Returns how many there were."""
-    box = Outbox(store.database)
-    named = [channel for channel in box.behind() if len(name) >= 6 and channel.id.startswith(name)]
+    outbox = Outbox(store.database)
+    named = [channel for channel in outbox.behind() if len(name) >= 6 and channel.id.startswith(name)]
     if not named:
         raise NbflowError("No such channel has anything unsent. `nbflow outbox --list` shows each one's six-digit id.")
     found = [ChannelUrl(url, COMMAND_LINE) for url in urls]
     others = connect(found, store.project, Secrets())
     for other in others:
-        box.register(other.id, other.label)
-    count = box.backlog(named[0].id)
-    box.move(named[0].id, [other.id for other in others])
+        outbox.register(other.id, other.label)
+    count = outbox.backlog(named[0].id)
+    outbox.move(named[0].id, [other.id for other in others])
     store.database.flush()
     return count
 
 
-def describe(box: Outbox, channel: ChannelState) -> str:
-    return f"{channel.label} has {count_messages(box.backlog(channel.id))} unsent. {channel.error}".rstrip()
+def describe(outbox: Outbox, channel: ChannelState) -> str:
+    return f"{channel.label} has {count_messages(outbox.backlog(channel.id))} unsent. {channel.error}".rstrip()
 
 
 def count_messages(count: int) -> str:
-    return f"{count:,} message{'s' * (count != 1)}"
+    return "1 message" if count == 1 else f"{count:,} messages"
 
 
-def _dispatch(store: Store, channels: Sequence["Channel"], hurry: bool) -> list[Sender]:
-    box = Outbox(store.database)
-    behind = {channel.id for channel in box.behind()}
+def _start_senders(store: Store, channels: Sequence["Channel"], hurry: bool) -> list[Sender]:
+    outbox = Outbox(store.database)
+    behind = {channel.id for channel in outbox.behind()}
     senders = [Sender(store.project, channel) for channel in channels if channel.id in behind]
     for sender in senders:
-        sender.finish(box.latest(), hurry)
+        sender.finish(outbox.latest(), hurry)
         sender.start()
     return senders

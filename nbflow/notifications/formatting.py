@@ -28,8 +28,8 @@ class NotificationFormatter:
         self._notebook = PurePath(run.source).name
         self._date = run.moment.date().isoformat()
 
-    def item(self, item: Task, loop: LoopTask, place: str) -> NewNotification:
-        subject = f"{place} {item.name}"
+    def item(self, item: Task, loop: LoopTask, loop_name: str) -> NewNotification:
+        subject = f"{loop_name} {item.name}"
         if template := loop.message or self._templates.get("item"):
             values = {"item": brief(item.params.get("item"), _LONGEST_VALUE), "index": item.position, "loop": loop.name}
             body = render(template, "item", self._values(item) | values | {"attempt": item.attempt})
@@ -37,9 +37,9 @@ class NotificationFormatter:
             body = _sentence(subject, item.status, _error(item) or item.note or _result(item))
         return NewNotification(self._ended("item", item, subject, body), outcome=item.status)
 
-    def summary(self, loop: LoopTask, place: str, failed: Sequence[Task]) -> NewNotification:
+    def summary(self, loop: LoopTask, loop_name: str, failed: Sequence[Task]) -> NewNotification:
         template = loop.message or self._templates.get("summary")
-        return self._account("summary", loop, place, template, loop.counts, failed)
+        return self._report("summary", loop, loop_name, template=template, counts=loop.counts, failed=failed)
 
     def run(self, root: Task, outline: Sequence[Task], failed: Sequence[Task]) -> NewNotification:
         counts: Counter[Status] = Counter()
@@ -49,18 +49,22 @@ class NotificationFormatter:
                 counts.update(task.counts)
             warnings = task.warnings if isinstance(task, StepTask) else ()
             remarks += [f"{task.name}: {words}" for words in (task.reason, *warnings) if words]
-        return self._account("run", root, root.name, self._templates.get("run"), counts, failed, remarks[:10])
+        template = self._templates.get("run")
+        return self._report(
+            "run", root, root.name, template=template, counts=counts, failed=failed, remarks=remarks[:10]
+        )
 
     def note(self, task: Task, words: str, ordinal: int) -> NewNotification:
         title = f"{task.name}: {brief(words)}"
         note = self._notification("note", "info", task, task.name, title, words)
         return NewNotification(note, topic=digest(words, ordinal))
 
-    def _account(
+    def _report(
         self,
         kind: MessageKind,
         task: Task,
         subject: str,
+        *,
         template: str | None,
         counts: Mapping[Status, int],
         failed: Sequence[Task],
@@ -70,7 +74,8 @@ class NotificationFormatter:
             f"{each.name}: {brief(_error(each) or each.status, 600 if each.error and each.error.decisive else 200)}"
             for each in failed[:FAILURES_LISTED]
         ]
-        lines += [f"… and more: nbflow show {task.run}"] * (len(failed) > FAILURES_LISTED)
+        if len(failed) > FAILURES_LISTED:
+            lines.append(f"… and more: nbflow show {task.run}")
         tally = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts.get(status))
         if template:
             values = {status.value: counts.get(status, 0) for status in Status} | {"total": sum(counts.values())}
@@ -81,10 +86,9 @@ class NotificationFormatter:
             facts = [tally and f"Items: {tally}.", task.note, saved]
             took = f" after {spell(task.duration)}" if task.duration else ""
             paragraph = " ".join(filter(None, [f"{subject} {task.status}{took}.", *facts]))
-            advice = [f"To finish it: nbflow resume {task.run}"] * bool(
-                kind == "run" and (failed or not task.status.ok)
-            )
-            body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, *advice]))
+            unfinished = kind == "run" and (failed or not task.status.ok)
+            advice = f"To finish it: nbflow resume {task.run}" if unfinished else ""
+            body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, advice]))
         ignored = task.status.ok and bool(failed)
         outcome = digest(task.status, tally, sorted(each.id for each in failed))
         return NewNotification(self._ended(kind, task, subject, body, ignored), outcome=outcome)
@@ -104,7 +108,7 @@ class NotificationFormatter:
 
     def _ended(self, kind: MessageKind, task: Task, subject: str, body: str, ignored: bool = False) -> Notification:
         level = "warning" if ignored else _LEVELS.get(task.status, "info")
-        title = f"{subject} {task.status}" + " with failures" * ignored
+        title = f"{subject} {task.status} with failures" if ignored else f"{subject} {task.status}"
         return self._notification(kind, level, task, subject, title, body)
 
     def _notification(

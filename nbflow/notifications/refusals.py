@@ -13,7 +13,7 @@ import msgspec
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.settings import NotifySettings, Settings
-from nbflow.notifications.batching import alone
+from nbflow.notifications.batching import single
 from nbflow.notifications.channel_urls import channel_urls
 from nbflow.notifications.delivery import connect, deliver, enqueue, secrets_in_variables
 from nbflow.notifications.formatting import notification
@@ -39,7 +39,7 @@ def notify_failure(file: Path | None, cause: str, *, urls: Sequence[str], params
                 enqueue(store, NewNotification(message, topic=digest(name, message.created)), channels)
         except (NbflowError, OSError, sqlite3.Error):  # with no outbox, each channel gets one try
             for channel in channels:
-                channel.send(alone(message))
+                channel.send(single(message))
         else:
             asyncio.run(deliver(project, urls, hurry=True, settings=settings))
 

@@ -1,4 +1,4 @@
-"""A thread for each channel. It has its own connection to the store, so it sees only what has committed."""
+"""Sends a channel's messages from a thread, whose own connection to the store sees only what has committed."""
 
 import asyncio
 import fcntl
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _POLL = 0.1
 _GATHER = 2.0
-"""How long people's messages wait for company, so that a flood starts as a digest."""
+"""How long a message to people waits for more, so that a flood starts as a digest."""
 _LONGEST_BACKOFF = 900
 
 
@@ -36,7 +36,7 @@ class Sender:
         self._tried = False
         self._failing = False
         self._first = 0  # the notification that was next in turn when it last looked
-        self._moved = time.monotonic()
+        self._last_progress = time.monotonic()
         self._wake = threading.Event()
         # A daemon, since a channel that hangs must not keep the process.
         self._thread = threading.Thread(target=self._work, daemon=True, name=f"sender {channel.id}")
@@ -54,17 +54,17 @@ class Sender:
         self._stopping = True
         self._wake.set()
 
-    def worth_waiting(self, patience: float) -> bool:
-        """Whether it is at work, and its channel has answered within `patience` seconds."""
+    def is_responsive(self, patience: float) -> bool:
+        """Whether the thread is alive, and its channel has answered within `patience` seconds."""
         patience = 1 if self._failing else patience * (2 if self.channel.human else 1)
-        return self._thread.is_alive() and time.monotonic() - self._moved < patience
+        return self._thread.is_alive() and time.monotonic() - self._last_progress < patience
 
     def _work(self) -> None:
         try:
             with Store(self._project) as store:
                 while not self._stopping:
                     last = self._last
-                    more = self._round(store, last)
+                    more = self._send_next(store, last)
                     if last is not None and not more:
                         return
                     if self._wake.wait(0.005 if more else _POLL):
@@ -72,47 +72,47 @@ class Sender:
         except Exception as error:  # such as a full disk; the messages stay in the outbox
             self.crash = describe(error)
 
-    def _round(self, store: Store, last: int | None) -> bool:
-        """Whether to come back at once."""
-        box, id = Outbox(store.database), self.channel.id
-        first = box.unsent(id, 1)
+    def _send_next(self, store: Store, last: int | None) -> bool:
+        """Sends the channel's next messages. Returns True if more may be waiting."""
+        outbox, id = Outbox(store.database), self.channel.id
+        first = outbox.unsent(id, 1)
         if not first or (last is not None and first[0].id > last):
-            self._moved = time.monotonic()
+            self._last_progress = time.monotonic()
             return False
         # Only the process that holds this lock sends to the channel. The system lets go of it on any death.
         with locks.attempt_lock(self._project.runs / ".channels" / id, fcntl.LOCK_EX) as ours:
             if not ours:
                 if first[0].id != self._first:
-                    self._first, self._moved = first[0].id, time.monotonic()
+                    self._first, self._last_progress = first[0].id, time.monotonic()
                 return last is not None
-            self._moved = time.monotonic()
-            messages = self._due(box, finishing=last is not None)
+            self._last_progress = time.monotonic()
+            messages = self._due(outbox, finishing=last is not None)
             return bool(messages) and all(not self._stopping and self._send(store, message) for message in messages)
 
-    def _due(self, box: Outbox, finishing: bool) -> list[Message]:
-        channel, state, now = self.channel, box.state(self.channel.id), time.time()
+    def _due(self, outbox: Outbox, finishing: bool) -> list[Message]:
+        channel, state, now = self.channel, outbox.state(self.channel.id), time.time()
         hurry = finishing and self._hurry
         if now < state.due and not hurry and (self._tried or finishing):
             return []
         if not channel.human:
-            return [batching.alone(each) for each in box.unsent(channel.id, 200)]
+            return [batching.single(each) for each in outbox.unsent(channel.id, 200)]
         allowed = batching.allowance(state.rested, now)
-        gathering = any(0 <= now - each.created < _GATHER for each in box.unsent(channel.id, 1))
+        gathering = any(0 <= now - each.created < _GATHER for each in outbox.unsent(channel.id, 1))
         if not hurry and (not allowed or (gathering and not finishing)):
             return []
-        return batching.pack(box.unsent(channel.id, 10_000), allowed, channel.room, channel.size)
+        return batching.pack(outbox.unsent(channel.id, 10_000), allowed, channel.room, channel.size)
 
     def _send(self, store: Store, message: Message) -> bool:
-        box, id = Outbox(store.database), self.channel.id
+        outbox, id = Outbox(store.database), self.channel.id
         error = self.channel.send(message)
-        state, now = box.state(id), time.time()
+        state, now = outbox.state(id), time.time()
         if error:
-            box.failed(id, message.ids, error, now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
+            outbox.failed(id, message.ids, error, now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
         else:
-            box.sent(id, message.ids, batching.after_sending(state.rested, now))
+            outbox.sent(id, message.ids, batching.after_sending(state.rested, now))
             self.sent += len(message.ids)
         store.database.flush()
-        self._tried, self._failing, self._moved = True, bool(error), time.monotonic()
+        self._tried, self._failing, self._last_progress = True, bool(error), time.monotonic()
         return not error
 
 
@@ -123,7 +123,7 @@ async def drain(senders: Sequence[Sender], patience: float, limit: float) -> Non
     """
     start, before = time.monotonic(), [sender.sent for sender in senders]
     try:
-        while any(sender.worth_waiting(patience) for sender in senders):
+        while any(sender.is_responsive(patience) for sender in senders):
             for sender, sent in zip(senders, before, strict=True):
                 if time.monotonic() - start > limit + min(5 * limit, 0.01 * limit * (sender.sent - sent)):
                     sender.stop()

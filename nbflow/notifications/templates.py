@@ -33,7 +33,7 @@ def parse(template: str, kind: str) -> list[tuple[str, str | None]]:
         raise NbflowError(f"In the {kind} message template, write {{{doubled[1]}}}, not {doubled[0]}.")
     for _, name, form, conversion in parts:
         if name is not None and (name not in fields or form or conversion):
-            written = name + f"!{conversion}" * bool(conversion) + f":{form}" * bool(form)
+            written = name + (f"!{conversion}" if conversion else "") + (f":{form}" if form else "")
             raise NbflowError(
                 f"The {kind} message template has an unknown field {{{written}}}.{closest(name, fields)}"
                 f" A field is one of these bare names: {', '.join(fields)}."

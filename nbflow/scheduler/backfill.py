@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -18,7 +17,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Run, Values
 from nbflow.model.values import plain
 from nbflow.scheduler.backfill_range import BackfillRange
-from nbflow.scheduler.taker import Taker
+from nbflow.scheduler.dispatcher import SlotDispatcher
 from nbflow.scheduler.timetable import label
 from nbflow.sources.flow_files import read_source
 from nbflow.sources.parameters import Origin
@@ -38,49 +37,42 @@ class SlotResult(Struct, frozen=True):
 
 class Backfill:
     def __init__(
-        self, store: Store, span: BackfillRange, given: Values, redo: bool, remark: Callable[[str], None]
+        self, store: Store, asked: BackfillRange, given: Values, *, redo: bool, remark: Callable[[str], None]
     ) -> None:
         self._store = store
         self._slots = SlotStore(store)
-        self._span = span
+        self._range = asked
         self._given = given
         self._redo = redo
         self._remark = remark
         self._adopt_former_slots()
-        self._planned = span.slots(self._slots, int(time.time()))
+        self._planned = asked.slots(self._slots, int(time.time()))
         self._queue = deque(slot for slot in self._planned if redo or not slot.status.ok)
         self._ran: set[int] = set()
         self._problems: dict[int, str] = {}
-        self._stopping = False
 
     async def run(self, launcher: Launcher, workers: int) -> list[SlotResult]:
         """Raises NbflowError only if nothing ran. Cancelling it cancels the runs under way."""
         with self._slots.owning() as owner:
-            self._taker = Taker(self._store, launcher, owner)
+            self._dispatcher = SlotDispatcher(self._store, launcher, owner)
             if self._queue:
-                self._taker.warm(self._span.schedule, self._span.settings)
-            tasks = [asyncio.create_task(self._work()) for _ in range(workers)]
-            while not all(task.done() for task in tasks):
-                try:
-                    await asyncio.wait(tasks)
-                except asyncio.CancelledError:
-                    self._stopping = True
-                    for task in tasks:
-                        task.cancel()
-        refusals = [error for task in tasks if not task.cancelled() and (error := task.exception())]
+                self._dispatcher.warm(self._range.schedule, self._range.settings)
+            for _ in range(workers):
+                self._dispatcher.start(self._work())
+            refusals = await self._dispatcher.wait()
         if refusals and not (self._ran and isinstance(refusals[0], NbflowError)):
             raise refusals[0]
-        for refusal in refusals[:1]:
-            self._remark(str(refusal))
+        if refusals:
+            self._remark(str(refusals[0]))
         return [self._result(slot) for slot in self._planned]
 
     def _adopt_former_slots(self) -> None:
         """Slots that were stored with no trace of their secret values go to the first backfill that asks for them."""
-        span, schedule = self._span, self._span.schedule
+        asked, schedule = self._range, self._range.schedule
         if not schedule.former_name:
             return
         given, unsure = self._given.keys() - self._known_by_name, 0
-        for slot in self._slots.between(schedule.former_name, span.first, span.last):
+        for slot in self._slots.between(schedule.former_name, asked.first, asked.last):
             run = self._store.runs.find(slot.run) if slot.run and self._store.tasks.get(slot.run) else None
             names = {name for name, origin in run.origins.items() if origin == Origin.COMMAND} if run else given
             if names - self._known_by_name == given and not self._slots.is_taken(slot):
@@ -95,11 +87,11 @@ class Backfill:
     @cached_property
     def _known_by_name(self) -> set[str]:
         """The parameters that are annotated `Secret`."""
-        schedule, folder = self._span.schedule.config, self._store.project.folder
-        declared = [read_source((folder / file).resolve()).parameters or {} for file in (schedule.run, *schedule.then)]
+        folder = self._store.project.folder
+        declared = [read_source((folder / file).resolve()).parameters or {} for file in self._range.schedule.files]
         return {name for each in declared for name, parameter in each.items() if parameter.known_by_name}
 
-    def _asks_the_same(self, stored: Run, new: Run) -> bool:
+    def _can_resume(self, stored: Run, new: Run) -> bool:
         """A resume keeps its parameters, so a slot that is asked for with others starts anew."""
         if (stored.source, stored.chain) != (new.source, new.chain):
             return False
@@ -115,16 +107,16 @@ class Backfill:
         return differs_only_in_secrets(stored.params[name], new.params[name])  # the settings may rotate a secret
 
     async def _work(self) -> None:
-        while self._queue and not self._stopping:
+        while self._queue and not self._dispatcher.stopping:
             planned = self._queue.popleft()
-            if not await self._see_to(planned):
+            if not await self._handle(planned):
                 self._queue.append(planned)
                 # Someone else has it. Go on with the others, and rest when only such slots may be left.
                 await asyncio.sleep(0.2 / len(self._queue))
 
-    async def _see_to(self, planned: Slot) -> bool:
-        """Whether the slot is dealt with."""
-        schedule, settings, taker = self._span.schedule, self._span.settings, self._taker
+    async def _handle(self, planned: Slot) -> bool:
+        """Runs the slot if it still needs that. Returns False if someone else has it, so it must be tried later."""
+        schedule, settings, dispatcher = self._range.schedule, self._range.settings, self._dispatcher
         record = self._slots.get(schedule.name, planned.time)
         slot = record or planned
         if self._slots.is_taken(slot):
@@ -135,25 +127,24 @@ class Backfill:
             upstream = self._slots.get(after, slot.time)
             if not upstream or upstream.status != SlotStatus.SUCCEEDED:
                 self._problems[slot.time] = f"It runs after {after}, which has not succeeded for that time."
-                self._say(slot)
+                self._log(slot)
                 return True
-        run, stored = taker.new(schedule, settings, slot, self._given), taker.stored(slot)
-        if stored and not self._redo and self._asks_the_same(stored, run):
-            run = taker.resumed(stored, run, settings)
-        if not (taken := taker.take(record, slot, run)):
+        run, stored = dispatcher.new_run(schedule, settings, slot, given=self._given), dispatcher.stored_run(slot)
+        if stored and not self._redo and self._can_resume(stored, run):
+            run = dispatcher.resumed_run(stored, run, settings)
+        if not (taken := dispatcher.take(slot, run, record=record)):
             return False
         try:
-            with suppress(asyncio.CancelledError):  # while its notifications went out
-                await taker.drive(run, settings)
+            await dispatcher.drive(run, settings)
         except NbflowError:
             self._queue.clear()  # the others would be refused alike
             self._slots.put_back(taken, record)
             raise
         self._ran.add(slot.time)
-        self._say(taker.release(taken))
+        self._log(dispatcher.release(taken))
         return True
 
-    def _say(self, slot: Slot) -> None:
+    def _log(self, slot: Slot) -> None:
         result = self._result(slot)
         self._remark("  ".join(filter(None, (label(result.logical_date), result.status, result.run, result.error))))
 
@@ -161,10 +152,10 @@ class Backfill:
         slot = self._slots.get(planned.schedule, planned.time) or planned
         if problem := self._problems.get(slot.time):
             slot = replace(slot, status=SlotStatus.WAITING, note=problem, run=None)
-        root = self._taker.root(slot)
+        root = self._dispatcher.root(slot)
         notebook = root and self._store.notebook(root)
         return SlotResult(
-            self._span.schedule.timetable.moment(slot.time),
+            self._range.schedule.timetable.moment(slot.time),
             slot.status,
             ran=slot.time in self._ran,
             run=slot.run,

@@ -1,4 +1,4 @@
-"""What a backfill is asked for: whose slots, from when to when."""
+"""The range of a backfill: a schedule, and its first and last time."""
 
 from datetime import timedelta
 from itertools import islice, pairwise
@@ -20,7 +20,7 @@ from nbflow.scheduler.timetable import DAY, Timetable
 from nbflow.sources.flow_files import read_source
 from nbflow.store.slots import Slot, SlotStore
 
-MOST = 100_000
+MOST_SLOTS = 100_000
 
 
 class BackfillRange(Struct, frozen=True):
@@ -31,13 +31,13 @@ class BackfillRange(Struct, frozen=True):
     last: int
 
     def slots(self, records: SlotStore, now: int) -> list[Slot]:
-        """In order, each as its record if it has one. None is in the future."""
+        """The range's slots up to `now`, in order. A slot that is stored comes as its record."""
         timetable, last = self.schedule.timetable, min(self.last, now)
         if self.first > last:
             return []
-        times = list(islice(timetable.between(self.first - 1, last), MOST + 1))
-        if len(times) > MOST:
-            raise NbflowError(f"That is more than {MOST:,} slots. Backfill a shorter time.")
+        times = list(islice(timetable.between(self.first - 1, last), MOST_SLOTS + 1))
+        if len(times) > MOST_SLOTS:
+            raise NbflowError(f"That is more than {MOST_SLOTS:,} slots. Backfill a shorter time.")
         nearby = records.between(self.schedule.name, self.first - DAY, last + DAY)
         # A day that was recorded under an earlier cron has had its slots: today's cron would run it a second time.
         settled = {timetable.moment(slot.time).date() for slot in nearby if timetable.after(slot.time - 1) != slot.time}
@@ -59,7 +59,7 @@ class BackfillRange(Struct, frozen=True):
 
 
 def read_range(name: str, first: str, last: str, given: Values) -> BackfillRange:
-    """`name` is a schedule or else a file."""
+    """Reads the arguments of `nbflow backfill`. `name` is a schedule or else a file."""
     file = Path(name)
     project = Project.find(file if file.is_file() else None)
     settings = project.settings()
@@ -78,7 +78,7 @@ def read_range(name: str, first: str, last: str, given: Values) -> BackfillRange
 
 
 def _by_day(project: Project, file: Path, given: Values) -> CheckedSchedule:
-    """Other parameters mean other work, so they have slots of their own, unless they are annotated `Secret`."""
+    """A daily schedule for a file. Each set of parameters has its own slots, but for those annotated `Secret`."""
     declared, source = read_source(file.resolve()).parameters or {}, project.relative(file)
     secret = {name for name in given.keys() - declared.keys() if is_secret_name(name)}
     secret |= {name for name, parameter in declared.items() if parameter.secret}

@@ -1,4 +1,4 @@
-"""What becomes of the slots that have come due."""
+"""Decides whether each slot that has come due is to run, or is missed or paused."""
 
 from itertools import islice
 
@@ -13,15 +13,15 @@ DOWN = "No scheduler was running."
 
 
 def come_due(
-    listing: StoredSchedule, catchup: str, paused: bool, watching: int, now: int
+    listing: StoredSchedule, catchup: str, *, paused: bool, started: int, now: int
 ) -> tuple[list[Slot], StoredSchedule]:
-    """The records of the next slots up to `now`, and the listing after them. The scheduler started at `watching`."""
+    """The records of the next slots up to `now`, and the listing after them. The scheduler started at `started`."""
     if not listing.cron:
         return [], listing
     timetable, slots = Timetable(listing.cron, listing.timezone), []
     for time in islice(timetable.between(listing.seen, now), AT_ONCE):
         slot = Slot(listing.name, time, listing.previous or timetable.before(time), owed=True)
-        late = time < max(watching, now - GRACE)
+        late = time < max(started, now - GRACE)
         if paused:
             slot = replace(slot, status=SlotStatus.PAUSED, owed=False)
         elif late and (catchup == "none" or (catchup == "latest" and timetable.after(time) <= now)):
@@ -32,7 +32,7 @@ def come_due(
 
 
 def edited(old: StoredSchedule | None, new: StoredSchedule, now: int) -> StoredSchedule:
-    """A new timetable has no past. Its first interval starts at the old one's last slot, so no data falls between."""
+    """The listing after an edit. A new cron has no past slots, and its first interval starts at the old one's last."""
     if old is None or not old.cron:
         return replace(new, seen=now)
     same = (old.cron, old.timezone) == (new.cron, new.timezone)

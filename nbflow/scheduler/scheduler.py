@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError, describe
+from nbflow.model.settings import Settings
 from nbflow.notifications import deliver
-from nbflow.project.folder import Project
+from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.catchup import come_due, edited
-from nbflow.scheduler.dispatcher import Dispatcher
-from nbflow.scheduler.schedules import CheckedSchedule, retention
-from nbflow.scheduler.taker import Taker
+from nbflow.scheduler.dispatcher import SlotDispatcher
+from nbflow.scheduler.schedules import CheckedSchedule, read_schedules, retention
+from nbflow.scheduler.slot_queue import SlotQueue
 from nbflow.scheduler.timetable import Timetable
-from nbflow.scheduler.watcher import SettingsWatcher
 from nbflow.store import Store, locks
 from nbflow.store.cleaning import remove_old_runs
 from nbflow.store.slots import SlotStore
@@ -27,16 +27,58 @@ POLL = 0.2  # for edits and for other processes' writes; a due time is waited fo
 WARM_AHEAD = 60
 
 
+class SettingsWatcher:
+    """Follows the edits of nbflow.toml, and keeps the last good settings."""
+
+    def __init__(self, project: Project, remark: Callable[[str], None]) -> None:
+        self.settings = Settings()
+        self.schedules: dict[str, CheckedSchedule] = {}
+        self._project = project
+        self._remark = remark
+        self._seen = self._content()
+        self._read: bytes | None = None
+        self.ever_good = False
+
+    def poll(self) -> bool:
+        """Reads the file if it has changed. Returns True if that gave new, good settings."""
+        # An editor may empty the file before it writes, so a content counts only when it is seen twice.
+        before, self._seen = self._seen, self._content()
+        if self._seen != before or self._seen == self._read:
+            return False
+        try:
+            settings = self._project.settings()
+            schedules = read_schedules(settings)
+        except NbflowError as error:
+            self._read = self._seen
+            meanwhile = "The last good schedules keep running" if self.ever_good else "No schedule runs"
+            self._remark(f"{error}\n{meanwhile} until this is mended.")
+            return False
+        if self._content() != self._seen:
+            return False
+        if schedules or self.schedules:
+            self._remark(
+                f"Read {len(schedules)} {'schedule' if len(schedules) == 1 else 'schedules'} from {SETTINGS_FILE}."
+            )
+        self.settings, self.schedules, self._read, self.ever_good = settings, schedules, self._seen, True
+        return True
+
+    def _content(self) -> bytes:
+        with suppress(OSError):  # reading the settings reports it
+            return (self._project.folder / SETTINGS_FILE).read_bytes()
+        return b""
+
+
 async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:
     """Runs the project's schedules until cancelled, then stops their runs. The next start resumes them."""
     with Store(project, create=True) as store, ExitStack() as held:
         slots, watcher = SlotStore(store), SettingsWatcher(project, remark)
-        await _take_turn(held, slots, watcher, remark)
-        await Scheduler(store, Taker(store, launcher, held.enter_context(slots.owning())), watcher, remark).run()
+        await _wait_for_lock(held, slots, watcher, remark=remark)
+        dispatcher = SlotDispatcher(store, launcher, owner=held.enter_context(slots.owning()))
+        await Scheduler(store, dispatcher, watcher, remark=remark).run()
 
 
-async def _take_turn(
-    held: ExitStack, slots: SlotStore, watcher: SettingsWatcher, remark: Callable[[str], None]
+async def _wait_for_lock(
+    held: ExitStack, slots: SlotStore, watcher: SettingsWatcher, *, remark: Callable[[str], None]
 ) -> None:
     """One scheduler of a project works at a time. The others keep reading the settings, ready to take over."""
     stood_by = False
@@ -54,18 +96,20 @@ async def _take_turn(
 
 
 class Scheduler:
-    def __init__(self, store: Store, taker: Taker, watcher: SettingsWatcher, remark: Callable[[str], None]) -> None:
+    def __init__(
+        self, store: Store, dispatcher: SlotDispatcher, watcher: SettingsWatcher, *, remark: Callable[[str], None]
+    ) -> None:
         self._store = store
         self._slots = SlotStore(store)
-        self._taker = taker
+        self._dispatcher = dispatcher
         self._watcher = watcher
         self._remark = remark
-        self._dispatcher = Dispatcher(store, taker, remark)
+        self._queue = SlotQueue(store, dispatcher, remark)
         self._listings = self._slots.listings()
-        self._watching = int(time.time())
+        self._started = int(time.time())
         self._due: dict[str, float] = {}
         self._warmed: dict[tuple[str, ...], float] = {}
-        self._begin()
+        self._reload()
 
     async def run(self) -> None:
         try:
@@ -74,52 +118,56 @@ class Scheduler:
                 group.create_task(self._repeat(self._deliver))
                 group.create_task(self._repeat(self._clean))
         finally:
-            await self._dispatcher.stop()
+            self._dispatcher.cancel()
+            await self._dispatcher.wait()
 
     async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
-        """A full disk or a locked store passes, so the scheduler outlasts it."""
+        """Repeats the step for ever, also after errors that may pass, such as a full disk or a locked store."""
         said = ""
         while True:
             try:
                 await step()
                 said = ""
             except (NbflowError, OSError, sqlite3.OperationalError) as error:
-                if said != (said := describe(error)):
+                if describe(error) != said:
+                    said = describe(error)
                     self._remark(f"The scheduler met a problem, and will keep trying: {said}")
                 await asyncio.sleep(1)
 
-    def _begin(self) -> None:
-        """Have every schedule looked at anew."""
+    def _reload(self) -> None:
+        """Makes the next tick look at every schedule, and unlists those that have left the file."""
         schedules = self._watcher.schedules
         self._due = dict.fromkeys(schedules, 0)
         self._warmed.clear()
-        for name in self._listings.keys() - schedules.keys() if self._watcher.ever_good else ():
+        if not self._watcher.ever_good:
+            return
+        for name in self._listings.keys() - schedules.keys():
             self._listings[name] = replace(self._listings[name], listed=False)
             self._slots.put_listing(self._listings[name])
 
     async def _tick(self) -> None:
         if self._watcher.poll():
-            self._begin()
+            self._reload()
         schedules, now = self._watcher.schedules, int(time.time())
         paused = self._slots.paused()
         for name in [name for name, due in self._due.items() if due <= now]:
-            self._record(schedules[name], name in paused, now)
-        self._dispatcher.freed.clear()
+            self._record_due_slots(schedules[name], name in paused, now)
+        self._queue.freed.clear()
         caught_up = {name: schedule for name, schedule in schedules.items() if self._due[name] > now}
-        self._dispatcher.dispatch(caught_up, self._watcher.settings)
+        self._queue.start_due(caught_up, self._watcher.settings)
         self._store.database.flush()
         for name, schedule in caught_up.items():
             if self._due[name] < now + WARM_AHEAD and not (schedule.config.paused or name in paused):
                 self._warm(schedule, now)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(POLL, min(self._due.values(), default=math.inf) - time.time())):
-                await self._dispatcher.freed.wait()
+                await self._queue.freed.wait()
 
-    def _record(self, schedule: CheckedSchedule, paused: bool, now: int) -> None:
-        """The time up to now belongs to the schedule as it was listed. Only then does an edit apply."""
+    def _record_due_slots(self, schedule: CheckedSchedule, paused: bool, now: int) -> None:
+        """Records the slots up to now under the schedule as it was last listed, and then applies any edit."""
         if listing := self._listings.get(schedule.name):
             paused = paused or listing.held or not listing.listed
-            slots, listing = come_due(listing, schedule.config.catchup, paused, self._watching, now)
+            slots, listing = come_due(listing, schedule.config.catchup, paused=paused, started=self._started, now=now)
             self._slots.add(slots)
         if not (listing and listing.cron) or Timetable(listing.cron, listing.timezone).after(listing.seen) > now:
             listing = edited(listing, schedule.listing(), now)
@@ -128,10 +176,9 @@ class Scheduler:
         self._slots.put_listing(listing)
 
     def _warm(self, schedule: CheckedSchedule, now: int) -> None:
-        files = (schedule.config.run, *schedule.config.then)
-        if now >= self._warmed.get(files, 0) + WARM_AHEAD:
-            self._warmed[files] = now
-            self._taker.warm(schedule, self._watcher.settings)
+        if now >= self._warmed.get(schedule.files, 0) + WARM_AHEAD:
+            self._warmed[schedule.files] = now
+            self._dispatcher.warm(schedule, self._watcher.settings)
 
     async def _deliver(self) -> None:
         await asyncio.sleep(1)
@@ -140,9 +187,12 @@ class Scheduler:
     async def _clean(self) -> None:
         settings, count = self._watcher.settings, 0
         limit = retention(settings)
-        for _ in () if limit is None else remove_old_runs(self._store, limit):
+        if limit is None:
+            await asyncio.sleep(1)
+            return
+        for _ in remove_old_runs(self._store, limit):
             count += 1
             await asyncio.sleep(0)
         if count:
-            self._remark(f"Removed {count} run{'s' * (count > 1)} older than {settings.retention}.")
-        await asyncio.sleep(1 if limit is None else min(max(1, limit / 10), 600))
+            self._remark(f"Removed {count} {'run' if count == 1 else 'runs'} older than {settings.retention}.")
+        await asyncio.sleep(min(max(1, limit / 10), 600))

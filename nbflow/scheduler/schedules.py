@@ -14,13 +14,13 @@ from nbflow.model.tasks import Values
 from nbflow.model.times import seconds
 from nbflow.model.values import encode_all
 from nbflow.project.folder import SETTINGS_FILE
-from nbflow.scheduler.timetable import NICKNAMES, Timetable
+from nbflow.scheduler.timetable import NICKNAMES, Timetable, label
 from nbflow.store.cleaning import age
 from nbflow.store.slots import StoredSchedule
 
 
 class CheckedSchedule(Struct, frozen=True):
-    """Something that has slots: a schedule, or a notebook that is backfilled by day."""
+    """A schedule with its settings parsed. A notebook that is backfilled by day gets one too."""
 
     name: str  # what its slots are stored under
     config: Schedule
@@ -29,6 +29,13 @@ class CheckedSchedule(Struct, frozen=True):
     timeout: float | None = None
     named: bool = True  # it is in nbflow.toml
     former_name: str | None = None  # what its slots were stored under while masked values were not told apart
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.config.run, *self.config.then)
+
+    def label(self, time: int) -> str:
+        return label(self.timetable.moment(time))
 
     def listing(self) -> StoredSchedule:
         config = self.config
@@ -39,19 +46,19 @@ def read_schedules(settings: Settings) -> dict[str, CheckedSchedule]:
     """Raises NbflowError for the first mistake in the schedules or the retention."""
     retention(settings)
     for name, schedule in settings.schedules.items():
-        with _blaming(f"schedules.{name}"):
+        with _at_setting(f"schedules.{name}"):
             if (schedule.cron is None) == (schedule.after is None):
                 raise NbflowError('it needs exactly one of cron (like "0 6 * * *") and after (another schedule).')
     return {name: _checked(name, settings.schedules) for name in settings.schedules}
 
 
 def retention(settings: Settings) -> float | None:
-    with _blaming("retention"):
+    with _at_setting("retention"):
         return None if settings.retention is None else age(settings.retention)
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def _at_setting(key: str) -> Iterator[None]:
     try:
         yield
     except NbflowError as error:
@@ -61,16 +68,16 @@ def _blaming(key: str) -> Iterator[None]:
 def _checked(name: str, schedules: Mapping[str, Schedule]) -> CheckedSchedule:
     schedule, first = schedules[name], _first(name, schedules)
     timetable = _timetable(first, schedules[first])
-    with _blaming(f"schedules.{name}.timezone"):
+    with _at_setting(f"schedules.{name}.timezone"):
         if schedule.timezone not in (None, timetable.timezone):
             raise NbflowError(
                 f"it runs after {first}, so it has that one's zone, {timetable.timezone}. Leave this out."
             )
-    with _blaming(f"schedules.{name}.timeout"):
+    with _at_setting(f"schedules.{name}.timeout"):
         timeout = None if schedule.timeout is None else seconds(schedule.timeout)
         if timeout == 0:
             raise NbflowError("no run would finish. Write a duration like 30m, or leave this out for no limit.")
-    with _blaming(f"schedules.{name}.params"):
+    with _at_setting(f"schedules.{name}.params"):
         return CheckedSchedule(name, schedule, timetable, encode_all(schedule.params, "parameter"), timeout)
 
 
@@ -78,7 +85,7 @@ def _first(name: str, schedules: Mapping[str, Schedule]) -> str:
     """The schedule with a cron that this one runs after, however indirectly; or itself."""
     path = [name]
     while (after := schedules[path[-1]].after) is not None:
-        with _blaming(f"schedules.{path[-1]}.after"):
+        with _at_setting(f"schedules.{path[-1]}.after"):
             if after not in schedules:
                 raise NbflowError(f"the file has no schedule {after!r}.{suggestion(after, schedules)}")
             if after in path:
@@ -90,7 +97,7 @@ def _first(name: str, schedules: Mapping[str, Schedule]) -> str:
 
 def _timetable(name: str, schedule: Schedule) -> Timetable:
     timetable = Timetable(schedule.cron or "", "UTC" if schedule.timezone is None else schedule.timezone)
-    with _blaming(f"schedules.{name}.timezone"):
+    with _at_setting(f"schedules.{name}.timezone"):
         try:
             ZoneInfo(timetable.timezone)
         except (KeyError, ValueError, OSError):
@@ -98,7 +105,7 @@ def _timetable(name: str, schedule: Schedule) -> Timetable:
                 f"{timetable.timezone!r} is not a time zone.{closest(timetable.timezone, available_timezones())}"
                 " Allowed: IANA names, like UTC or America/New_York."
             ) from None
-    with _blaming(f"schedules.{name}.cron"):
+    with _at_setting(f"schedules.{name}.cron"):
         try:
             timetable.after(int(time.time()))
         except (CronSimError, ValueError, StopIteration) as error:

@@ -1,4 +1,4 @@
-"""How the schedules stand, for `nbflow schedules` and the review page."""
+"""The status of each schedule, and pausing, for `nbflow schedules` and the review page."""
 
 import time
 from datetime import datetime

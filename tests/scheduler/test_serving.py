@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from nbflow.engine.launcher import Launcher
 from nbflow.project.folder import Project
 from nbflow.scheduler import scheduler as scheduling
-from nbflow.scheduler.dispatcher import MOST_STARTS
 from nbflow.scheduler.schedules import read_schedules
+from nbflow.scheduler.slot_queue import MOST_STARTS
 from nbflow.store import Store
 from nbflow.store.slots import Slot, SlotStore
 from tests.workspace import wait_until

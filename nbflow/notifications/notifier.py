@@ -16,14 +16,16 @@ from nbflow.notifications import delivery, templates
 from nbflow.notifications.channel_urls import COMMAND_LINE, channel_urls, conceal
 from nbflow.notifications.formatting import FAILURES_LISTED, NotificationFormatter
 from nbflow.notifications.sender import Sender, drain
-from nbflow.notifications.terminal import Terminal
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.store import Store
-from nbflow.store.notifications import NewNotification, Outbox
+from nbflow.store.notifications import NewNotification, NotificationStore, Outbox
 from nbflow.views.text import causes
 
 if TYPE_CHECKING:
     from nbflow.notifications.channels import Channel
+
+SHOWN = 40
+"""How many of each kind and level the terminal shows, so that thousands of successes don't hide a failure."""
 
 
 def check_channels(project: Project, run: Run, secrets: Secrets, settings: Settings | None = None) -> list["Channel"]:
@@ -41,20 +43,21 @@ def check_channels(project: Project, run: Run, secrets: Secrets, settings: Setti
 async def notifying(
     store: Store, run: Run, secrets: Secrets, remark: Callable[[str], None], settings: Settings | None = None
 ) -> AsyncIterator[Observer]:
-    reporter = Reporter(store, run, secrets, remark, settings or store.project.settings())
+    """An observer that sends the run's notifications. Leaving the block waits a short while for the last ones."""
+    notifier = RunNotifier(store, run, secrets, remark, settings or store.project.settings())
     try:
-        yield reporter
-        await reporter.finish()
+        yield notifier
+        await notifier.finish()
     except NbflowError as refusal:
-        if not reporter.root_ended or isinstance(refusal, DiskError):
+        if not notifier.root_ended or isinstance(refusal, DiskError):
             raise
-        await reporter.finish()
+        await notifier.finish()
         raise AlreadyNotified(str(refusal)) from None
     finally:
-        reporter.stop()
+        notifier.stop()
 
 
-class Reporter(Observer):
+class RunNotifier(Observer):
     def __init__(
         self, store: Store, run: Run, secrets: Secrets, remark: Callable[[str], None], settings: Settings
     ) -> None:
@@ -64,18 +67,18 @@ class Reporter(Observer):
         self._secrets = secrets
         self._remark = remark
         self._settings = settings
-        self._box = Outbox(store.database)
+        self._outbox = Outbox(store.database)
         self._formatter = NotificationFormatter(
             run, {str(kind): text for kind, text in settings.notify.templates.items()}, secrets
         )
-        self._terminal = Terminal(self._box, run.id, remark)
+        self._terminal = TerminalOutput(self._outbox, run.id, remark)
         self._senders: list[Sender] = []
-        self._places: dict[str, str] = {}  # what to call each open loop that reports
+        self._loop_names: dict[str, str] = {}  # what to call each open loop that reports
         self._notes: Counter[int] = Counter()
         self._cancelled = False
         self.root_ended = False
         self._sends = not run.by_hand or settings.notify.by_hand
-        if not run.by_hand:  # by hand there is no entry to refuse at, so a fault shows in the cell that notifies
+        if not run.by_hand:  # by hand, a faulty channel is reported in the first cell that notifies
             _ = self._channels
 
     def changed(self, task: Task, parent: Task | None) -> None:
@@ -86,25 +89,27 @@ class Reporter(Observer):
         elif isinstance(parent, LoopTask) and parent.notify and not task.retrying:
             each = parent.notify == "each" and task.status.ok
             if each or (task.status == Status.FAILED and parent.notify != "summary"):
-                self._box.add(self._formatter.item(task, parent, self._places[parent.id]), self._audience())
+                self._outbox.add(self._formatter.item(task, parent, self._loop_names[parent.id]), self._recipients())
 
     def notified(self, task: Task, text: str, send: bool) -> None:
         # Saying the same thing twice in one attempt is two messages.
         self._notes[said := hash((task.id, task.attempt, text))] += 1
-        self._box.add(self._formatter.note(task, text, self._notes[said]), self._audience(send))
+        self._outbox.add(self._formatter.note(task, text, self._notes[said]), self._recipients(send))
 
     async def finish(self) -> None:
         self._terminal.close()
-        last = self._box.latest()
+        last = self._outbox.latest()
         for sender in self._senders:
             sender.finish(last, hurry=True)
         with suppress(asyncio.CancelledError):  # the run has ended already, so Ctrl-C only ends the wait
             await drain(self._senders, delivery.PATIENCE, 1 if self._cancelled else delivery.LIMIT)
         crashes = {sender.channel.id: sender.crash for sender in self._senders}
-        for channel in self._box.behind() if not self._run.by_hand else ():
+        if self._run.by_hand:
+            return
+        for channel in self._outbox.behind():
             if channel.id in crashes or channel.id in self._channels:
-                command = "nbflow outbox" + " --notify URL" * (COMMAND_LINE in channel.label)
-                words = [delivery.describe(self._box, channel), crashes.get(channel.id), f"To send them: {command}"]
+                command = "nbflow outbox --notify URL" if COMMAND_LINE in channel.label else "nbflow outbox"
+                words = [delivery.describe(self._outbox, channel), crashes.get(channel.id), f"To send them: {command}"]
                 self._remark(" ".join(filter(None, words)))
 
     def stop(self) -> None:
@@ -113,50 +118,50 @@ class Reporter(Observer):
 
     @cached_property
     def _channels(self) -> list[str]:
-        """Whom this run's notifications are for. Asking starts the sending."""
-        project, box = self._store.project, self._box
+        """The ids of the channels that this run notifies. The first use starts their senders."""
+        project, outbox = self._store.project, self._outbox
         channels = {
             channel.id: channel for channel in check_channels(project, self._run, self._secrets, self._settings)
         }
-        absent = [channel for channel in box.subscribers(self._run.id) if channel.id not in channels]
+        absent = [channel for channel in outbox.subscribers(self._run.id) if channel.id not in channels]
         for missing in absent:
             self._remark(
                 f"This run also notifies {missing.label}, whose URL is not stored."
                 " Its messages wait for: nbflow outbox --notify URL"
             )
-        audience = [*channels, *(missing.id for missing in absent)]
+        recipients = [*channels, *(missing.id for missing in absent)]
         for channel in channels.values():
-            box.register(channel.id, channel.label)
+            outbox.register(channel.id, channel.label)
             if channel.origin == COMMAND_LINE:
-                box.subscribe(self._run.id, channel.id)
-        behind = {state.id for state in box.behind()} - channels.keys()
+                outbox.subscribe(self._run.id, channel.id)
+        behind = {state.id for state in outbox.behind()} - channels.keys()
         if behind and any(schedule.notify for schedule in self._settings.schedules.values()):
             others = delivery.known_channels(project, self._settings, self._secrets)
             channels |= {other.id: other for other in others if other.id in behind}
         self._senders = [Sender(project, channel) for channel in channels.values()]
         for sender in self._senders:
             sender.start()
-        return audience
+        return recipients
 
-    def _audience(self, send: bool = False) -> list[str]:
+    def _recipients(self, send: bool = False) -> list[str]:
         channels = self._channels if self._sends or send else []
         if not self._senders and not self._run.by_hand:
             self._terminal.show_soon()
         return channels
 
     def _loop_changed(self, loop: LoopTask) -> None:
-        if loop.status.active and loop.id not in self._places:
+        if loop.status.active and loop.id not in self._loop_names:
             templates.parse(loop.message or "", "summary" if loop.notify == "summary" else "item")
-            self._audience()
+            self._recipients()
             names = [task.name for task in self._store.tasks.lineage(loop.id) if task.kind == Kind.ITEM]
-            self._places[loop.id] = " > ".join([*reversed(names), loop.name])
+            self._loop_names[loop.id] = " > ".join([*reversed(names), loop.name])
         elif not loop.status.active:
-            place = self._places.pop(loop.id, None)
-            if place and loop.notify == "summary" and loop.status != Status.CANCELLED:
+            name = self._loop_names.pop(loop.id, None)
+            if name and loop.notify == "summary" and loop.status != Status.CANCELLED:
                 failed = self._store.tasks.failed_children
-                self._box.add_after_reading(
-                    lambda: self._formatter.summary(loop, place, failed(loop, limit=FAILURES_LISTED + 1)),
-                    self._audience(),
+                self._outbox.add_after_reading(
+                    lambda: self._formatter.summary(loop, name, failed(loop, limit=FAILURES_LISTED + 1)),
+                    self._recipients(),
                 )
 
     def _root_changed(self, root: Task) -> None:
@@ -165,10 +170,44 @@ class Reporter(Observer):
         self.root_ended = True
         self._cancelled = root.status == Status.CANCELLED
         if self._settings.notify.run != "never":
-            self._box.add_after_reading(lambda: self._verdict(root), self._channels)
+            self._outbox.add_after_reading(lambda: self._run_ended(root), self._channels)
 
-    def _verdict(self, root: Task) -> NewNotification | None:
+    def _run_ended(self, root: Task) -> NewNotification | None:
         not_ok = self._store.tasks.not_ok(root.run, limit=1000)
         if self._settings.notify.run == "failure" and not not_ok:
             return None
         return self._formatter.run(root, self._store.tasks.without_items(root.run), causes(not_ok))
+
+
+class TerminalOutput:
+    """Shows notifications when no channel is set. It reads them from the store, which drops the repeated ones."""
+
+    def __init__(self, notifications: NotificationStore, run_id: str, remark: Callable[[str], None]) -> None:
+        self._notifications = notifications
+        self._run_id = run_id
+        self._remark = remark
+        self._seen = notifications.latest()
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def show_soon(self) -> None:
+        self._timer = self._timer or asyncio.get_running_loop().call_later(0.1, self._show_if_possible)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._show()
+        if hidden := sum(max(0, count - SHOWN) for count in self._counts.values()):
+            self._remark(f"… and {hidden:,} more notifications, which are kept with the run.")
+
+    def _show_if_possible(self) -> None:
+        with suppress(DiskError):  # the run stops, and says so
+            self._show()
+
+    def _show(self) -> None:
+        self._timer = None
+        for notification in self._notifications.since(self._run_id, self._seen):
+            self._seen, group = notification.id, (notification.kind, notification.level)
+            self._counts[group] += 1
+            if self._counts[group] <= SHOWN and notification.kind != "run":  # the closing report says the same
+                self._remark(f"[{notification.kind}] {notification.line}")
