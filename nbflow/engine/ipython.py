@@ -109,7 +109,7 @@ def prepare() -> None:
         "tornado.platform.asyncio",
         "IPython.core.logger",
         "IPython.extensions.storemagic",
-        "nbflow.in_notebook.tracking.effects",
+        "nbflow.in_notebook.runtime",
     ):
         importlib.import_module(module)
     if "StoreMagics" not in app.config:  # which can have it load the user's objects

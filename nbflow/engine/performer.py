@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.engine import leaving, startup
 from nbflow.in_notebook import outputs, scope
 from nbflow.in_notebook.flows import commands, functions, loading, packing
@@ -28,7 +29,7 @@ def perform(request: str, answer: str) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     sys.argv = [job.source or job.call.name]
-    effects.observe_task()
+    runtime().observe_task()
     outcome = _outcome(job)
     if not outcome.error:
         problem, warnings = startup.finish_background_work()
@@ -41,7 +42,7 @@ def perform(request: str, answer: str) -> None:
         )
         outcome = replace(outcome, error=Failure(message, traceback))
     sys.stdout.flush()
-    files.replace(Path(answer), msgspec.json.encode(replace(outcome, outputs=outputs.glued | outcome.outputs)))
+    files.replace(Path(answer), msgspec.json.encode(replace(outcome, outputs=runtime().outputs | outcome.outputs)))
     leaving.leave(packing.release)
 
 
@@ -50,7 +51,7 @@ def _outcome(job: Job) -> Outcome:
     try:
         if call.kind == Kind.SHELL:
             return Outcome(commands.perform(call.target, plain(job.params)))
-        function = packing.unpack(call.function.payload) if isinstance(call, FunctionCall) else None
+        function = packing.unpack(call.function.payload, loading.load_module) if isinstance(call, FunctionCall) else None
         params = decode(job.params)
         scope.variables().update(params)  # where `sql` looks up ${name}
         if isinstance(call, FlowCall):

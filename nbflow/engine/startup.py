@@ -26,7 +26,7 @@ def install(shell: Any) -> None:
     from ipykernel import zmqshell
 
     with suppress(ImportError):
-        importlib.import_module("nbflow.in_notebook.tracking.effects").observe_task()
+        importlib.import_module("nbflow.in_notebook.runtime").runtime().observe_task()
     run_command, own_threads = vars(zmqshell)["system"], threading.enumerate()
 
     def run_and_report(command: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE, DriverReply, Hello, Request, TaskContext
+from nbflow.model.protocol import ADDRESS_VARIABLE, DriverReply, Hello, Request, TaskContext
 
 _GONE = "The nbflow driver has gone. By hand, restart the kernel; otherwise use `nbflow resume`."
 
@@ -99,39 +99,3 @@ class DriverConnection:
                 self._open = False
             for answer in list(self._waiting.values()):
                 answer.set_exception(NbflowError(_GONE))
-
-
-_link: DriverConnection | None = None
-_connecting = threading.Lock()
-
-
-def has_driver() -> bool:
-    """Whether a driver started this process, as opposed to Jupyter, papermill or a plain script."""
-    return ADDRESS_VARIABLE in os.environ
-
-
-def connected() -> bool:
-    return _link is not None
-
-
-def link() -> DriverConnection:
-    """The connection. With no driver, the first call starts a private one that ends with this process."""
-    global _link
-    with _connecting:
-        if _link is None and has_driver():
-            connection = socket.socket(socket.AF_UNIX)
-            connection.connect(os.environ[ADDRESS_VARIABLE])
-            _link = DriverConnection(connection, os.environ[TASK_VARIABLE])
-        elif _link is None:
-            from nbflow.in_notebook.jupyter import start_driver
-
-            _link = DriverConnection(start_driver(), "")
-        return _link
-
-
-def _forget() -> None:
-    global _link, _connecting
-    _link, _connecting = None, threading.Lock()
-
-
-os.register_at_fork(after_in_child=_forget)

@@ -4,8 +4,8 @@ import os
 from datetime import datetime, timedelta
 from typing import Any
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import has_driver, link
 from nbflow.model.protocol import Notify, RegisterSecret
 from nbflow.model.tokens import expand
 from nbflow.model.values import decode
@@ -17,20 +17,20 @@ class Context:
 
     @property
     def run_id(self) -> str:
-        return link().task_context.run.id
+        return driver().task_context.run.id
 
     @property
     def task_name(self) -> str:
-        return (scope.item.get() or link().task_context).name
+        return (scope.item.get() or driver().task_context).name
 
     @property
     def attempt(self) -> int:
         """Counts from 1, across retries and resumes."""
-        return (scope.item.get() or link().task_context).attempt
+        return (scope.item.get() or driver().task_context).attempt
 
     @property
     def logical_date(self) -> datetime:
-        return scope.logical_date()
+        return runtime().logical_date()
 
     @property
     def ds(self) -> str:
@@ -41,12 +41,12 @@ class Context:
     def data_interval(self) -> tuple[datetime, datetime]:
         """From the previous slot of the schedule, else from a day earlier, to the logical date."""
         moment = self.logical_date
-        start, end = link().task_context.run.interval if has_driver() else (moment - timedelta(days=1), moment)
+        start, end = runtime().data_interval(moment)
         return (start.astimezone(moment.tzinfo), end.astimezone(moment.tzinfo))
 
     @property
     def params(self) -> dict[str, Any]:
-        return decode(link().task_context.params) if has_driver() else {}
+        return runtime().params()
 
     @property
     def index(self) -> int | None:
@@ -59,7 +59,7 @@ class Context:
 
     @property
     def by_hand(self) -> bool:
-        return not has_driver() or link().task_context.run.by_hand
+        return runtime().started_by_hand()
 
     def format(self, text: str) -> str:
         """Fill in date tokens, like `${yyyy-mm-dd-1}`."""
@@ -74,17 +74,13 @@ context = Context()
 
 def secret(name: str) -> str:
     """A value from the environment or the project's .env file. The run masks it in all that it writes."""
-    if has_driver():
-        value = str(link().ask(RegisterSecret(link().task_context.task, name, os.environ.get(name), by_name=True)))
-    else:
-        value = Project.find().secret(name)
-        scope.conceal(name, value)
-    scope.named_secrets.setdefault(value, name)
+    value = runtime().read_secret(name)
+    runtime().secrets.named.setdefault(value, name)
     return value
 
 
 def notify(text: object, send: bool = False) -> None:
     """Tell the run's channels. By hand it shows in the cell, and goes further only with `send`."""
-    link().ask(Notify(scope.task_id(), str(text), send))
-    if not has_driver():
+    driver().ask(Notify(runtime().task_id(), str(text), send))
+    if runtime().is_interactive:
         print(text)

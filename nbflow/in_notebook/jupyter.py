@@ -14,6 +14,10 @@ def shell() -> Any:
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
+def in_kernel() -> bool:
+    return hasattr(shell(), "kernel")
+
+
 def notebook_path() -> Path:
     """Editors say which notebook a kernel serves; papermill and plain scripts don't."""
     variables = vars(sys.modules["__main__"])
@@ -21,39 +25,14 @@ def notebook_path() -> Path:
     return Path.cwd() / Path(named or "by hand").name
 
 
-def start_driver() -> socket.socket:
-    import subprocess
-
-    set_baseline()
-    ours, theirs = socket.socketpair()
-    with theirs:
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", "nbflow.driver.interactive", str(theirs.fileno()), notebook_path()],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,  # Jupyter's stop button signals the kernel's whole group
-        )
-    return ours
-
-
 class Panel:
-    _latest: ClassVar[tuple[int, "Panel"] | None] = None
+    """A place in the running cell's output that is rewritten as work goes on."""
 
     def __init__(self) -> None:
         self._handle: Any = None
 
-    @classmethod
-    def of_cell(cls) -> "Panel":
-        """The one panel that this cell's subtasks share."""
-        if not shell():
-            return cls()
-        if not cls._latest or cls._latest[0] != shell().execution_count:
-            cls._latest = shell().execution_count, cls()
-        return cls._latest[1]
-
     def update(self, text: str, html: str | None = None) -> None:
-        if not hasattr(shell(), "kernel"):
+        if not in_kernel():
             return
         from IPython.display import display
 
@@ -65,7 +44,7 @@ class Panel:
 
     def finish(self, text: str, html: str | None = None) -> None:
         """Outside a kernel, only this last state is shown."""
-        if hasattr(shell(), "kernel"):
+        if in_kernel():
             self.update(text, html)
         else:
             print(text)

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 
 import msgspec
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import connected, has_driver, link
 from nbflow.in_notebook.jupyter import shell
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import users_frames
@@ -40,29 +40,33 @@ def claim(
         replace: The caller passed `replace=True`, and named the partition's values itself.
         fingerprint: Of the rows, if it is known before they are written.
     """
-    item, in_kernel = scope.item.get(), hasattr(shell(), "kernel")
-    if not (has_driver() or connected() or in_kernel or Project.find().runs.is_dir()):
-        yield ""  # a script outside any project has no ledger
+    if not runtime().has_ledger:
+        yield ""
         return
-    observed = item.effects if item else None
+    item = scope.item.get()
+    if item and item.effects and item.transcript:
+        fetched, replayed = item.effects.fetched or item.transcript.fetched_live, bool(item.transcript.replayed_from)
+    else:
+        task_effects = runtime().effects
+        fetched, replayed = task_effects is not None and task_effects.fetched, False
     request = ClaimPartitions(
-        scope.task_id(),
+        runtime().task_id(),
         data_set,
         tuple(partitions),
         Mode.NEWEST if newest else Mode.UPSERT if upsert else Mode.REPLACE,
         site=_site(),
         fingerprint=fingerprint,
         # A script has no cells, so its saves may be hours apart.
-        replace=replace or not (has_driver() or item or in_kernel),
-        fetched=observed.fetched or observed.transcript.fetched_live if observed else effects.task_has_fetched(),
-        replayed=bool(observed and observed.transcript.replayed_from),
+        replace=replace or (runtime().is_script and not item),
+        fetched=fetched,
+        replayed=replayed,
     )
-    refusal = link().ask(request)
+    refusal = driver().ask(request)
     token = _claimed.set(request)
     try:
         yield str(refusal)
     except BaseException:
-        link().tell(ReleasePartitions(request.task, data_set, request.partitions))
+        driver().tell(ReleasePartitions(request.task, data_set, request.partitions))
         raise
     finally:
         _claimed.reset(token)
@@ -74,7 +78,7 @@ def saved(written: Written, url: str = "") -> None:
         item = scope.item.get()
         fetched = item.transcript.replayed_from if item and item.transcript else None
         receipts = tuple(msgspec.structs.replace(receipt, fetched=fetched) for receipt in written.receipts)
-        link().tell(Saved(claimed.task, claimed.mode, receipts, written.restamps, url, claimed.site))
+        driver().tell(Saved(claimed.task, claimed.mode, receipts, written.restamps, url, claimed.site))
 
 
 def _site() -> str:

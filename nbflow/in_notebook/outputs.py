@@ -2,15 +2,14 @@
 
 from typing import Any, NoReturn
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import has_driver, link
-from nbflow.in_notebook.jupyter import shell
+from nbflow.in_notebook.jupyter import in_kernel, shell
 from nbflow.model.protocol import ExitEarly, SetOutputs
 from nbflow.model.scraps import from_scrap, to_scrap
 from nbflow.model.tasks import Status, Values
 from nbflow.model.values import encode_all
 
-glued: Values = {}
 
 
 class TaskExit(BaseException):
@@ -32,13 +31,13 @@ TaskExit.__name__ = "SystemExit"  # the one error that papermill counts as succe
 def output(**values: Any) -> None:
     """Record outputs of this task. In a notebook they are scraps, which scrapbook reads too."""
     encoded = encode_all(values, "output")
-    glued.update(encoded)
+    runtime().outputs.update(encoded)
     scope.mark_incomplete("the body calls `output`")
-    if hasattr(shell(), "kernel"):
+    if in_kernel():
         for name, value in encoded.items():
             shell().display_pub.publish(*to_scrap(name, value))
-    elif has_driver():
-        link().tell(SetOutputs(link().task_context.task, encoded))
+    else:
+        runtime().report_outputs(encoded)
 
 
 def exit(**outputs: Any) -> NoReturn:
@@ -54,8 +53,8 @@ def skip(reason: str = "") -> NoReturn:
 
 
 def _stop(stop: TaskExit) -> NoReturn:
-    if has_driver() and not scope.item.get():
-        link().tell(ExitEarly(scope.task_id(), stop.status, stop.note))
+    if not scope.item.get():
+        runtime().report_exit(stop.status, stop.note)
     raise stop
 
 
@@ -65,8 +64,8 @@ def watch_scraps() -> None:
     def notice(message: dict[str, Any]) -> dict[str, Any]:
         content = message["content"]
         if scrap := from_scrap(content.get("data", {}), content.get("metadata", {})):
-            glued.update([scrap])
+            runtime().outputs.update([scrap])
         return message
 
-    if hasattr(shell(), "kernel"):
+    if in_kernel():
         shell().display_pub.register_hook(notice)

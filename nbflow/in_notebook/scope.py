@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TextIO
 
-from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.jupyter import shell
 from nbflow.in_notebook.tracking.effects import Effects
 from nbflow.in_notebook.tracking.transcripts import Transcript
@@ -35,58 +34,13 @@ class Item:
 
 
 item: ContextVar[Item | None] = ContextVar("nbflow_item", default=None)
-_cell: int | None = None
-named_secrets: dict[str, str] = {}  # what each call of `secret` gave: the value, and its name
-_concealed: set[str] = set()
-_untold: list[tuple[str, str]] = []  # by hand, secrets wait here until something starts a driver
-
-
-def task_id() -> str:
-    """The asker to name in a request."""
-    for _ in range(len(_untold)):
-        link().ask(RegisterSecret(link().task_context.task, *_untold.pop()))
-    current = item.get()
-    if current is None:
-        if not has_driver():
-            _notice_cell()
-        return link().task_context.task
-    if current.announce:
-        current.announce()
-        current.announce = None
-    return current.id
-
-
-def _notice_cell() -> None:
-    global _cell
-    if (cell := shell() and shell().execution_count) != _cell:
-        _cell = cell
-        link().tell(NewCell(link().task_context.task))
 
 
 def mark_incomplete(reason: str) -> None:
-    """The running item, and each around it, has done something that only running it again would bring back."""
+    """Notes that the running item, and each around it, must run again on a resume: its record is not enough."""
     current = item.get()
     while current:
         current.incomplete, current = reason, current.outer
-
-
-def conceal(name: str, value: str) -> None:
-    """Mask a credential in all that the run writes from now on."""
-    if value and value not in _concealed:
-        if has_driver() or item.get():
-            link().ask(RegisterSecret(link().task_context.task, name, value))
-        else:
-            _untold.append((name, value))
-        _concealed.add(value)
-
-
-def settings() -> Settings:
-    return link().task_context.settings if has_driver() else Project.find().settings()
-
-
-def logical_date() -> datetime:
-    """By hand it is now, so that a kernel left open overnight moves on."""
-    return link().task_context.run.moment if has_driver() else datetime.now().astimezone()
 
 
 def variables() -> dict[str, Any]:

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from nbflow.in_notebook import outputs, scope
-from nbflow.in_notebook.connection import has_driver, link
+from nbflow.in_notebook.runtime import driver, runtime
+from nbflow.in_notebook import scope
 from nbflow.in_notebook.definitions import TaskDefinition
 from nbflow.in_notebook.jupyter import Panel, notebook_path, shell
 from nbflow.in_notebook.tracking import effects
@@ -60,7 +60,7 @@ class NotebookTask(TaskDefinition):
         return dict(*args) | kwargs
 
     def prepared(self) -> NotebookCall:
-        return self._call(NotebookCall, _locate(self.path))
+        return self._call(NotebookCall, runtime().locate(self.path))
 
     def call(self, params: Values) -> NotebookCall:
         return msgspec.structs.replace(self.prepared(), params=params)
@@ -89,23 +89,23 @@ def then(path: NotebookPath, /, *names: str, **values: Any) -> None:
             'then() takes the names of outputs, like then("subtask.ipynb", "days"). Pass a value as days=days.'
         )
     given = encode_all(values, "parameter")
-    if not has_driver():
-        run(notebook(path).call({name: _by_hand(name, path) for name in names} | given))
+    if runtime().is_interactive:
+        run(notebook(path).call({name: _value_to_pass(name, path) for name in names} | given))
         return
-    task_context, changed = link().task_context, {}
+    task_context, changed = driver().task_context, {}
     for name in set(names) & set(task_context.declared) & set(scope.variables()):
         with suppress(Unstorable):
             if (value := encode(scope.variables()[name])) != task_context.params.get(name, ...):
                 changed[name] = value
     scope.mark_incomplete("the body calls `then`")
-    link().ask(AddFollower(scope.task_id(), Then(os.fspath(path), names, given, changed, changed_variables())))
+    driver().ask(AddFollower(runtime().task_id(), Then(os.fspath(path), names, given, changed, changed_variables())))
 
 
 def preview(path: NotebookPath | None = None) -> None:
     """By hand, set this notebook's parameters to what a parent last passed it. In a run it does nothing."""
-    if has_driver():
+    if not runtime().is_interactive:
         return
-    passed = link().ask(LastParams(scope.task_id(), _locate(os.fspath(path or notebook_path()))))
+    passed = driver().ask(LastParams(runtime().task_id(), runtime().locate(os.fspath(path or notebook_path()))))
     usable = {name: decode(value) for name, value in passed.items() if not MASK.search(str(value))}
     scope.variables().update(usable)
     lines = [
@@ -117,46 +117,38 @@ def preview(path: NotebookPath | None = None) -> None:
 
 def run(call: AnyCall) -> Task:
     """Have the driver run a task, and wait for it to succeed."""
-    asker = scope.task_id()
+    parent = runtime().task_id()
     effects.note_read(ANY_FILE)
     around = describe_variables(for_variables(sys._getframe()))
     call = msgspec.structs.replace(call, for_variables=around)
-    answer = link().submit(StartTask(asker, call))
+    answer = driver().submit(StartTask(parent, call))
     try:
-        if not has_driver() and not scope.item.get():
-            _show_until(answer, asker)
+        if panel := runtime().cell_panel():
+            _show_until(answer, panel, parent)
         task = msgspec.convert(answer.result(), Task)
     except KeyboardInterrupt:
-        link().tell(CancelChildren(asker))
+        driver().tell(CancelChildren(parent))
         raise
     if task.error:
         raise TaskFailed(task.error.passed_up(task.name))
     return task
 
 
-def _show_until(answer: Future[Any], asker: str) -> None:
-    panel = Panel.of_cell()
+def _show_until(answer: Future[Any], panel: Panel, parent: str) -> None:
     while not wait([answer], timeout=0.3).done:
-        panel.update(*link().ask(DescribeCell(asker)))
-    panel.finish(*link().ask(DescribeCell(asker)))
+        panel.update(*driver().ask(DescribeCell(parent)))
+    panel.finish(*driver().ask(DescribeCell(parent)))
 
 
-def _locate(path: str) -> str:
-    """By hand, the kernel's directory stands for the notebook's. A script knows its own."""
-    if has_driver():
-        return path
-    main = scope.variables()
-    script = not shell() and not main.get("__spec__") and main.get("__file__", "").endswith(".py")
-    return str(Path(main["__file__"]).parent.absolute() / path if script else Path(path).absolute())
-
-
-def _by_hand(name: str, path: NotebookPath) -> Any:
-    if name in outputs.glued:
-        return outputs.glued[name]
+def _value_to_pass(name: str, path: NotebookPath) -> Any:
+    """By hand, what `then` passes for a name: this task's output, else its variable."""
+    outputs = runtime().outputs
+    if name in outputs:
+        return outputs[name]
     if name not in scope.variables():
         raise NbflowError(
-            f"There is no output or variable {name!r} to pass to {path}.{suggestion(name, outputs.glued)}"
+            f"There is no output or variable {name!r} to pass to {path}.{suggestion(name, outputs)}"
         )
     value = scope.variables()[name]  # a default whose date tokens no driver has filled in
-    value = expand(value, scope.logical_date()) if isinstance(value, str) else value
+    value = expand(value, runtime().logical_date()) if isinstance(value, str) else value
     return encode_all({name: value}, "parameter")[name]

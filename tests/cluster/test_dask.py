@@ -241,9 +241,9 @@ def test_tasks_share_the_drivers_rate_budget(remote):
         "ask.ipynb",
         """
         import nbflow
-        from nbflow.in_notebook.connection import link
-        from nbflow.model.protocol import Reserve
-        nbflow.output(wait=link().ask(Reserve(link().briefing.task, "shop.test", 1 / 3600)))
+        from nbflow.in_notebook.runtime import driver
+        from nbflow.model.protocol import ReserveRequest
+        nbflow.output(wait=driver().ask(ReserveRequest(driver().task_context.task, "shop.test", 1 / 3600)))
         if first:
             nbflow.invoke("ask.ipynb", first=False)
         """,

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any, Self
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.flows import source_lines
 from nbflow.in_notebook.flows.functions import Decorated, Decorator, invoke
 from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, fill
@@ -58,17 +58,17 @@ class Flow(Decorated):
 
     def run_inline(self, arguments: dict[str, Any]) -> Any:
         """As a child of the running task, in its process."""
-        asker, docs = scope.task_id(), self.prepared().docs
+        parent, docs = runtime().task_id(), self.prepared().docs
         shown = storable(arguments)
         secret = {name: shown[name] for name in self.secret if name in shown}
-        id = link().ask(BeginFlow(asker, self.name, shown, docs=docs, secret=secret))
+        id = driver().ask(BeginFlow(parent, self.name, shown, docs=docs, secret=secret))
         effects.note_read(ANY_FILE)
-        panel = None if has_driver() or scope.item.get() else Panel.of_cell()
+        panel = runtime().cell_panel()
         outcome = NodeResult(id, Status.CANCELLED)
         try:
             # Under --cwd, only the driver knows the folder that notebooks' paths start from.
-            graph = self.build(arguments, None if link().task_context.run.cwd else Path.cwd())
-            outcome = FlowRunner(_redrawing(panel, asker) if panel else None).run(id, graph, self.workers)
+            graph = self.build(arguments, None if driver().task_context.run.cwd else Path.cwd())
+            outcome = FlowRunner(_redrawing(panel, parent) if panel else None).run(id, graph, self.workers)
         except TaskExit as stop:
             outcome = NodeResult(id, stop.status, note=stop.note)
             raise
@@ -78,9 +78,9 @@ class Flow(Decorated):
                 raise NbflowError(str(error)) from None
             raise
         finally:
-            link().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, outcome.note))
+            driver().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, outcome.note))
             if panel:
-                panel.finish(*link().ask(DescribeCell(asker)))
+                panel.finish(*driver().ask(DescribeCell(parent)))
         if outcome.error:
             raise TaskFailed(outcome.error.passed_up(self.name))
         return outcome.value
@@ -119,13 +119,13 @@ def _module_being_run() -> dict[str, Any]:
     return frame.f_globals if frame else {}
 
 
-def _redrawing(panel: Panel, asker: str) -> Callable[[], None]:
+def _redrawing(panel: Panel, parent: str) -> Callable[[], None]:
     due = 0.0
 
     def redraw() -> None:
         nonlocal due
         if (start := time.monotonic()) > due:
-            panel.update(*link().ask(DescribeCell(asker)))
+            panel.update(*driver().ask(DescribeCell(parent)))
             due = start + max(0.3, 10 * (time.monotonic() - start))
 
     return redraw

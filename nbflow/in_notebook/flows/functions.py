@@ -13,8 +13,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import outputs, scope
-from nbflow.in_notebook.connection import link
 from nbflow.in_notebook.context import context
 from nbflow.in_notebook.definitions import C, TaskDefinition, building
 from nbflow.in_notebook.flows import packing, source_lines
@@ -176,7 +176,7 @@ def perform(function: Callable[..., Any], arguments: dict[str, Any], sensing: bo
     if sensing and not (len(value) if getattr(value, "ndim", 0) else value):
         return None
     try:
-        return as_outputs(value, pushed=bool(outputs.glued))
+        return as_outputs(value, pushed=bool(runtime().outputs))
     except Unstorable as error:
         raise NbflowError(
             f"{_returning_line(function)}: {error} Return plain data, or the path of a file that holds it."
@@ -209,7 +209,7 @@ def pull(task: str, key: str | None = None, default: Any = ...) -> Any:
         if not node:
             raise NbflowError(f"The flow has no task {task!r} so far.{suggestion(task, graph.nodes)}")
         return Pending(node) if key is None else Pending(node)[key]
-    outputs = link().ask(PullOutputs(scope.task_id(), task))
+    outputs = driver().ask(PullOutputs(runtime().task_id(), task))
     if key is None:
         return as_value(outputs) if outputs or default is ... else default
     if key not in outputs and default is ...:

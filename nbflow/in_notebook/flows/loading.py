@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import link
 from nbflow.in_notebook.flows import packing, source_lines
 from nbflow.in_notebook.flows.decorator import HOOK, Flow
 from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, held_in
@@ -34,11 +34,11 @@ def run_file(path: Path, text: str, name: str, params: dict[str, Any]) -> Values
 
     def call(flow: Flow, arguments: dict[str, Any]) -> Any:
         if results or flow.function.__name__ != name:
-            return None if link().task_context.run.only else flow.run_inline(arguments)
+            return None if driver().task_context.run.only else flow.run_inline(arguments)
         graph = flow.build(arguments | params, path.parent)
-        if only := link().task_context.run.only:
+        if only := driver().task_context.run.only:
             _narrow(graph, only)
-        results.append(outcome := FlowRunner().run(scope.task_id(), graph, flow.workers))
+        results.append(outcome := FlowRunner().run(runtime().task_id(), graph, flow.workers))
         if outcome.error:
             raise TaskFailed(outcome.error.message)
         if only:
@@ -68,7 +68,8 @@ def load(path: Path) -> tuple[ModuleType, dict[str, Any]]:
     return sys.modules[packing.MODULE], given
 
 
-packing.baseline.reload = lambda path: load(path)[0]
+def load_module(path: Path) -> ModuleType:
+    return load(path)[0]
 
 
 def find(module: ModuleType, name: str) -> Flow:
@@ -100,8 +101,8 @@ def _narrow(graph: FlowGraph, name: str) -> None:
     node = graph.nodes.get(name) or graph.nodes.get(f"{name}.ipynb")
     if not node:
         raise InvalidFlow(f"The flow has no task {name!r}.{suggestion(name, graph.nodes)}")
-    last = link().ask(LastInputs(scope.task_id(), node.name)) or {}
-    overridden = Origin.COMMAND in link().task_context.run.origins.values()
+    last = driver().ask(LastInputs(runtime().task_id(), node.name)) or {}
+    overridden = Origin.COMMAND in driver().task_context.run.origins.values()
     for key, argument in node.arguments.items():
         usable, waits = key in last and "[secret:" not in str(last[key]), bool(held_in(argument))
         if usable and (waits or not (overridden or storable({key: argument})[key] == last[key])):

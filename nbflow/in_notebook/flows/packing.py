@@ -24,11 +24,10 @@ MODULE = "__flow__"
 
 @dataclass
 class Baseline:
-    """What a flow file's own code has changed, which its tasks must find changed too."""
+    """sys.path and os.environ before a flow file ran. What its code has changed since goes along with each task."""
 
-    path: list[str] = field(default_factory=list)  # sys.path and os.environ, as they were before it ran
+    path: list[str] = field(default_factory=list)
     variables: dict[str, str] | None = None
-    reload: Callable[[Path], ModuleType] | None = None
 
 
 baseline = Baseline()
@@ -41,17 +40,17 @@ class Packed(NamedTuple):
 
 
 def pack(function: Callable[..., Any]) -> Packed:
-    home = sys.modules.get(MODULE) or sys.modules["__main__"]
+    module = sys.modules.get(MODULE) or sys.modules["__main__"]
     try:
         pickler = _FunctionPickler({})
         try:
             pickler.dump(function)
         except (TypeError, pickle.PicklingError, AttributeError):
-            if not hasattr(home, "__file__"):
+            if not hasattr(module, "__file__"):
                 raise
             # A connection, a lock or the like at the top of a file: the task runs the file to get its own.
             pickler = _FunctionPickler(
-                {id(value): name for name, value in vars(home).items() if _is_unpicklable(value)}
+                {id(value): name for name, value in vars(module).items() if _is_unpicklable(value)}
             )
             pickler.dump(function)
     except (TypeError, pickle.PicklingError, AttributeError, RecursionError) as error:
@@ -59,7 +58,7 @@ def pack(function: Callable[..., Any]) -> Packed:
             f"{function.__name__} uses something from outside itself that can't be sent to its process"
             f" ({describe(error)}). Create that inside the function."
         ) from None
-    file = getattr(home, "__file__", None)
+    file = getattr(module, "__file__", None)
     added = [entry for entry in sys.path if entry not in baseline.path] if baseline.path else []
     paths = [os.path.relpath(entry or ".") for entry in added or [str(Path(file).parent) if file else "."]]
     before = baseline.variables
@@ -71,14 +70,15 @@ def pack(function: Callable[..., Any]) -> Packed:
     return Packed(pickle.dumps((header, pickler.file.getvalue())), "\n".join(imports))
 
 
-def unpack(payload: bytes) -> Any:
+def unpack(payload: bytes, load_file: Callable[[Path], ModuleType]) -> Any:
+    """Rebuilds a packed function. `load_file` runs its flow file, if it uses a variable that could not be pickled."""
     (tag, sources, paths, variables, file), content = pickle.loads(payload)
     baseline.path, baseline.variables = list(sys.path), dict(os.environ) if variables else None
     sys.path[:0] = [os.path.abspath(path) for path in paths]  # noqa: PTH100
     os.environ.update(variables)
     for filename, text in sources.items():
         linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-    function = _FunctionUnpickler(content, tag, file).load()
+    function = _FunctionUnpickler(content, tag=tag, file=file, load_file=load_file).load()
     if (name := function.__globals__.get("__name__")) in (MODULE, "__main__"):
         _unpacked.append(function.__globals__)
         vars(own_module(name)).update(function.__globals__)  # so that multiprocessing finds its neighbours by name
@@ -132,17 +132,18 @@ class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _FunctionUnpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, tag: str, file: str | None) -> None:
+    def __init__(self, content: bytes, *, tag: str, file: str | None, load_file: Callable[[Path], ModuleType]) -> None:
         super().__init__(io.BytesIO(content))
         self._same_python = tag == sys.implementation.cache_tag
         self._file = file
-        self._home: ModuleType | None = None
+        self._load_file = load_file
+        self._module: ModuleType | None = None
 
     def persistent_load(self, id: Any) -> Any:
         if isinstance(id, str):
-            assert baseline.reload and self._file
-            self._home = self._home or baseline.reload(Path(self._file).absolute())
-            return getattr(self._home, id)
+            assert self._file
+            self._module = self._module or self._load_file(Path(self._file).absolute())
+            return getattr(self._module, id)
         compiled, filename, name, line = id
         if self._same_python:
             return marshal.loads(compiled)

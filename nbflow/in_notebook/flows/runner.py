@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.in_notebook.connection import link
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.definitions import EACH
 from nbflow.in_notebook.flows.graph import (
     MOST_TASKS,
@@ -71,7 +71,7 @@ class FlowRunner:
                 if self._tick:
                     self._tick()
         except KeyboardInterrupt:
-            link().tell(CancelChildren(id))
+            driver().tell(CancelChildren(id))
             for answer in self._running:
                 answer.exception()
             raise
@@ -82,7 +82,7 @@ class FlowRunner:
             if call.package in self._sent:
                 call = replace(call, function=PackedFunction())
             self._sent.add(call.package)
-        self._running.add(answer := link().submit(StartTask(parent, call)))
+        self._running.add(answer := driver().submit(StartTask(parent, call)))
 
         def on_answer() -> None:
             self._running.discard(answer)
@@ -194,7 +194,7 @@ class GraphRun:
         error: Failure | None = None,
     ) -> None:
         kind = Kind.FLOW if node.mapped else node.call.kind
-        id = link().ask(OmitTask(self._id, kind, node.name, graph_position, node.call.docs, note, error))
+        id = driver().ask(OmitTask(self._id, kind, node.name, graph_position, node.call.docs, note, error))
         self._settle(
             node,
             NodeResult(id, Status.FAILED if error else Status.SKIPPED, {}, error, failed_task, graph_position.after),
@@ -216,11 +216,11 @@ class GraphRun:
             mapped=bool(map_graph),
             secret=secret,
         )
-        id, limits = link().ask(begin), self._limits
+        id, limits = driver().ask(begin), self._limits
 
         def close(outcome: NodeResult) -> None:
             note = "There were no items." * (map_graph is not None and not map_graph.nodes)
-            link().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, note or outcome.note))
+            driver().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, note or outcome.note))
             self._settle(node, outcome)
 
         try:
@@ -259,7 +259,7 @@ class GraphRun:
         for name in (name for name in names if name not in after and f"{name}.ipynb" not in after):
             problem = f"it chose {name!r}, and no task right after it has that name.{suggestion(name, after)}"
             outcome.status, outcome.error = Status.FAILED, Failure(f"{branch.where}: {problem}")
-            link().ask(RejectResult(self._id, outcome.id, outcome.error))
+            driver().ask(RejectResult(self._id, outcome.id, outcome.error))
             return
         seen = set(reached)
         for node in reached:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.http.urls import without_params
 from nbflow.model.masking import Secrets, is_secret_name
@@ -19,7 +20,7 @@ _lock = threading.Lock()  # a loop's workers share the secrets
 
 def conceal(name: str, value: str) -> None:
     if value and value not in known:
-        scope.conceal(name, value)
+        runtime().conceal(name, value)
         with _lock:
             _secrets.add(name, value)
         known[value] = name

@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, urlsplit
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 from requests.utils import default_headers
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.http import concealing, urls
 from nbflow.in_notebook.http.auth import Auth, adopt
 from nbflow.in_notebook.http.rows import query_mapping
@@ -135,7 +135,7 @@ def _as_first_seen(auth: Any) -> Any:
 
 def _named_secrets() -> dict[str, str]:
     """Returns the mask of each secret that is known by its name. A name stands only for its first value."""
-    known = (link().task_context.secret_names if has_driver() else {}) | scope.named_secrets
+    known = runtime().secret_names()
     first_values = {name: value.strip() for value, name in reversed(known.items())}
     return {value: placeholder(name) for name, value in first_values.items() if len(value) >= SHORTEST}
 

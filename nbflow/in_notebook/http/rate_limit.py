@@ -4,7 +4,7 @@ import math
 import os
 import time
 
-from nbflow.in_notebook.connection import has_driver, link
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.protocol import PauseHost, ReserveRequest
 from nbflow.project.folder import SETTINGS_FILE, Project
@@ -12,7 +12,6 @@ from nbflow.project.rate_budgets import Budgets
 
 _ASKING = 0.02  # seconds that an answer may take
 
-_process_budgets = Budgets()  # outside any project
 _open_until: dict[str, float] = {}  # hosts that need no asking for now
 _paused_until: dict[str, float] = {}
 
@@ -26,7 +25,7 @@ def take_turn(host: str, rate: float | None) -> None:
             return
         if now < open_until + _ASKING:
             _open_until[host] = now + _ASKING  # one worker asks, while the others go on
-    while (wait := _reserve(host, rate)) > 0:
+    while (wait := runtime().reserve_request(host, rate)) > 0:
         _open_until.pop(host, None)
         time.sleep(wait)
     _open_until[host] = time.monotonic() - wait
@@ -35,24 +34,4 @@ def take_turn(host: str, rate: float | None) -> None:
 def pause(host: str, seconds: float) -> None:
     """Lets no request go to the host for that long."""
     _paused_until[host] = time.monotonic() + seconds
-    if has_driver():
-        link().ask(PauseHost(link().task_context.task, host, seconds))
-    else:
-        with effects.ignored():
-            _budgets().pause(host, seconds)
-
-
-def _reserve(host: str, rate: float | None) -> float:
-    if has_driver():  # the task may be on another machine, so its driver opens the file
-        return float(link().ask(ReserveRequest(link().task_context.task, host, rate)))
-    with effects.ignored():
-        return _budgets().reserve(host, rate)
-
-
-def _budgets() -> Budgets:
-    """A script that only uses an `Api` does not turn its folder into a project."""
-    project = Project.find()
-    folder = project.runs if project.runs.is_dir() else project.folder
-    if (folder == project.runs or (folder / SETTINGS_FILE).is_file()) and os.access(folder, os.W_OK):
-        return Budgets(project.runs)
-    return _process_budgets
+    runtime().pause_host(host, seconds)

@@ -14,8 +14,8 @@ from requests import Response
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.http.errors import ApiError
 from nbflow.in_notebook.http.fingerprints import Outgoing, substitute_for
 from nbflow.in_notebook.tracking import effects
@@ -44,17 +44,16 @@ _reported: set[str] = set()  # the credentials that the driver has been told of
 
 def is_replaying() -> bool:
     """Whether this run has `--replay`."""
-    return has_driver() and link().task_context.run.replay is not None
+    return runtime().is_replaying()
 
 
-def _is_recording() -> bool:
-    return has_driver() and link().task_context.run.record is not None
+
 
 
 def takes_every_request() -> bool:
     """Whether a request made now must go through `exchange`, for `--record` or `--replay`."""
     # What is sent on behalf of another request, such as a redirect or a token request, is part of that one.
-    return not _sending.get() and (_is_recording() or is_replaying())
+    return not _sending.get() and (runtime().is_recording() or is_replaying())
 
 
 def exchange(request: Outgoing, send: Send) -> Response:
@@ -78,7 +77,7 @@ class PageExchange:
             return self._replay(chosen.reply_to(request))
         if is_replaying():
             return self._replay(_from_recording(request))
-        destinations = [_recorder(request)] if _is_recording() else []
+        destinations = [_recorder(request)] if runtime().is_recording() else []
         transcript, reader = self._transcript, _current_transcript()
         if transcript and transcript.active and transcript.keeps_replies:
             query, caller = request.query_digest(), request.caller_digest()
@@ -90,7 +89,7 @@ class PageExchange:
                 "These rows began from an item's recorded replies, and that item has ended."
                 " Read them inside the loop's body, like list(api.rows(...))."
             )
-        effects.note_fetch()
+        runtime().note_fetch()
         if reader:
             reader.fetched_live = True
             if reader is not transcript:  # these pages are not in the transcript of the item that reads them
@@ -130,11 +129,11 @@ def _recorder(request: Outgoing) -> KeepReply:
     def record(reply: RecordedReply | None) -> None:
         if reply is None:
             return
-        task = scope.task_id()
+        task = runtime().task_id()
         for credential in request.credentials() - _reported:
-            link().tell(RepliesRequest(task, replies.ReplaceCredential(credential, substitute_for(credential))))
+            driver().tell(RepliesRequest(task, replies.ReplaceCredential(credential, substitute_for(credential))))
             _reported.add(credential)
-        link().ask(RepliesRequest(task, replies.RecordReply(replace(reply, request=digest), request.for_rows)))
+        driver().ask(RepliesRequest(task, replies.RecordReply(replace(reply, request=digest), request.for_rows)))
 
     return record
 
@@ -145,9 +144,9 @@ def _current_transcript() -> Transcript | None:
 
 
 def _from_recording(request: Outgoing) -> RecordedReply:
-    found = link().ask(RepliesRequest(scope.task_id(), replies.ReplayReply(request.portable_digest())))
+    found = driver().ask(RepliesRequest(runtime().task_id(), replies.ReplayReply(request.portable_digest())))
     if found is None:
-        folder = link().task_context.run.replay
+        folder = driver().task_context.run.replay
         raise NbflowError(
             f"{request} is not recorded in {folder}, or was with other headers, another body or another credential."
             f" Nothing was sent. To add it, run with --record {folder}."

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import has_driver, link
 from nbflow.in_notebook.definitions import count
 from nbflow.in_notebook.jupyter import Panel
 from nbflow.in_notebook.loops import printing
@@ -152,7 +152,7 @@ def _looping(
         captures = Captures(body)
         around = for_variables(sys._getframe()) if key is None else encode_all({"key": key}, "argument")
     begin = BeginLoop(
-        scope.task_id(),
+        runtime().task_id(),
         name,
         captures.code,
         options,
@@ -162,13 +162,13 @@ def _looping(
         texts=tuple(captures.texts),
         positional="index" in captures.names and "context" in captures.names,
         may_send=not captures.names.isdisjoint(("post", "put", "patch", "delete", "request", "write")),
-        note=forecast(Facts(unknown=captures.unknown), options.reuse) if has_driver() else "",
+        note="" if runtime().is_interactive else forecast(Facts(unknown=captures.unknown), options.reuse),
         notify=notify,
         message=message,
     )
     runner = ItemRunner(begin, call, captures, retry)
     results, panel, outermost = runner.results, Panel(), not scope.item.get()
-    due = time.monotonic() if outermost and not has_driver() else float("inf")
+    due = time.monotonic() if outermost and runtime().is_interactive else float("inf")
 
     def show() -> None:
         nonlocal due
@@ -220,7 +220,7 @@ def _in_threads(work: Callable[[], None], workers: int, runner: ItemRunner) -> N
             ended.wait()
     except KeyboardInterrupt:  # the items under way get to finish, unless it comes again
         runner.stopping.set()
-        link().tell(CancelChildren(runner.id))
+        driver().tell(CancelChildren(runner.id))
         for ended in ends:
             ended.wait()
         raise

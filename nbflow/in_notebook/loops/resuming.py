@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook.connection import link
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.in_notebook.tracking.effects import CONSUMED
 from nbflow.model.errors import ResumeRefused
@@ -61,7 +61,7 @@ class Resumption:
         """With one worker, the items before this one may have changed what it read, or saved where it did."""
         decision = self.decide(facts)
         if decision.action == Action.SKIP and id in self._state.ordered:
-            decision = self.decide(replace(facts, overtaken=link().ask(KeepItem(self._state.id, id))))
+            decision = self.decide(replace(facts, overtaken=driver().ask(KeepItem(self._state.id, id))))
         if decision.action != Action.SKIP:
             self.admit({id: decision}, in_turn=True)
         return decision

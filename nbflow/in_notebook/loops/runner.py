@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.connection import link
 from nbflow.in_notebook.loops import printing
 from nbflow.in_notebook.loops.results import Results
 from nbflow.in_notebook.loops.resuming import FinishedItem, Resumption
@@ -54,8 +54,8 @@ class PlannedItem(NamedTuple):
 
 class ItemRunner:
     def __init__(self, begin: BeginLoop, body: Callable[[Any], Any], captures: Captures, retry: RetryPolicy) -> None:
-        self._link = link()
-        self._state = msgspec.convert(self._link.ask(begin), LoopState)
+        self._driver = driver()
+        self._state = msgspec.convert(self._driver.ask(begin), LoopState)
         self._body = body
         self._captures = captures
         self._retry = retry
@@ -88,7 +88,7 @@ class ItemRunner:
         self.first_error: BaseException | None = None  # in item order
         self.fatal_error: NbflowError | None = None  # one that the other items would meet too
         self.left = 0  # unstarted items that `nbflow redo` leaves
-        effects.start_observing()
+        runtime().observe_items()
 
     def add(self, value: Any, after_work: bool) -> PlannedItem | None:
         """None if the item is settled already. `after_work` says that an item before it may run."""
@@ -129,7 +129,7 @@ class ItemRunner:
         again = tuple(planned.id for planned in to_run if planned.stored and not _skips(planned))
         reused = self._reused + sum(map(_skips, to_run))
         plan = PlanLoop(self.id, len(self.results), reused, again, tuple(dropped), self._resumption.reason())
-        return list(self._link.ask(plan))
+        return list(self._driver.ask(plan))
 
     def run(self, planned: PlannedItem) -> Status:
         decision = planned.decision
@@ -151,7 +151,7 @@ class ItemRunner:
             wait = self._retry.wait_after(failures + 1) if error else None
             if wait is None or self.stopping.is_set():
                 break
-            self._link.tell(RecordItem(self.id, replace(task, retrying=True)))
+            self._driver.tell(RecordItem(self.id, replace(task, retrying=True)))
             self.stopping.wait(wait)
         with self._lock:
             if error and planned.position < self._first_failed:
@@ -180,7 +180,7 @@ class ItemRunner:
         """Compare the captured variables, if any item has ended since that was last done."""
         if self._unchecked:
             self._compare_captures()
-            self._link.tell(ItemsChecked(self.id, tuple(self._unchecked), self._captures.changes))
+            self._driver.tell(ItemsChecked(self.id, tuple(self._unchecked), self._captures.changes))
             self._unchecked.clear()
 
     def end(self, status: Status, error: Failure | None) -> None:
@@ -188,8 +188,8 @@ class ItemRunner:
             self.check()
         captures, seen = self._captures, self._seen
         seen = replace(seen, changes=captures.changes or seen.changes, unknown=captures.unknown or seen.unknown)
-        note = "" if self._link.task_context.run.by_hand or (error and error.decisive) else forecast(seen, self._reuse)
-        self._link.ask(
+        note = "" if self._driver.task_context.run.by_hand or (error and error.decisive) else forecast(seen, self._reuse)
+        self._driver.ask(
             EndLoop(
                 self.id,
                 status,
@@ -225,7 +225,7 @@ class ItemRunner:
             self._compare_captures()
         if changes := captures.changes or (captures.watched if self._unchecked else ""):
             task = replace(task, evidence=replace(task.evidence, changes=changes))
-        self._link.tell(RecordItem(self.id, task))
+        self._driver.tell(RecordItem(self.id, task))
 
     def _compare_captures(self) -> None:
         start = time.thread_time()
@@ -237,18 +237,18 @@ class ItemRunner:
     def _attempt(self, planned: PlannedItem, attempt: int, replay: bool) -> tuple[ItemTask, Any, BaseException | None]:
         started = time.time()
         task = ItemTask(
-            planned.id, self._link.task_context.run.id, self.id, Kind.ITEM, brief(planned.encoded), Status.RUNNING,
+            planned.id, self._driver.task_context.run.id, self.id, Kind.ITEM, brief(planned.encoded), Status.RUNNING,
             planned.position, {"item": planned.encoded}, attempt=attempt, started=started, code=self._captures.code,
         )  # fmt: skip
         item = scope.Item(
             planned.id, task.name, planned.value, planned.position, attempt, self._outer, self.parallel, []
         )
-        item.announce, item.reuse = lambda: self._link.tell(RecordItem(self.id, task)), self._reuse
+        item.announce, item.reuse = lambda: self._driver.tell(RecordItem(self.id, task)), self._reuse
         token = scope.item.set(item)
         status, result, note, error, failure = Status.SUCCEEDED, None, "", None, None
         try:
             if not self._quick or attempt > 1:
-                scope.task_id()
+                runtime().task_id()
             result = self._call(item, replay)
         except TaskExit as stop:
             status, result, note = stop.status, stop.result, stop.note
@@ -281,7 +281,7 @@ class ItemRunner:
         return task, result, error
 
     def _call(self, item: scope.Item, replay: bool, first: bool = True) -> Any:
-        transcript = item.transcript = Transcript(item.id, replay, first and self._link.task_context.run.replay_failed)
+        transcript = item.transcript = Transcript(driver, item.id, replay=replay, replay_failed=first and self._driver.task_context.run.replay_failed)
         observed = item.effects = Effects(transcript)
         token = effects.current.set(observed)
         try:
@@ -292,7 +292,7 @@ class ItemRunner:
                 self._compare_captures()
             if self._captures.changes or self._captures.unknown or observed.repeats_harm:
                 raise NbflowError(_DIVERGED) from None
-            self._link.tell(RestartItem(scope.task_id()))
+            self._driver.tell(RestartItem(runtime().task_id()))
             return self._call(item, replay=False, first=False)
         finally:
             effects.current.reset(token)
@@ -307,7 +307,7 @@ class ItemRunner:
             with effects.ignored():
                 receipts = list(observed.receipts())
             for mode, receipt in receipts:
-                self._link.tell(Saved(scope.task_id(), mode, (receipt,)))
+                self._driver.tell(Saved(runtime().task_id(), mode, (receipt,)))
         if self._outer and self._outer.effects:
             observed.pass_on(self._outer.effects)
 
@@ -353,4 +353,4 @@ def _conceal_secrets(encoded: Any) -> None:
     found = Secrets()
     found.find("item", encoded)
     for value, name in found.known.items():
-        scope.conceal(name, value)
+        runtime().conceal(name, value)

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import ledger, scope
-from nbflow.in_notebook.connection import ProjectCopy, RemoteSave, link
+from nbflow.in_notebook.connection import ProjectCopy, RemoteSave
 from nbflow.in_notebook.saving import files
 from nbflow.in_notebook.saving.columns import FEW_ROWS
 from nbflow.in_notebook.saving.declarations import declared_types
@@ -73,7 +74,7 @@ def save(
         replace=replace,
     )
     for password in passwords(destination.location):
-        scope.conceal("password", password)
+        runtime().conceal("password", password)
     homeward = _homeward(destination)
     with Rows(homeward or destination) as kept:
         collect(rows, kept, declared)
@@ -149,4 +150,4 @@ def _send(rows: Rows, refusal: str) -> Written:
             " Save it in partitions, or to a database or a bucket."
         )
     request = RemoteSave(msgspec.json.encode((rows.destination, refusal)), content, rows.destination.is_one_file)
-    return msgspec.convert(link().ask(request), Written)
+    return msgspec.convert(driver().ask(request), Written)

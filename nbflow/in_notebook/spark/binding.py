@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nbflow.in_notebook import connection as link
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.spark.lexer import Kind, pieces
 from nbflow.in_notebook.spark.literals import Unwritable, as_literal, as_text, escape, plain
@@ -44,21 +44,14 @@ def _look_up(name: str, values: Mapping[str, object]) -> object:
         return values[name]
     variables = scope.variables()
     if name in variables:
-        # A driver fills in the tokens of a parameter's default. By hand nobody has.
-        return variables[name] if link.has_driver() else _expand(variables[name])
+        return runtime().expand_default(variables[name])
     if tokens.is_token(name):
-        return tokens.render(name, scope.logical_date())
+        return tokens.render(name, runtime().logical_date())
     near = suggestion(name, [*values, *variables]).partition(" It has")[0]
     raise NbflowError(
         f"The SQL uses ${{{name}}}, which is no keyword value, notebook variable or date token.{near}"
         f" For that very text, write $${{{name}}}."
     )
-
-
-def _expand(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return [_expand(member) for member in value]
-    return tokens.expand(value, scope.logical_date()) if type(value) is str else value
 
 
 def _write(value: object, kind: Kind, place: re.Match[str]) -> str:

@@ -4,6 +4,7 @@ import calendar
 import re
 from datetime import date, datetime, timedelta
 
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.model import tokens
 from nbflow.model.errors import NbflowError
@@ -44,7 +45,7 @@ def wrong_way(start: date, end: date) -> NbflowError:
 
 def _day(value: date | str) -> date:
     text = value.replace(tzinfo=None).isoformat() if isinstance(value, datetime) else str(value)
-    return parse_date(tokens.expand(text, scope.logical_date()) if "${" in text else text)
+    return parse_date(tokens.expand(text, runtime().logical_date()) if "${" in text else text)
 
 
 def _stride(step: str | int | timedelta) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook import connection as link
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.model.errors import NbflowError
 from nbflow.spark_server import registry, remote
@@ -38,7 +38,7 @@ def current(options: dict[str, str] | None = None) -> SparkSession:
             "Spark can't be used in a process forked after its first use. Use threads, as nbflow.loop does,"
             ' or multiprocessing.get_context("spawn").'
         )
-    if _client and _client.loss and (link.has_driver() or scope.item.get()):
+    if _client and _client.loss and (scope.item.get() or not runtime().is_interactive):
         raise NbflowError(_client.loss)  # a new session would go on without what earlier cells have set
     with _opening:
         if SparkContext._active_spark_context:
@@ -69,7 +69,7 @@ def require_escapes() -> None:
 
 def _open(options: dict[str, str]) -> ConnectSession:
     global _client
-    settings = scope.settings().spark
+    settings = runtime().settings().spark
     warnings.filterwarnings("ignore", _PANDAS_WARNING)
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         PySparkLogger.getLogger(name).disabled = True  # they print each error once more, as JSON

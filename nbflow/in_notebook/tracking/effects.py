@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from nbflow.compat.pandas import report_parquet_writes
-from nbflow.in_notebook.connection import ProjectCopy, link
+from nbflow.in_notebook.connection import DriverConnection, ProjectCopy
 from nbflow.in_notebook.tracking import libraries
 from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model.errors import NbflowError
@@ -122,33 +122,19 @@ class Effects:
 class TaskEffects(Effects):
     """What a task's process does outside any item. The driver stamps the files that it wrote once it has ended."""
 
+    def __init__(self, driver: Callable[[], DriverConnection]) -> None:
+        super().__init__(Transcript(driver, "", replay=False, replay_failed=False))
+        self._driver = driver
+
     def note_write(self, path: str, mode: Mode) -> None:
         if path and path not in self._written:
             super().note_write(path, mode)
             if self._written[path][0] == Mode.WRITE:  # a log that it appends to is no result
                 with ignored(), suppress(NbflowError):
-                    link().tell(FileOpened(link().task_context.task, _in_project(path)))
+                    self._driver().tell(FileOpened(self._driver().task_context.task, _in_project(path)))
 
 
 current: ContextVar[Effects | None] = ContextVar("nbflow_effects")
-_of_task: TaskEffects | None = None
-
-
-def observe_task() -> None:
-    """Call before a task's own code starts."""
-    global _of_task
-    _of_task = TaskEffects(Transcript("", replay=False, replay_failed=False))
-    start_observing()
-
-
-def task_has_fetched() -> bool:
-    return _of_task is not None and _of_task.fetched
-
-
-def note_fetch() -> None:
-    """An `Api` has sent a request from this process."""
-    if _of_task:
-        _of_task.fetched = True
 
 
 def note_read(path: str) -> None:
@@ -188,12 +174,11 @@ _HANDLERS: dict[str, Callable[..., None]] = {
 }
 
 
-@cache
-def start_observing() -> None:
-    """An audit hook can't be removed, so a process gets one at most."""
+def add_audit_hook(outside_items: Callable[[], Effects | None]) -> None:
+    """Sends each event to the running item's effects, or else to those that `outside_items` returns."""
 
     def wrote(file: Any) -> None:
-        if effects := current.get(_of_task):
+        if effects := current.get(outside_items()):
             effects.note_write(_users_path(file), Mode.WRITE)
 
     sees_pandas = report_parquet_writes(wrote)
@@ -201,7 +186,7 @@ def start_observing() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         nonlocal sees_pandas
         if event in _HANDLERS:
-            if effects := current.get(_of_task):
+            if effects := current.get(outside_items()):
                 with suppress(OSError, ValueError):  # the call itself is about to fail in the same way
                     _HANDLERS[event](effects, *arguments)
         elif not sees_pandas and event == "import":
@@ -231,5 +216,5 @@ def _called_by_user() -> bool:
 
 
 def _in_project(path: str) -> str:
-    home = ProjectCopy.find()
-    return (home and home.path(path)) or path
+    copy = ProjectCopy.find()
+    return (copy and copy.path(path)) or path

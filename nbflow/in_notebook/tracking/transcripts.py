@@ -2,13 +2,14 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NoReturn, Self
 
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.in_notebook.connection import DriverConnection, link
+from nbflow.in_notebook.connection import DriverConnection
 from nbflow.model import replies
 from nbflow.model.keys import keyed_digest
 from nbflow.model.protocol import RepliesRequest
@@ -30,12 +31,13 @@ class Transcript:
     The driver stores the replies. It handles messages in order, so it has an item's transcript before its record.
     """
 
-    def __init__(self, task: str, replay: bool, replay_failed: bool) -> None:
+    def __init__(self, driver: Callable[[], DriverConnection], task: str, *, replay: bool, replay_failed: bool) -> None:
         """With `replay`, a whole transcript of a finished attempt is used; with `replay_failed`, a failed one's."""
         self.other_requests = False  # the body has sent a request that is not one of `Api.rows`
         self.fetched_live = False  # `Api.rows` has sent a request
         self.replayed_from: float | None = None  # if it has replayed, when those replies were fetched
         self.active = False  # the body is running
+        self._driver = driver  # asked each time, since a body may fork
         self._item = task
         self._replay, self._replay_failed = replay, replay_failed
         self._lock = threading.Lock()
@@ -48,7 +50,7 @@ class Transcript:
         self._diverged = False
 
     def __enter__(self) -> Self:
-        self._kept = _kept_transcripts(link())
+        self._kept = _kept_transcripts(self._driver())
         if self._item in self._kept.items and not self._open():
             self._discard()
         self.active = True
@@ -66,13 +68,13 @@ class Transcript:
 
     @property
     def keeps_replies(self) -> bool:
-        return replies.size_limit(link().task_context.settings.replies) > 0
+        return replies.size_limit(self._driver().task_context.settings.replies) > 0
 
     def replay(self, query: str, caller: str | None) -> RecordedReply | None:
         """Returns the recorded reply to the request with these digests, or None if it is to be sent."""
         with self._lock:
             offsets = self._unread.get(keyed_digest(self._kept.key, query, caller)) if self._unread else None
-            if offsets and (found := _ask(replies.ReadReply(self._item, offsets.popleft()))):
+            if offsets and (found := self._ask(replies.ReadReply(self._item, offsets.popleft()))):
                 self._in_use, self.replayed_from = True, self._fetched
                 return msgspec.convert(found, RecordedReply)
             if self.replayed_from is not None:
@@ -107,13 +109,13 @@ class Transcript:
         self._whole = False
 
     def _flush(self, end: TranscriptEnd | None) -> None:
-        _tell(replies.ExtendTranscript(self._item, self._unsent, first=self._item not in self._kept.items, end=end))
+        self._tell(replies.ExtendTranscript(self._item, self._unsent, first=self._item not in self._kept.items, end=end))
         self._kept.items.add(self._item)
         self._unsent, self._unsent_size = [], 0
 
     def _open(self) -> bool:
         """Reads the stored transcript's index. Returns whether this attempt may replay it."""
-        found = _ask(replies.IndexTranscript(self._item)) if self._replay or self._replay_failed else None
+        found = self._ask(replies.IndexTranscript(self._item)) if self._replay or self._replay_failed else None
         if found is None:
             return False
         index = msgspec.convert(found, TranscriptIndex)
@@ -124,9 +126,15 @@ class Transcript:
         return True
 
     def _discard(self) -> None:
-        _tell(replies.DiscardTranscript(self._item))
+        self._tell(replies.DiscardTranscript(self._item))
         self._kept.items.discard(self._item)
         self._unread, self._in_use = {}, False
+
+    def _tell(self, message: replies.RepliesMessage) -> None:
+        self._driver().tell(RepliesRequest(self._driver().task_context.task, message))
+
+    def _ask(self, message: replies.RepliesMessage) -> Any:
+        return self._driver().ask(RepliesRequest(self._driver().task_context.task, message))
 
 
 @lru_cache(maxsize=1)
@@ -134,11 +142,3 @@ def _kept_transcripts(connection: DriverConnection) -> KeptTranscripts:
     """Asked once for each process, so that an item with no transcript sends no message."""
     answer = connection.ask(RepliesRequest(connection.task_context.task, replies.ListTranscripts()))
     return msgspec.convert(answer, KeptTranscripts)
-
-
-def _tell(message: replies.RepliesMessage) -> None:
-    link().tell(RepliesRequest(link().task_context.task, message))
-
-
-def _ask(message: replies.RepliesMessage) -> Any:
-    return link().ask(RepliesRequest(link().task_context.task, message))

@@ -62,7 +62,7 @@ def test_a_function_is_compiled_anew_for_another_version_of_python(work):
             return scaled
         payload = packing.pack(outer(3)).payload
         sys.implementation.cache_tag, packing.marshal = "another", None
-        print(packing.unpack(payload)([1, 2]))
+        print(packing.unpack(payload, None)([1, 2]))
     """,
     )
     assert work.nbflow("send.py", program="python").stdout == "[3, 6]\n"

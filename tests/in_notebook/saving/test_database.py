@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
+from nbflow.in_notebook.runtime import runtime
 from nbflow import NbflowError, save
 from nbflow.in_notebook import ledger, scope
 from nbflow.in_notebook.saving.sql import stamps
@@ -163,7 +164,7 @@ def test_names_and_values_stay_text(database, key):
 
 def test_a_password_is_concealed_and_stays_out_of_errors(postgres, monkeypatch):
     concealed = set()
-    monkeypatch.setattr(scope, "conceal", lambda name, value: concealed.add(value))
+    monkeypatch.setattr(runtime(), "conceal", lambda name, value: concealed.add(value))
     url = postgres.url.replace("-word", "-wrong")
     with pytest.raises(NbflowError, match="orders: password authentication failed") as caught:
         save([{"id": 1}], url, table="orders")
