@@ -4,11 +4,13 @@
 - In a `console` block, each line after `$ ` is a command that must succeed.
 - A page's other `python` blocks then run in order, as one script.
 - A block that names another machine (example.com, or a URL with a host) is parsed and never run. So is an `sh` block.
+- The tutorial has a test of its own, which starts its API and compares what its commands print.
 """
 
 import os
 import re
 import shlex
+import socket
 import subprocess
 
 import click
@@ -17,15 +19,18 @@ import pytest
 from nbflow.cli import main
 from nbflow.project.folder import Project
 from nbflow.scheduler.schedules import read_schedules
-from tests.docs.pages import PAGES, blocks
-from tests.workspace import BIN
+from tests.docs.pages import PAGES, ROOT, blocks
+from tests.workspace import BIN, wait_until
 
 ELSEWHERE = re.compile(r"example\.com|://[^/]")
 FILE = re.compile(r"# ([\w/]+\.(?:py|toml))\n")
+COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
-def pages_with(*languages):
-    return pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, *languages)], ids=lambda page: page.name)
+def pages_with(*languages, but=None):
+    pages = [page for page in PAGES if page != but and blocks(page, *languages)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
 def shell(work, script, *options):
@@ -33,9 +38,10 @@ def shell(work, script, *options):
     command = ["bash", "-eo", "pipefail", *options, "-c", script]
     result = subprocess.run(command, cwd=work.folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert result.returncode == 0, f"{script}\n{result.stdout}{result.stderr}"
+    return result.stdout
 
 
-@pages_with("python", "console")
+@pages_with("python", "console", but=TUTORIAL)
 def test_examples_run(work, page):
     script = []
     for language, text in blocks(page, "python", "toml", "console"):
@@ -48,11 +54,36 @@ def test_examples_run(work, page):
         elif language == "python":
             script.append(text)
         elif language == "console":
-            commands = re.findall(r"^\$ ((?:.*\\\n)*.*)", text, re.MULTILINE)
-            shell(work, "\n".join(commands), "-x")
+            shell(work, "\n".join(COMMAND.findall(text)), "-x")
     if script:
         work.write("examples.py", "\n".join(script))
         shell(work, "python examples.py")
+
+
+def test_tutorial_runs_and_prints_what_it_shows(work):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        address = unused.getsockname()
+
+    def api_listens():
+        assert api.poll() is None, api.stderr.read()
+        with socket.socket() as client:
+            return client.connect_ex(address) == 0
+
+    for language, text in blocks(TUTORIAL, "python", "toml", "console", "sh"):
+        if file := FILE.match(text):
+            work.write(file[1], text.replace("8642", str(address[1])))
+        elif text == "python3 shop_api.py\n":
+            api = work.start("shop_api.py", program="python")
+            wait_until(api_listens)
+        elif language == "console":
+            printed = shell(work, "\n".join(COMMAND.findall(text)))
+            assert COMMAND.sub("", text).strip() in printed
+            if "It failed" in text:
+                assert "It failed" in printed
+
+    api.kill()
+    served = re.findall(r'date=2024-01-(\d\d) HTTP/1.1" 200', api.stderr.read())
+    assert sorted(served) == ["01", "02", "02", "03", "04", "05", "06", "07", "08"]  # only the redone date twice
 
 
 @pages_with("toml")
