@@ -91,7 +91,7 @@ def read_csv(text: str, skip_lines: int | str | None = None) -> list[dict[str, s
     text = _without_top_lines(text, skip_lines or 0).lstrip("\r\n")
     if skip_lines is None and _COMMENT.match(text):
         raise ValueError("it starts with a comment. Pass skip_lines='#', or skip_lines=0 if that line is the header")
-    if text.startswith(('{"', "[{")):
+    if re.match(r'\s*(\{\s*"|\[\s*\{)', text):
         raise ValueError("it looks like JSON")
     if stated := re.match(r"sep=(.)\r?\n", text):  # Excel's way to name the delimiter
         delimiter, text = stated[1], text[stated.end() :]

@@ -190,9 +190,14 @@ def _projected(document: Any, select: str | None) -> Iterator[Any]:
         return
     try:
         node: Any = jmespath.compile(select).parsed
-        while node["type"] in _PROJECTIONS:
-            node = node["children"][0]
-            yield ParsedResult(select, node).search(document)
+        while node["type"] in (*_PROJECTIONS, "subexpression"):
+            if node["type"] == "subexpression":  # in `hits.hits[*].source`, the projection is the last of two steps
+                *steps, node = node["children"]
+                for step in steps:
+                    document = ParsedResult(select, step).search(document)
+            else:
+                node = node["children"][0]
+                yield ParsedResult(select, node).search(document)
     except JMESPathError:
         return
 

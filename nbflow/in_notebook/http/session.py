@@ -44,6 +44,12 @@ class SignedRequest(requests.PreparedRequest):
         vars(copy).update(vars(super().copy()), signer=self.signer, idempotent=self.idempotent)
         return copy
 
+    def prepare_cookies(self, cookies: Any) -> None:
+        if isinstance(cookies, RequestsCookieJar) and not cookies:  # requests would parse the URL to find none
+            self._cookies = cookies
+        else:
+            super().prepare_cookies(cookies)
+
 
 class PoolCachingAdapter(HTTPAdapter):
     """Remembers each host's connection pool, which requests would work out from the URL for every request."""

@@ -105,11 +105,12 @@ def _cell(value: Any) -> str | None:
 
 def read_json(content: bytes, schema: pa.Schema, others: str = "error") -> pa.Table:
     """Raises ArrowInvalid for a value that the schema has no place for, and for a field unless `others` is "ignore"."""
-    return pyarrow.json.read_json(
+    reader = pyarrow.json.open_json(  # `read_json` passes the work between threads three times as often
         pa.BufferReader(content),
         pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
         pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
     )
+    return reader.read_all()
 
 
 @lru_cache(maxsize=1024)

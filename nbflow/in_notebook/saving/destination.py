@@ -133,6 +133,10 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
 
     def data_set(self) -> DataSet:
         """The same record for every spelling of this folder, file or table, with no password."""
+        return self._data_set
+
+    @cached_property
+    def _data_set(self) -> DataSet:
         place = _PASSWORD_OPTION.sub("", _LOGIN.sub("", self.resolved())).rstrip("?&")
         if self.format == "sql":
             scheme, _, rest = place.partition("://")

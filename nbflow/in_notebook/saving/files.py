@@ -7,7 +7,7 @@ Any other takes the lock for itself, works the schema out from the files, and br
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import PurePosixPath
 from typing import IO, NamedTuple
 from urllib.parse import unquote
@@ -43,7 +43,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @property
     def columns(self) -> pa.Schema:
-        return pa.ipc.read_schema(pa.py_buffer(self.schema))
+        return _parsed_schema(self.schema)
 
 
 class _Upserted(NamedTuple):
@@ -330,6 +330,11 @@ class _Writer:
                 )
             found.append(path)
         return sorted(found)
+
+
+@lru_cache(maxsize=16)
+def _parsed_schema(content: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(content))
 
 
 def _tombstones_of(path: PurePosixPath) -> PurePosixPath:

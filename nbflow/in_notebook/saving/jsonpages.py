@@ -2,14 +2,15 @@
 
 Left to itself, Arrow's reader turns text into timestamps and large integers into floats. So it is held to the types
 that the save's own earlier records had as dicts, and whatever doesn't fit those is parsed into dicts after all.
+Dicts go the same way, by way of JSON, since Arrow's reader leaves the interpreter to the other workers.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from operator import attrgetter
 from types import GenericAlias
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -28,6 +29,14 @@ MOST_MISSES = 3  # chunks in a row that didn't fit, after which trying only cost
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _EMPTY_DICT = re.compile(rb"\{\s*\}")  # it is stored as null, but Arrow makes a struct of nulls
+_PLAIN_ENCODER = msgspec.json.Encoder()
+_PYTHON_TYPES = {
+    pa.null(): None,
+    pa.bool_(): bool,
+    pa.int64(): int,
+    pa.float64(): Annotated[float, msgspec.Meta(gt=-EXACT_IN_FLOAT, lt=EXACT_IN_FLOAT)],
+    pa.string(): str,
+}
 
 
 class JsonReader:
@@ -41,14 +50,26 @@ class JsonReader:
 
     def read(self, texts: list[msgspec.Raw]) -> pa.Table | list[Any]:
         """A table, or else the parsed records."""
-        if not self._suited or len(texts) <= 2 * SAMPLE:
-            return parse(texts)
+        return self._read(texts, parse, self._as_table)
+
+    def read_dicts(self, records: list[Any]) -> pa.Table | list[Any]:
+        """A table, or else the same records."""
+        return self._read(records, list, self._dicts_as_table)
+
+    def _read(
+        self,
+        given: list[Any],
+        as_records: Callable[[list[Any]], list[Any]],
+        as_table: Callable[[list[Any]], pa.Table | None],
+    ) -> pa.Table | list[Any]:
+        if not self._suited or len(given) <= 2 * SAMPLE:
+            return as_records(given)
         if not self._schema:
-            self._learn(parse(texts[:SAMPLE]))
-        if self._suited and (table := self._as_table(texts)) is not None:
+            self._learn(as_records(given[:SAMPLE]))
+        if self._suited and (table := as_table(given)) is not None:
             self._misses = 0
             return table
-        records = parse(texts)
+        records = as_records(given)
         self._misses += 1
         if self._misses < MOST_MISSES:
             self._learn(records)
@@ -57,14 +78,24 @@ class JsonReader:
         return records
 
     def _as_table(self, texts: list[msgspec.Raw]) -> pa.Table | None:
-        content = b"\n".join(texts)
+        return self._read_lines(b"\n".join(texts), len(texts))
+
+    def _dicts_as_table(self, records: list[dict[Any, Any]]) -> pa.Table | None:
+        try:
+            # Only a check: JSON would turn a date into text, and an infinity into null.
+            msgspec.convert(records, GenericAlias(list, _python_type(pa.struct(self._schema))))
+            return self._read_lines(_PLAIN_ENCODER.encode_lines(records), len(records))
+        except (ValueError, TypeError, OverflowError):
+            return None
+
+    def _read_lines(self, content: bytes, count: int) -> pa.Table | None:
         if not content.startswith(b"{") or _EMPTY_DICT.search(content):
             return None
         try:
             table = read_json(content, self._schema)
         except pa.ArrowException:
             return None
-        if len(table) == len(texts) and all(_is_exact(chunk) for column in table.columns for chunk in column.chunks):
+        if len(table) == count and all(_is_exact(chunk) for column in table.columns for chunk in column.chunks):
             return table
         return None
 
@@ -74,12 +105,15 @@ class JsonReader:
             try:
                 found = {name: self._type_of(name, field_of(records, name)) for name in keys_of(records)}
                 self._schema = widen_schema(self._schema, pa.schema(found))
-            except (NbflowError, UnicodeError):
+            except (NbflowError, UnicodeError, TypeError):
                 return
             self._suited = all(self._suits(field.name, field.type) for field in self._schema)
 
     def _type_of(self, name: str, values: list[Any]) -> pa.DataType:
-        return infer(name, values, {}).kind
+        typed = infer(name, values, {})
+        if not typed.finite:
+            raise TypeError("a NaN may be a gap in a column of another type")
+        return typed.kind
 
     def _suits(self, name: str, kind: pa.DataType) -> bool:
         """A declared type must be converted from the value as it was sent, which a float or a struct has lost."""
@@ -104,6 +138,9 @@ class SqlJsonReader(JsonReader):
         if kind == JSON:
             return all(path.partition(".")[0] != name or wanted == JSON for path, wanted in self._declared.items())
         return super()._suits(name, kind)
+
+    def read_dicts(self, records: list[Any]) -> list[Any]:
+        return records
 
     def _as_table(self, texts: list[msgspec.Raw]) -> pa.Table | None:
         flat = pa.schema([field for field in self._schema if field.type != JSON])
@@ -156,6 +193,18 @@ def _field_splitter(names: tuple[str, ...], *, required: bool) -> msgspec.json.D
     fields = [(field, msgspec.Raw, default) for field in renamed]
     record = msgspec.defstruct("Record", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
     return msgspec.json.Decoder(GenericAlias(list, record))
+
+
+@lru_cache(maxsize=256)
+def _python_type(kind: pa.DataType) -> Any:
+    """The type, for msgspec, of the values that become this Arrow type."""
+    if types.is_list(kind):
+        return GenericAlias(list, _python_type(kind.value_type)) | None
+    if types.is_struct(kind):
+        fields = [(f"field{place}", _python_type(field.type), None) for place, field in enumerate(kind)]
+        renamed = {f"field{place}": name for place, name in enumerate(kind.names)}
+        return msgspec.defstruct("Record", fields, rename=renamed, forbid_unknown_fields=True, gc=False) | None
+    return _PYTHON_TYPES[kind] and _PYTHON_TYPES[kind] | None
 
 
 def parse(texts: list[msgspec.Raw]) -> list[Any]:

@@ -75,18 +75,19 @@ class Source:
             records = [row.copy() if type(row) is dict else _record(row) for row in islice(rows, size)]
             if not records:
                 return
-            yield self._chunk(records)
+            yield self._chunk(self._reader.read_dicts(records) if self._reader else records)
 
     def _from_pages(self, pages: Iterable[list[Any]]) -> Iterator[Chunk]:
         for records in _joined(pages):
             if type(records[0]) is msgspec.Raw:
                 records = self._reader.read(records) if self._reader else parse(records)
-            if isinstance(records, pa.Table):
-                yield _of_table(records)
-            else:
-                yield self._chunk([row if type(row) is dict else _record(row) for row in records])
+            if isinstance(records, list):
+                records = [row if type(row) is dict else _record(row) for row in records]
+            yield self._chunk(records)
 
-    def _chunk(self, records: list[dict[Any, Any]]) -> Chunk:
+    def _chunk(self, records: pa.Table | list[dict[Any, Any]]) -> Chunk:
+        if isinstance(records, pa.Table):
+            return _of_table(records)
         names = keys_of(records)
         check_width(names, ())
         for name in names:

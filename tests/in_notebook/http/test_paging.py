@@ -259,3 +259,8 @@ def test_a_wrong_option_is_named_before_anything_is_sent(serve, options):
     with pytest.raises(NbflowError, match=next(iter(options))):
         fetch(server, **options)
     assert not server.calls
+
+
+def test_a_filter_below_a_dotted_path_does_not_disturb_the_count(serve):
+    server = serve(lambda call: {"hits": {"hits": ROWS[int(call.query["offset"]) :][:10]}})
+    assert fetch(server, Offset(), select="hits.hits[?id > `21`]") == ROWS[22:]

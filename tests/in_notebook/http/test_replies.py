@@ -95,6 +95,7 @@ LOGIN = "<!doctype html><title>Please sign in</title>"
         ({"data": "none"}, "data", "no records"),
         ([{"id": 1}], "data", "no records"),
         ({"edges": [{"node": {}}]}, "edges[].nod", "no records"),
+        ({"hits": {"hits": [{"_source": {}}]}}, "hits.hits[*].source", "no records"),
         ({"days": [{"lines": [1]}]}, "days[].lnes[]", "no records"),
         ({"data": [1]}, "data[", "no records"),
         ({"orders": [1], "users": [2]}, None, "select='orders'"),
@@ -258,3 +259,8 @@ def test_a_number_keeps_every_digit(text):
         number = pickle.loads(pickle.dumps(loads(document.encode())[0]))
         assert number == json.loads(text)
         assert Decimal(number.text if isinstance(number, LongFloat) else repr(number)) == Decimal(text)
+
+
+def test_an_indented_json_message_is_not_taken_for_csv(serve):
+    with pytest.raises(ApiError, match="looks like JSON"):
+        list(serve((200, '{\n  "Information": "Come back tomorrow."\n}')).api().rows(format="csv"))

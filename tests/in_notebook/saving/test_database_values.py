@@ -240,3 +240,12 @@ def test_a_long_json_number_is_refused_by_a_short_decimal_and_widens_an_integer(
         save(exactjson.loads('[{"price": 1.10000000000000000001}]'), database.url, table="t")
     save(exactjson.loads('[{"n": 0.10000000000000001}]'), database.url, table="t")
     assert database("select n from t") == [(0.1,)]
+
+
+def test_text_that_a_limit_in_bytes_would_cut_is_refused(postgres, mariadb):
+    for database, kind, fitting in ((postgres, "name", "é" * 31 + "a"), (mariadb, "tinytext", "a" * 255)):
+        database(f"create table t (v {kind})")
+        with pytest.raises(NbflowError, match="can't hold"):
+            save([{"v": fitting + " "}], database.url, table="t")
+        save([{"v": fitting}], database.url, table="t")
+        assert database("select v from t") == [(fitting,)]

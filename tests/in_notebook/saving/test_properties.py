@@ -1,9 +1,11 @@
 """Generated rows and sequences of saves, read back with DuckDB."""
 
+import itertools
 import json
+import math
 import tempfile
 from contextlib import contextmanager
-from datetime import UTC
+from datetime import UTC, date
 from decimal import Decimal
 from pathlib import Path
 from unittest.mock import patch
@@ -212,3 +214,15 @@ def test_rows_that_differ_have_different_fingerprints(values, data):
     with small_chunks(100) as folder:
         one, other = (outcome([{"v": v} for v in some], folder / "a.parquet")[2] for some in ([*values, []], others))
     assert (one == other) == ([*values, []] == others)
+
+
+@pytest.mark.parametrize("field", ["text", "number", "count", "nothing", "fields", "list"])
+def test_many_dicts_store_the_same_by_way_of_json_whatever_one_of_them_holds(field, tmp_path):
+    usual = {"text": "a", "number": 0.5, "count": 1, "nothing": None, "fields": {"n": 0.5}, "list": ["a"]}
+    odd = [date(2024, 1, 1), Decimal("1.5"), b"a", True, 2.0, -0.0, 2**53 + 1, 2**64, math.inf, math.nan, "\ud800"]
+    odd += [{}, {"n": math.nan}, {"n": math.inf}, {1: 2}, {"m": 1}, [date(2024, 1, 1)], ("b",), exactjson.loads("1e23")]
+    for number, (value, place) in enumerate(itertools.product(odd, (0, 150, 1100))):
+        records = [usual] * place + [usual | {field: value}] + [usual] * (1200 - place)
+        quick = outcome(records, tmp_path / f"a{number}.parquet")
+        with patch.object(jsonpages, "SAMPLE", 10_000):
+            assert repr(outcome(records, tmp_path / f"b{number}.parquet")) == repr(quick), (value, place)

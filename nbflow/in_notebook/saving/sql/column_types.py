@@ -144,16 +144,21 @@ class Text(ColumnType):
     length: int | None = None
     padded: bool = False  # as `char(n)` is, which drops trailing spaces
     choices: frozenset[str] | None = None
+    size: int | None = None  # in bytes
 
     def cast(self, values: pa.ChunkedArray) -> pa.ChunkedArray | None:
         if self.padded or self.choices or values.type not in (pa.string(), JSON):
             return None
         texts = values.cast(pa.string())
+        if self.size and pc.max(pc.binary_length(texts)).as_py() > self.size:
+            return None
         return None if self.length and pc.max(pc.utf8_length(texts)).as_py() > self.length else texts
 
     def convert(self, value: Any) -> str:
         spelled = text(value) if isinstance(value, float) else spelling(value)
         if isinstance(value, bytes) or (self.length and len(spelled) > self.length):
+            raise ValueError
+        if self.size and len(spelled.encode()) > self.size:
             raise ValueError
         if (self.padded and spelled.endswith(" ")) or (self.choices and spelled not in self.choices):
             raise ValueError

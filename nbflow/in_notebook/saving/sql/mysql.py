@@ -43,6 +43,7 @@ Connection: TypeAlias = "pymysql.Connection[pymysql.cursors.Cursor]"
 _UTC_NOTE, _JSON_NOTE = "UTC", "JSON"  # comments on columns whose type doesn't say this much
 _STATEMENT_LENGTH = 500_000  # well within the server's max_allowed_packet
 _INDEXED_CHARACTERS = 700  # an index holds 3,072 bytes, and a character takes four
+_TEXT_BYTES = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1, "longtext": None}
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _SESSION = (
     "set session sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00',"
@@ -304,8 +305,8 @@ class MysqlTable(ManagedTable):
                 return _Finite()
             case "char" | "varchar":
                 return ct.Text(size, padded=name == "char")
-            case "tinytext" | "text" | "mediumtext" | "longtext":
-                return ct.Json() if note == _JSON_NOTE else ct.Text()
+            case _ if name in _TEXT_BYTES:
+                return ct.Json() if note == _JSON_NOTE else ct.Text(size=_TEXT_BYTES[name])
             case "json":
                 return ct.Json(doubles=True)
             case "binary":
