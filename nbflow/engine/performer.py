@@ -7,12 +7,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.engine import leaving, startup
 from nbflow.in_notebook import outputs, scope
 from nbflow.in_notebook.flows import commands, functions, loading, packing
 from nbflow.in_notebook.flows.graph import InvalidFlow
-from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.runtime import runtime
 from nbflow.model.errors import describe, user_traceback
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.protocol import FlowCall, FunctionCall, SensorCall
@@ -51,7 +50,9 @@ def _outcome(job: Job) -> Outcome:
     try:
         if call.kind == Kind.SHELL:
             return Outcome(commands.perform(call.target, plain(job.params)))
-        function = packing.unpack(call.function.payload, loading.load_module) if isinstance(call, FunctionCall) else None
+        function = (
+            packing.unpack(call.function.payload, loading.load_module) if isinstance(call, FunctionCall) else None
+        )
         params = decode(job.params)
         scope.variables().update(params)  # where `sql` looks up ${name}
         if isinstance(call, FlowCall):

@@ -1,15 +1,12 @@
 """What a task may know of its run, and ask of it: context, secrets and notifications."""
 
-import os
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.model.protocol import Notify, RegisterSecret
+from nbflow.in_notebook.runtime import driver, runtime
+from nbflow.model.protocol import Notify
 from nbflow.model.tokens import expand
-from nbflow.model.values import decode
-from nbflow.project.folder import Project
 
 
 class Context:

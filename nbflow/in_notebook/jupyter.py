@@ -1,12 +1,9 @@
 """The IPython shell that the code may be running in: its notebook, and progress shown in a cell's output."""
 
 import os
-import socket
 import sys
 from pathlib import Path
-from typing import Any, ClassVar
-
-from nbflow.model.environment import set_baseline
+from typing import Any
 
 
 def shell() -> Any:

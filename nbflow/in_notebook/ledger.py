@@ -8,15 +8,12 @@ from contextvars import ContextVar
 
 import msgspec
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
-from nbflow.in_notebook.jupyter import shell
-from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking.bytecode import users_frames
 from nbflow.model.keys import digest
 from nbflow.model.protocol import ClaimPartitions, ReleasePartitions, Saved
 from nbflow.model.receipts import DataSet, Mode, Partition, Written
-from nbflow.project.folder import Project
 
 _claimed: ContextVar[ClaimPartitions | None] = ContextVar("nbflow_claimed", default=None)
 

@@ -2,14 +2,12 @@
 
 from typing import Any, NoReturn
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.jupyter import in_kernel, shell
-from nbflow.model.protocol import ExitEarly, SetOutputs
+from nbflow.in_notebook.runtime import runtime
 from nbflow.model.scraps import from_scrap, to_scrap
-from nbflow.model.tasks import Status, Values
+from nbflow.model.tasks import Status
 from nbflow.model.values import encode_all
-
 
 
 class TaskExit(BaseException):

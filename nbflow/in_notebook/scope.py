@@ -3,15 +3,10 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, TextIO
 
-from nbflow.in_notebook.jupyter import shell
 from nbflow.in_notebook.tracking.effects import Effects
 from nbflow.in_notebook.tracking.transcripts import Transcript
-from nbflow.model.protocol import NewCell, RegisterSecret
-from nbflow.model.settings import Settings
-from nbflow.project.folder import Project
 
 
 @dataclass(slots=True)

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.definitions import TaskDefinition
-from nbflow.in_notebook.jupyter import Panel, notebook_path, shell
+from nbflow.in_notebook.jupyter import Panel, notebook_path
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import for_variables
 from nbflow.in_notebook.tracking.captures import describe_variables
@@ -146,9 +146,7 @@ def _value_to_pass(name: str, path: NotebookPath) -> Any:
     if name in outputs:
         return outputs[name]
     if name not in scope.variables():
-        raise NbflowError(
-            f"There is no output or variable {name!r} to pass to {path}.{suggestion(name, outputs)}"
-        )
+        raise NbflowError(f"There is no output or variable {name!r} to pass to {path}.{suggestion(name, outputs)}")
     value = scope.variables()[name]  # a default whose date tokens no driver has filled in
     value = expand(value, runtime().logical_date()) if isinstance(value, str) else value
     return encode_all({name: value}, "parameter")[name]

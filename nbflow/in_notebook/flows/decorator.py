@@ -10,8 +10,6 @@ from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any, Self
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook import scope
 from nbflow.in_notebook.flows import source_lines
 from nbflow.in_notebook.flows.functions import Decorated, Decorator, invoke
 from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, fill
@@ -19,6 +17,7 @@ from nbflow.in_notebook.flows.results import NodeResult
 from nbflow.in_notebook.flows.runner import FlowRunner, storable
 from nbflow.in_notebook.jupyter import Panel, shell
 from nbflow.in_notebook.outputs import TaskExit
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError, TaskFailed, describe
 from nbflow.model.protocol import BeginFlow, DescribeCell, EndFlow, FlowCall

@@ -13,14 +13,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook import outputs, scope
 from nbflow.in_notebook.context import context
 from nbflow.in_notebook.definitions import C, TaskDefinition, building
 from nbflow.in_notebook.flows import packing, source_lines
 from nbflow.in_notebook.flows.graph import FlowGraph, Pending
 from nbflow.in_notebook.flows.results import as_outputs, as_value
 from nbflow.in_notebook.outputs import output
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.subtasks import run
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.model.errors import NbflowError, suggestion

@@ -9,13 +9,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook import scope
 from nbflow.in_notebook.flows import packing, source_lines
 from nbflow.in_notebook.flows.decorator import HOOK, Flow
 from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, held_in
 from nbflow.in_notebook.flows.results import NodeResult
 from nbflow.in_notebook.flows.runner import FlowRunner, storable
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
 from nbflow.model.protocol import LastInputs
 from nbflow.model.tasks import Values

@@ -17,7 +17,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.definitions import EACH
 from nbflow.in_notebook.flows.graph import (
     MOST_TASKS,
@@ -31,6 +30,7 @@ from nbflow.in_notebook.flows.graph import (
 )
 from nbflow.in_notebook.flows.results import RESULT, NodeResult, as_outputs, reason_not_to_run
 from nbflow.in_notebook.outputs import TaskExit
+from nbflow.in_notebook.runtime import driver
 from nbflow.model.errors import NbflowError, describe, suggestion, user_traceback
 from nbflow.model.keys import digest
 from nbflow.model.protocol import (

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook import scope
 from nbflow.in_notebook.http.urls import without_params
+from nbflow.in_notebook.runtime import runtime
 from nbflow.model.masking import Secrets, is_secret_name
 
 _HEADER = re.compile(r"(authorization|subscription-key)$", re.IGNORECASE)

@@ -11,12 +11,11 @@ from urllib.parse import parse_qsl, urlsplit
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 from requests.utils import default_headers
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook import scope
 from nbflow.in_notebook.http import concealing, urls
 from nbflow.in_notebook.http.auth import Auth, adopt
 from nbflow.in_notebook.http.rows import query_mapping
 from nbflow.in_notebook.http.session import DEMO
+from nbflow.in_notebook.runtime import runtime
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.model.keys import digest
 from nbflow.model.masking import SHORTEST, placeholder

@@ -1,14 +1,9 @@
 """Waits for a turn in a host's rate budget, which all of a project's runs share."""
 
 import math
-import os
 import time
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook.tracking import effects
-from nbflow.model.protocol import PauseHost, ReserveRequest
-from nbflow.project.folder import SETTINGS_FILE, Project
-from nbflow.project.rate_budgets import Budgets
+from nbflow.in_notebook.runtime import runtime
 
 _ASKING = 0.02  # seconds that an answer may take
 

@@ -14,11 +14,10 @@ from requests import Response
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.http.errors import ApiError
 from nbflow.in_notebook.http.fingerprints import Outgoing, substitute_for
-from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model import replies
 from nbflow.model.errors import NbflowError
@@ -45,9 +44,6 @@ _reported: set[str] = set()  # the credentials that the driver has been told of
 def is_replaying() -> bool:
     """Whether this run has `--replay`."""
     return runtime().is_replaying()
-
-
-
 
 
 def takes_every_request() -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.definitions import count
 from nbflow.in_notebook.jupyter import Panel
@@ -17,6 +16,7 @@ from nbflow.in_notebook.loops import printing
 from nbflow.in_notebook.loops.item_lists import MOST_ITEMS, listed
 from nbflow.in_notebook.loops.results import Results
 from nbflow.in_notebook.loops.runner import ItemRunner, PlannedItem
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import for_variables
 from nbflow.in_notebook.tracking.captures import Captures, describe_variables

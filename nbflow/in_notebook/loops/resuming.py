@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook.runtime import driver, runtime
+from nbflow.in_notebook.runtime import driver
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.in_notebook.tracking.effects import CONSUMED
 from nbflow.model.errors import ResumeRefused

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.loops import printing
 from nbflow.in_notebook.loops.results import Results
 from nbflow.in_notebook.loops.resuming import FinishedItem, Resumption
 from nbflow.in_notebook.outputs import TaskExit
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects, libraries
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.in_notebook.tracking.effects import Effects
@@ -188,7 +188,9 @@ class ItemRunner:
             self.check()
         captures, seen = self._captures, self._seen
         seen = replace(seen, changes=captures.changes or seen.changes, unknown=captures.unknown or seen.unknown)
-        note = "" if self._driver.task_context.run.by_hand or (error and error.decisive) else forecast(seen, self._reuse)
+        note = (
+            "" if self._driver.task_context.run.by_hand or (error and error.decisive) else forecast(seen, self._reuse)
+        )
         self._driver.ask(
             EndLoop(
                 self.id,
@@ -281,7 +283,9 @@ class ItemRunner:
         return task, result, error
 
     def _call(self, item: scope.Item, replay: bool, first: bool = True) -> Any:
-        transcript = item.transcript = Transcript(driver, item.id, replay=replay, replay_failed=first and self._driver.task_context.run.replay_failed)
+        transcript = item.transcript = Transcript(
+            driver, item.id, replay=replay, replay_failed=first and self._driver.task_context.run.replay_failed
+        )
         observed = item.effects = Effects(transcript)
         token = effects.current.set(observed)
         try:

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook import ledger, scope
+from nbflow.in_notebook import ledger
 from nbflow.in_notebook.connection import ProjectCopy, RemoteSave
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.saving import files
 from nbflow.in_notebook.saving.columns import FEW_ROWS
 from nbflow.in_notebook.saving.declarations import declared_types

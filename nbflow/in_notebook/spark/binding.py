@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
+from nbflow.in_notebook.runtime import runtime
 from nbflow.in_notebook.spark.lexer import Kind, pieces
 from nbflow.in_notebook.spark.literals import Unwritable, as_literal, as_text, escape, plain
 from nbflow.model import tokens

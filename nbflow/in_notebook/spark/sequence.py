@@ -4,8 +4,7 @@ import calendar
 import re
 from datetime import date, datetime, timedelta
 
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook import scope
+from nbflow.in_notebook.runtime import runtime
 from nbflow.model import tokens
 from nbflow.model.errors import NbflowError
 from nbflow.model.times import parse_date

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook import scope
+from nbflow.in_notebook.runtime import runtime
 from nbflow.model.errors import NbflowError
 from nbflow.spark_server import registry, remote
 from nbflow.spark_server.recipe import Recipe, spelled

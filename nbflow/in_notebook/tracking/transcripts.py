@@ -109,7 +109,9 @@ class Transcript:
         self._whole = False
 
     def _flush(self, end: TranscriptEnd | None) -> None:
-        self._tell(replies.ExtendTranscript(self._item, self._unsent, first=self._item not in self._kept.items, end=end))
+        self._tell(
+            replies.ExtendTranscript(self._item, self._unsent, first=self._item not in self._kept.items, end=end)
+        )
         self._kept.items.add(self._item)
         self._unsent, self._unsent_size = [], 0
 

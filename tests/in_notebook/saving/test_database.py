@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
-from nbflow.in_notebook.runtime import runtime
 from nbflow import NbflowError, save
-from nbflow.in_notebook import ledger, scope
+from nbflow.in_notebook import ledger
+from nbflow.in_notebook.runtime import runtime
 from nbflow.in_notebook.saving.sql import stamps
 from nbflow.model.receipts import DataSet
 
