@@ -1,12 +1,26 @@
-"""How each date went, across runs. Triggers keep the tables, so every query here is a few index look-ups."""
+"""How each date went, across runs.
 
+The table `dated` has a row for each task that stands for a date, and `days` has their sums for each date and run.
+`CalendarWriter` keeps both up to date, so that each query of `Calendar` is a few index look-ups.
+"""
+
+import sqlite3
+from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
+import msgspec
+
+from nbflow.model.tasks import Status, Task, day_of
 from nbflow.store.database import Database
 
 NOTEBOOK, SCHEDULE = "notebook:", "schedule:"
 """A series is one of these and a name: the dated items of a notebook, or the runs of a schedule."""
+
+SCHEDULE_OF_RUN = "json_extract(CAST(record AS TEXT), '$.schedule')"  # the indexes serve only this very spelling
+
+_WORST_FIRST = (Status.FAILED, Status.CANCELLED, Status.RUNNING, Status.PENDING, Status.SUCCEEDED, Status.SKIPPED)
+_GRAVITY = {status: gravity for gravity, status in enumerate(_WORST_FIRST)}  # stored, so the numbers never change
 
 _WORST = "FROM dated WHERE series = ?1 AND day = days.day AND batch = days.batch ORDER BY gravity"
 _RESULT = f"SELECT days.day, (SELECT task {_WORST}), (SELECT status {_WORST}), iif(counted, rows, NULL), batch"
@@ -70,3 +84,114 @@ class Calendar:
     def _time(self, query: str, *arguments: object) -> int | None:
         (time,) = self._database.query(query, *arguments).fetchone()
         return None if time is None else int(time)
+
+
+_Dated = tuple[str, str, str, str, str | None, str, int | None, int]
+"""A row of `dated`: task, series, day, batch, slot, status, rows and gravity. Migration 001 explains them."""
+
+_ADD_TO_SUMS = """INSERT INTO days (series, day, batch, tasks, counted, rows, turn) VALUES (
+    ?1, ?2, ?3, ?4, ?5, ?6, coalesce((SELECT max(turn) FROM days WHERE series = ?1 AND day = ?2), 0) + 1
+) ON CONFLICT (series, day, batch) DO UPDATE SET
+    tasks = tasks + ?4, counted = counted + ?5, rows = rows + ?6, turn = iif(?7, excluded.turn, turn)"""
+
+
+class CalendarWriter:
+    """Updates the calendar inside the transaction that writes or deletes the tasks."""
+
+    def __init__(self) -> None:
+        self._ancestries: dict[str | None, tuple[str | None, set[str]]] = {}  # by the id of a loop
+
+    def record(self, connection: sqlite3.Connection, written: list[Task]) -> None:
+        """Enters root tasks and dated items, each in place of its earlier state."""
+        items: dict[str, Task] = {}
+        for task in written:
+            if task.parent is None:
+                _record_slot(connection, task)
+            else:
+                items.pop(task.id, None)  # so that they stay in the order of their last change
+                items[task.id] = task
+        if items:
+            self._record_items(connection, items)
+
+    def remove(self, connection: sqlite3.Connection, task_ids: list[str]) -> None:
+        self._ancestries.clear()
+        query = "SELECT dated.* FROM json_each(?) CROSS JOIN dated ON task = value"
+        _replace(connection, old=connection.execute(query, (_json(task_ids),)).fetchall(), new=[])
+
+    def _record_items(self, connection: sqlite3.Connection, items: dict[str, Task]) -> None:
+        # Through `tasks`, since this same transaction may have dropped an item again.
+        query = """SELECT value, dated.* FROM json_each(?) CROSS JOIN tasks ON tasks.id = value
+                   LEFT JOIN dated ON task = value"""
+        old, new = [], []
+        for row in connection.execute(query, (_json(list(items)),)).fetchall():
+            item = items[row[0]]
+            if row[1]:
+                old.append(row[1:])
+            series, days_above = self._ancestry(connection, item)
+            if series and (day := day_of(item)) not in days_above:
+                new.append((item.id, series, day, item.run, None, *_outcome(item)))
+        _replace(connection, old=old, new=new)
+
+    def _ancestry(self, connection: sqlite3.Connection, item: Task) -> tuple[str | None, set[str]]:
+        if known := self._ancestries.get(item.parent):
+            return known
+        if len(self._ancestries) > 1000:  # each item may start a loop of its own
+            self._ancestries.clear()
+        series, days = _read_ancestry(connection, item)
+        if series:
+            self._ancestries[item.parent] = series, days
+        return series, days
+
+
+def _read_ancestry(connection: sqlite3.Connection, item: Task) -> tuple[str | None, set[str]]:
+    """The series of the nearest file above an item, and the dates that items on the way there stand for already."""
+    query = """SELECT parent, source, iif(kind = 'item', json_extract(CAST(record AS TEXT), '$.day'), NULL)
+               FROM tasks WHERE id = ?"""
+    parent, source, days = item.parent, "", set[str]()
+    while parent and not source:
+        if not (row := connection.execute(query, (parent,)).fetchone()):
+            return None, days
+        parent, source, day = row
+        if day:
+            days.add(day)
+    run = connection.execute("SELECT source FROM runs WHERE id = ?", (item.run,)).fetchone()
+    return NOTEBOOK + (source or run[0]) if run else None, days
+
+
+def _record_slot(connection: sqlite3.Connection, root: Task) -> None:
+    """Enters a run of a schedule, in place of any other run of the same slot."""
+    # A notebook that is backfilled by day has slots, but no schedule.
+    query = f"""SELECT coalesce({SCHEDULE_OF_RUN}, (SELECT schedule FROM slots WHERE run = runs.id)),
+                       json_extract(CAST(record AS TEXT), '$.logical_date')
+                FROM runs WHERE id = ?1 AND EXISTS (SELECT 1 FROM tasks WHERE id = ?1)"""
+    schedule, slot = connection.execute(query, (root.id,)).fetchone() or (None, None)
+    if schedule is not None and slot:
+        series, day = SCHEDULE + schedule, slot[:10]
+        query = "SELECT * FROM dated WHERE series = ? AND day = ? AND batch = '' AND slot = ?"
+        old = connection.execute(query, (series, day, slot)).fetchall()
+        _replace(connection, old=old, new=[(root.id, series, day, "", slot, *_outcome(root))])
+
+
+def _outcome(task: Task) -> tuple[str, int | None, int]:
+    return task.status.value, task.rows, _GRAVITY[task.status]
+
+
+def _replace(connection: sqlite3.Connection, *, old: Sequence[_Dated], new: Sequence[_Dated]) -> None:
+    """Swaps rows of `dated`, and corrects the sums. A batch with a new row becomes the latest of its day."""
+    if old:
+        connection.executemany("DELETE FROM dated WHERE task = ?", [row[:1] for row in old])
+    connection.executemany("INSERT INTO dated VALUES (?, ?, ?, ?, ?, ?, ?, ?)", new)
+    changes: dict[tuple[str, str, str], tuple[int, int, int, bool]] = {}
+    for sign, dated in ((-1, old), (1, new)):
+        for _, series, day, batch, _, _, rows, _ in dated:
+            tasks, counted, total, _ = changes.pop((series, day, batch), (0, 0, 0, False))
+            if rows is not None:
+                counted, total = counted + sign, total + sign * rows
+            changes[series, day, batch] = tasks + sign, counted, total, sign > 0
+    connection.executemany(_ADD_TO_SUMS, [place + change for place, change in changes.items()])
+    if shrunk := [place for place, (tasks, *_) in changes.items() if tasks < 0]:
+        connection.executemany("DELETE FROM days WHERE series = ? AND day = ? AND batch = ? AND tasks = 0", shrunk)
+
+
+def _json(ids: list[str]) -> str:
+    return msgspec.json.encode(ids).decode()

@@ -3,7 +3,7 @@
 import fcntl
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -14,11 +14,15 @@ from nbflow.model.errors import DiskError, NbflowError
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*"))
 """A folder of scripts for each version. A released folder never changes."""
 
+BatchWrite = Callable[[sqlite3.Connection, list[Any]], None]
+"""A write that needs Python. It gets the open transaction, and all that was queued for it."""
+
 
 class Database:
     def __init__(self, path: Path | None) -> None:
         """With no path it is empty and in memory."""
-        self._waiting: list[tuple[str, Sequence[Any]]] = []
+        self._waiting: list[tuple[str | BatchWrite, Sequence[Any]]] = []
+        self._at_commit: dict[BatchWrite, list[Any]] = {}
         self._path = path
         self.failure: DiskError | None = None  # why the queued writes could not be committed, until they are
         try:
@@ -30,12 +34,16 @@ class Database:
         except sqlite3.DatabaseError as error:
             raise self._disk_error(error) or NbflowError(f"Can't open {path}: {error}.") from None
 
-    def later(self, statement: str, *arguments: Any) -> None:
+    def later(self, statement: str | BatchWrite, *arguments: Any) -> None:
         """Queue a write. Queued writes commit together, in order, at the next flush or query."""
         self._waiting.append((statement, arguments))
 
+    def at_commit(self, write: BatchWrite, argument: Any) -> None:
+        """Queue an argument for a write that runs once for each commit, after those from `later`."""
+        self._at_commit.setdefault(write, []).append(argument)
+
     def flush(self) -> None:
-        if self._waiting:
+        if self._waiting or self._at_commit:
             with self.transaction():
                 pass
 
@@ -58,13 +66,22 @@ class Database:
         with self._explaining_disk_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             for statement, writes in groupby(self._waiting, key=lambda write: write[0]):
-                self._connection.executemany(statement, (arguments for _, arguments in writes))
+                batch = [arguments for _, arguments in writes]
+                if isinstance(statement, str):
+                    self._connection.executemany(statement, batch)
+                else:
+                    statement(self._connection, batch)
+            for write, batch in self._at_commit.items():
+                write(self._connection, batch)
             written, self._waiting = self._waiting, []
+            written_at_commit, self._at_commit = self._at_commit, {}
             try:
                 yield self._connection
                 self._connection.commit()
             except BaseException:
                 self._waiting[:0] = written
+                for write, batch in written_at_commit.items():
+                    self._at_commit.setdefault(write, [])[:0] = batch
                 raise
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Failure, Run, Status, Task
 from nbflow.store import locks
+from nbflow.store.calendar import SCHEDULE_OF_RUN
 from nbflow.store.database import Database
 from nbflow.store.tasks import NOT_OK, TaskStore
 
@@ -17,7 +18,6 @@ KILLED = Failure("Its driver was killed, or the machine stopped.")
 
 _ACTIVE = "status IN ('pending', 'running')"
 _UNFINISHED = f"EXISTS (SELECT 1 FROM tasks WHERE run = runs.id AND {NOT_OK} AND NOT stale)"
-_SCHEDULE = "json_extract(CAST(record AS TEXT), '$.schedule')"  # the indexes serve only this very spelling
 _RETRYING = """id IN (SELECT id FROM tasks INDEXED BY tasks_retrying
                       WHERE parent IS NULL AND json_extract(CAST(record AS TEXT), '$.retrying'))"""
 
@@ -56,7 +56,7 @@ class RunStore:
         """The runs that pass every filter that is not None, newest first. For `unfinished`, see `is_unfinished`."""
         comparisons = {
             "source = ?": source,
-            f"{_SCHEDULE} = ?": schedule,
+            f"{SCHEDULE_OF_RUN} = ?": schedule,
             "status = ?": status,
             "created < ?": created_before,
             "(created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)": older_than_run,
@@ -76,7 +76,7 @@ class RunStore:
         return self._database.distinct("runs", "source")
 
     def schedules(self) -> list[str]:
-        return self._database.distinct("runs", _SCHEDULE)
+        return self._database.distinct("runs", SCHEDULE_OF_RUN)
 
     def root(self, run: Run) -> Task:
         task = self._tasks.get(run.id)

@@ -1,5 +1,6 @@
 """The task tree, as stored."""
 
+import sqlite3
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.model.tasks import Evidence, Failure, Kind, Status, StepTask, Task, Values, record_type, source_of
+from nbflow.model.tasks import Evidence, Failure, Kind, Status, StepTask, Task, Values, day_of, record_type, source_of
 from nbflow.project import files
+from nbflow.store.calendar import CalendarWriter
 from nbflow.store.database import Database
 
 _encode = msgspec.json.Encoder().encode
@@ -43,6 +45,7 @@ class TaskStore:
     def __init__(self, database: Database, runs_folder: Path) -> None:
         self._database = database
         self._runs_folder = runs_folder
+        self._calendar = CalendarWriter()
 
     def put(self, task: Task) -> None:
         """Queue a masked record."""
@@ -57,6 +60,8 @@ class TaskStore:
             _PUT, task.id, task.run, task.parent, task.position, task.kind.value, source_of(task), task.status.value,
             task.attempt, task.rows, record,
         )  # fmt: skip
+        if task.parent is None or day_of(task):
+            self._database.at_commit(self._calendar.record, task)
 
     def load_values(self, task: Task, values: Values) -> Values:
         """A stored task's parameters or outputs, with the large ones read back from their files."""
@@ -161,7 +166,13 @@ class TaskStore:
         self._database.later("UPDATE tasks SET stale = 0, position = ? WHERE id = ?", position, id)
 
     def drop(self, id: str) -> None:
-        self._database.later(f"DELETE FROM tasks WHERE id IN ({_SUBTREE})", id)
+        """Queue the removal of a task and all below it."""
+        self._database.later(self._drop, id)
+
+    def _drop(self, connection: sqlite3.Connection, batch: list[tuple[str]]) -> None:
+        for arguments in batch:
+            self._calendar.remove(connection, [id for (id,) in connection.execute(_SUBTREE, arguments)])
+            connection.execute(f"DELETE FROM tasks WHERE id IN ({_SUBTREE})", arguments)
 
     def set_changes(self, id: str, changes: str) -> None:
         self._database.later(

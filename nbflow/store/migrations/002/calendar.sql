@@ -1,0 +1,10 @@
+-- `CalendarWriter` in nbflow/store/calendar.py now keeps `dated` and `days`. Their rows stay as they are.
+
+DROP TRIGGER date_new_task;
+DROP TRIGGER date_changed_task;
+DROP TRIGGER undate_task;
+DROP TRIGGER add_to_day;
+DROP TRIGGER take_from_day;
+DROP VIEW to_date;  -- and its two triggers
+DROP VIEW slot_of_run;
+DROP TABLE gravities;
