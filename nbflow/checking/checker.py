@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from nbflow.checking import flows, notebooks
-from nbflow.driver.plans import passed_on
+from nbflow.driver.followers import passed_on
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.tasks import Values

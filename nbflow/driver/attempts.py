@@ -1,63 +1,48 @@
-"""Runs a task's own code once, in its place, and sees that nothing it started is left."""
+"""Runs a task's own code once, on its executor, and stops whatever that code has left running."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from nbflow.driver import plans
-from nbflow.driver.node import Node
-from nbflow.driver.plans import Plan
-from nbflow.driver.tree import Tree
+from nbflow.driver.followers import check_early_exit, passed_by
+from nbflow.driver.node import AttemptNode
+from nbflow.driver.plans import TaskPlan
+from nbflow.driver.run_state import RunState
 from nbflow.model.jobs import Executor, Interrupted, Job, Outcome
-from nbflow.model.settings import Settings
-from nbflow.model.tasks import Run, Status
-from nbflow.project.folder import Project
+from nbflow.model.tasks import Status
 
 
 class AttemptRunner:
-    def __init__(
-        self,
-        run: Run,
-        project: Project,
-        settings: Settings,
-        tree: Tree,
-        place: Executor,
-        address: str,
-        heard: Callable[[str], Awaitable[None]],
-    ) -> None:
-        """`heard` waits until all that a task's ended process has sent has been handled."""
-        self._run = run
-        self._project = project
-        self._settings = settings
-        self._tree = tree
-        self._place = place
-        self._address = address
-        self._heard = heard
+    def __init__(self, state: RunState, executor: Executor, address: str) -> None:
+        self._state = state
+        self._executor = executor
+        self._address = address  # of the driver's socket
 
-    async def run(self, node: Node, plan: Plan) -> Outcome:
+    async def run(self, node: AttemptNode, plan: TaskPlan) -> Outcome:
         outcome = await self._execute(node, self._job(node, plan))
-        node.task = replace(node.task, outputs=node.glued | outcome.outputs, warnings=outcome.warnings)
-        plan.call.conceal(node.task.outputs, self._tree.secrets)
-        if outcome.error or outcome.waiting or (node.leave and node.leave.status == Status.SKIPPED):
+        node.task = replace(node.task, outputs=node.outputs_so_far | outcome.outputs, warnings=outcome.warnings)
+        plan.call.conceal(node.task.outputs, self._state.tree.secrets)
+        if outcome.error or outcome.waiting or (node.early_exit and node.early_exit.status == Status.SKIPPED):
             return outcome
-        if outcome.stopped_at and not node.leave and plan.notebook:
-            plans.check_early_exit(plan.notebook, outcome.stopped_at, node.thens, node.task.outputs | node.params)
-        for then in node.thens:  # before this attempt's outputs count as final
-            plans.passed_by(then, node.task.name, node.task.outputs, node.params)
-        node.task = replace(node.task, then=tuple(node.thens))
+        if outcome.stopped_at and not node.early_exit and plan.notebook:
+            check_early_exit(plan.notebook, outcome.stopped_at, node.followers, node.task.outputs | node.params)
+        for then in node.followers:  # before this attempt's outputs count as final
+            passed_by(then, node.task.name, node.task.outputs, node.params)
+        node.task = replace(node.task, then=tuple(node.followers))
         return outcome
 
-    async def _execute(self, node: Node, job: Job) -> Outcome:
-        work = asyncio.ensure_future(self._place.run(job, self._tree.secrets))
+    async def _execute(self, node: AttemptNode, job: Job) -> Outcome:
+        work = asyncio.ensure_future(self._executor.run(job, self._state.tree.secrets))
         try:
             await asyncio.wait([work])
-            await self._heard(job.task)
+            # The process has ended, but what it sent last is handled only once its connections have closed.
+            if connections := self._state.connections.pop(job.task, None):
+                await asyncio.wait(connections, timeout=2)
         finally:
             # All are interrupted together, so that the grace periods of nested tasks don't add up.
             node.closing = True
             work.cancel()
-            pending = {work, *node.abandon()}
+            pending = {work, *node.cancel_children()}
             interrupted = False
             while any(not task.done() for task in pending):
                 try:
@@ -69,20 +54,22 @@ class AttemptRunner:
                 raise asyncio.CancelledError
         return work.result()
 
-    def _job(self, node: Node, plan: Plan) -> Job:
-        run, binding = self._run, plan.binding
+    def _job(self, node: AttemptNode, plan: TaskPlan) -> Job:
+        run, binding = self._state.run, plan.binding
         return Job(
             call=plan.call,
             task=node.task.id,
-            project=str(self._project.folder),
-            folder=str(self._project.folder / run.cwd if run.cwd else node.folder),
+            project=str(self._state.project.folder),
+            folder=str(self._state.project.folder / run.cwd if run.cwd else node.folder),
             source=str(plan.path or ""),
             document=plan.notebook.document if plan.notebook else None,
             params=binding.injected,
-            shown=binding.masked(self._tree.secrets, binding.injected),
-            output=str(self._project.runs / run.id / str(node.step.notebook)),
+            shown=binding.masked(self._state.tree.secrets, binding.injected),
+            output=str(self._state.project.runs / run.id / str(node.step.notebook)),
             driver=self._address,
-            share_spark=self._settings.spark.share and plan.notebook is not None and "pyspark" in plan.notebook.text,
+            share_spark=self._state.settings.spark.share
+            and plan.notebook is not None
+            and "pyspark" in plan.notebook.text,
         )
 
 

@@ -4,18 +4,18 @@ import time
 
 from msgspec.structs import replace
 
-from nbflow.driver.node import Node
-from nbflow.driver.tree import Tree
+from nbflow.driver.node import AttemptNode
+from nbflow.driver.tree import TaskTree
 from nbflow.model.protocol import BeginFlow, EndFlow, OmitTask, RejectResult
 from nbflow.model.tasks import Kind, Status, StepTask
 
 
-class Flows:
-    def __init__(self, tree: Tree) -> None:
+class FlowRecorder:
+    def __init__(self, tree: TaskTree) -> None:
         self._tree = tree
         self._tasks = tree.tasks
 
-    def begin(self, parent: Node, request: BeginFlow) -> str:
+    def begin(self, parent: AttemptNode, request: BeginFlow) -> str:
         secrets, graph_position, position = self._tree.secrets, request.graph_position, parent.next_position()
         for name, value in (*request.params.items(), *request.secret.items()):
             secrets.find(name, value, name in request.secret)
@@ -39,10 +39,10 @@ class Flows:
             docs=request.docs,
             upstream=graph_position.upstream if graph_position else (),
         )
-        self._tree.open(Node(task, parent, parent.folder, params, in_order=False))
+        self._tree.open(AttemptNode(task, parent, parent.folder, params, in_order=False))
         return id
 
-    def omit(self, flow: Node, request: OmitTask) -> StepTask:
+    def omit(self, flow: AttemptNode, request: OmitTask) -> StepTask:
         flow.next_position()
         task = StepTask(
             id=flow.keys.next("omitted", request.graph_position.key)[0],
@@ -60,11 +60,11 @@ class Flows:
         self._tree.write(task, flow)
         return task
 
-    def reject(self, flow: Node, request: RejectResult) -> None:
+    def reject(self, flow: AttemptNode, request: RejectResult) -> None:
         if task := self._tasks.step(request.child):
             self._tree.write(replace(task, status=Status.FAILED, error=request.error, then=None), flow)
 
-    def end(self, node: Node, request: EndFlow) -> StepTask:
+    def end(self, node: AttemptNode, request: EndFlow) -> StepTask:
         if request.error and node.process.closing:
             request = EndFlow(request.task, Status.CANCELLED)
         self._tree.close(node, request.status, request.error, outputs=request.outputs, note=request.note)

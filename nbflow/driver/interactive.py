@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nbflow.driver.node import Node
+from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.withheld import known_secrets
-from nbflow.driver.runs import new_run, session
+from nbflow.driver.runs import new_run, open_session
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.lean import skip_format_checkers
 from nbflow.model.tasks import Failure, Kind, Status, StepTask
@@ -21,18 +21,16 @@ async def serve(kernel: socket.socket, notebook: Path) -> None:
     project = Project.find(notebook)
     run = new_run(project, notebook, {}, by_hand=True)
     with Launcher() as launcher:
-        async with session(project, launcher, run, project.settings(), known_secrets(project), ()) as (
-            store,
-            tree,
-            _,
-            server,
-        ):
+        settings, secrets = project.settings(), known_secrets(project)
+        async with open_session(project, launcher, run, settings=settings, secrets=secrets) as session:
+            store, tree = session.state.store, session.state.tree
             store.runs.add(replace(run, params={}, origins={}))
             task = StepTask(run.id, run.id, None, Kind.NOTEBOOK, notebook.name, Status.RUNNING, started=time.time())
-            root = tree.open(Node(task, None, notebook.parent))
-            _, connection = await asyncio.get_running_loop().create_unix_connection(server.connection, sock=kernel)
+            root = tree.open(AttemptNode(task, None, notebook.parent))
+            loop = asyncio.get_running_loop()
+            _, connection = await loop.create_unix_connection(session.new_connection, sock=kernel)
             await connection.closed
-            await asyncio.gather(*root.abandon(), return_exceptions=True)
+            await asyncio.gather(*root.cancel_children(), return_exceptions=True)
             # Cells are run and mended in any order, so what was tried last decides.
             tried = store.tasks.children(run.id)
             if tried and (error := tried[-1].error):

@@ -7,22 +7,15 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from nbflow.driver.node import Node
+from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming import reuse
-from nbflow.driver.resuming.claims import Claims
-from nbflow.driver.resuming.receipts import CheckedReceipt, Receipts
-from nbflow.driver.tree import Tree
+from nbflow.driver.resuming.receipts import CheckedReceipt
+from nbflow.driver.run_state import RunState
 from nbflow.model.keys import digest
 from nbflow.model.protocol import BeginLoop, EndLoop, LoopState, PlanLoop
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Facts
-from nbflow.model.tasks import (
-    Evidence,
-    ItemTask,
-    Kind,
-    LoopTask,
-    Status,
-)
+from nbflow.model.tasks import Evidence, ItemTask, Kind, LoopTask, Status
 from nbflow.model.times import day_in
 from nbflow.model.values import brief, plain, tag
 from nbflow.store.tasks import ItemSummary
@@ -38,18 +31,18 @@ class _Siblings:
     taken: set[str] = field(default_factory=set)
 
 
-class Loops:
-    def __init__(self, tree: Tree, receipts: Receipts, claims: Claims) -> None:
-        self._tree = tree
-        self._tasks = tree.tasks
-        self._receipts = receipts
-        self._claims = claims
+class LoopRecorder:
+    def __init__(self, state: RunState) -> None:
+        self._tree = state.tree
+        self._tasks = state.tree.tasks
+        self._receipts = state.receipts
+        self._claims = state.claims
         self._forecasts: set[tuple[str, str]] = set()
-        self._siblings: WeakKeyDictionary[Node, _Siblings] = WeakKeyDictionary()
-        self._kept: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()  # by item
-        self._awaiting_turn: WeakKeyDictionary[Node, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()
+        self._siblings: WeakKeyDictionary[AttemptNode, _Siblings] = WeakKeyDictionary()
+        self._kept: WeakKeyDictionary[AttemptNode, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()  # by item
+        self._awaiting_turn: WeakKeyDictionary[AttemptNode, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()
 
-    async def begin(self, parent: Node, request: BeginLoop) -> LoopState:
+    async def begin(self, parent: AttemptNode, request: BeginLoop) -> LoopState:
         digests, names = self._tree.digests, parent.secret_names()
         for name, value in request.captured.items():
             self._tree.secrets.find(name.rpartition(".")[2], value)
@@ -76,7 +69,7 @@ class Loops:
             notify=request.notify,
             message=request.message,
         )
-        node = Node(task, parent, parent.folder, in_order=not request.options.parallel)
+        node = AttemptNode(task, parent, parent.folder, in_order=not request.options.parallel)
         node.redo = stored is not None and stored.evidence.reopened == "redo"
         self._tree.open(node)
         if request.note and not stored and (request.name, request.note) not in self._forecasts:
@@ -90,7 +83,9 @@ class Loops:
             await self._recall(node, stored, request, state, ambiguous)
         return state
 
-    def _match(self, parent: Node, request: BeginLoop, identity: str, inputs: str) -> tuple[LoopTask | None, bool]:
+    def _match(
+        self, parent: AttemptNode, request: BeginLoop, identity: str, inputs: str
+    ) -> tuple[LoopTask | None, bool]:
         """The stored loop that this one continues, and whether only its order tells it from another."""
         if parent.task.attempt == 1:
             return None, False
@@ -109,14 +104,14 @@ class Loops:
                 return found, not request.keyed and len(same_code or same_inputs) > 1
         return None, False
 
-    def _new_id(self, parent: Node, name: str, identity: str) -> str:
+    def _new_id(self, parent: AttemptNode, name: str, identity: str) -> str:
         used = {loop.id for loop in self._siblings[parent].stored} if parent in self._siblings else ()
         while (id := parent.keys.next(Kind.LOOP, name, identity)[0]) in used:
             pass
         return id
 
     async def _recall(
-        self, loop: Node, stored: LoopTask, request: BeginLoop, state: LoopState, ambiguous: bool
+        self, loop: AttemptNode, stored: LoopTask, request: BeginLoop, state: LoopState, ambiguous: bool
     ) -> None:
         """Fill in what the loop's earlier attempts left, and the facts about each finished item."""
         receipts: dict[str, list[CheckedReceipt]] = defaultdict(list)
@@ -173,8 +168,8 @@ class Loops:
         if request.positional:
             state.positions[item.id] = item.position
 
-    def plan(self, loop: Node, request: PlanLoop) -> list[str]:
-        """Returns the names of the owed items."""
+    def plan(self, loop: AttemptNode, request: PlanLoop) -> list[str]:
+        """Records which stored items the loop reuses and drops. Returns the names of the dropped ones that are owed."""
         dropped = [item for id in request.dropped if (item := self._tasks.get(id))]
         owed = [item for item in dropped if not item.status.ok and not loop.loop.options.ignores_failures]
         for item in () if owed else dropped:  # putting the owed ones back may bring the others back too
@@ -188,15 +183,15 @@ class Loops:
         self._tree.update(loop, total=request.total, reused=request.reused, reason=request.reason)
         return [item.name for item in sorted(owed, key=lambda item: item.position)]
 
-    def keep(self, loop: Node, item: str) -> str:
+    def keep(self, loop: AttemptNode, item: str) -> str:
         receipts = self._awaiting_turn[loop].pop(item, [])
         if overtaken := [each for each in receipts if reuse.is_overtaken(each, loop) and not each.newer_run]:
             return overtaken[0].data_set
         self._claims.adopt(loop, (receipt.stored for receipt in receipts))
         return ""
 
-    def record(self, loop: Node, item: ItemTask) -> None:
-        """An item that asked for nothing may be heard of only at its end."""
+    def record(self, loop: AttemptNode, item: ItemTask) -> None:
+        """Records an item's start or end. An item that made no request may report only its end."""
         value = item.params.get("item")
         if not isinstance(value, int):  # named after masking, since a name cuts text short
             masked = self._tree.secrets.value(value)
@@ -206,7 +201,7 @@ class Loops:
         if item.error and loop.process.closing:  # it failed only because it was stopped
             item = replace(item, status=Status.CANCELLED, error=None, retrying=False)
         if item.status.active:
-            self._tree.open(Node(item, loop, loop.folder))
+            self._tree.open(AttemptNode(item, loop, loop.folder))
             return
         if node := self._tree.live(item.id):
             node.task = item
@@ -215,9 +210,9 @@ class Loops:
             self._tree.write(item, loop)
         if not item.retrying:
             loop.loop.counts[item.status] = loop.loop.counts.get(item.status, 0) + 1
-            self._tree.counted(loop)
+            self._tree.counts_changed(loop)
 
-    def end(self, loop: Node, request: EndLoop) -> None:
+    def end(self, loop: AttemptNode, request: EndLoop) -> None:
         if request.error and loop.process.closing:
             request = EndLoop(request.task, Status.CANCELLED)
         self._tree.revise(loop, request.checksum, regardless=request.unseen_work)

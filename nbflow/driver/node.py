@@ -1,4 +1,4 @@
-"""An attempt of a task that is under way, as the driver sees it."""
+"""A node of the task tree: one attempt of a task, while it is under way."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -13,11 +13,9 @@ from nbflow.model.tasks import Kind, LoopTask, StepTask, Task, Then, Values, not
 
 
 @dataclass(eq=False)
-class Node:
-    """One attempt of a task."""
-
+class AttemptNode:
     task: Task
-    parent: "Node | None"
+    parent: "AttemptNode | None"
     folder: Path  # what the paths that it names are relative to
     params: Values = field(default_factory=dict)  # unmasked
     declared: tuple[str, ...] = ()
@@ -32,16 +30,16 @@ class Node:
     saved: bool = False  # the ledger has receipts below it
     has_stored_results: bool = False  # a step of it has answered from the store
     owed: list[str] = field(default_factory=list)  # failed items of loops that it no longer has
-    closing: bool = False
+    closing: bool = False  # its process has ended, or is being stopped
     position: int = 0  # of its next child
     rows: int | None = None
     waits: int = 0  # children in other processes that its process is waiting for
-    thens: list[Then] = field(default_factory=list)
-    glued: Values = field(default_factory=dict)
-    leave: ExitEarly | None = None
+    followers: list[Then] = field(default_factory=list)  # what its code has named with `then`
+    outputs_so_far: Values = field(default_factory=dict)
+    early_exit: ExitEarly | None = None
     interrupted: Interrupted | None = None  # where its own code was stopped
     awaited: str = ""  # and where the deepest of its subtasks was
-    children: dict[str, "Node"] = field(default_factory=dict)
+    children: dict[str, "AttemptNode"] = field(default_factory=dict)
     requests: set[asyncio.Task[Any]] = field(default_factory=set)  # each runs a child
 
     def __post_init__(self) -> None:
@@ -59,14 +57,14 @@ class Node:
         assert isinstance(self.task, LoopTask)
         return self.task
 
-    def lineage(self) -> list["Node"]:
+    def lineage(self) -> list["AttemptNode"]:
         node, found = self, [self]
         while node.parent:
             found.append(node := node.parent)
         return found
 
     @property
-    def process(self) -> "Node":
+    def process(self) -> "AttemptNode":
         """The task whose process this one's code runs in."""
         return self if notebook_of(self.task) or not self.parent else self.parent.process
 
@@ -88,8 +86,8 @@ class Node:
         written = self.writes.get(target, 0) if self.in_order else 0
         return max(written, self.parent.last_write(target)) if self.parent else written
 
-    def pass_up(self, parent: "Node") -> None:
-        """This task has ended, so it comes before its parent's next child."""
+    def pass_up(self, parent: "AttemptNode") -> None:
+        """Tells the parent what this ended task changed and wrote, which comes before the parent's next child."""
         parent.revised = max(parent.revised, self.revised)
         parent.saved |= self.saved
         parent.has_stored_results |= self.has_stored_results and self.task.kind != Kind.ITEM
@@ -104,10 +102,10 @@ class Node:
         self.position += 1
         return self.position - 1
 
-    def abandon(self) -> list[asyncio.Task[Any]]:
+    def cancel_children(self) -> list[asyncio.Task[Any]]:
         """Cancel the processes that this task's own code, or its items, have started."""
         inline = [child for child in self.children.values() if not notebook_of(child.task)]
-        requests = [*self.requests, *(request for child in inline for request in child.abandon())]
+        requests = [*self.requests, *(request for child in inline for request in child.cancel_children())]
         for request in self.requests:
             if not request.cancelling():
                 request.cancel()

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets, is_secret_name
 from nbflow.model.protocol import AnyCall, FlowCall, FunctionCall, PackedFunction
-from nbflow.model.tasks import Kind, Run, Then, Values
-from nbflow.sources.flow_files import FlowFile, read_source
+from nbflow.model.tasks import Kind, Run
+from nbflow.sources.flow_files import read_source
 from nbflow.sources.notebooks import Notebook
 from nbflow.sources.parameters import Binding, Origin, Parameter, bind, check_names
 
 
-class Plan(NamedTuple):
+class TaskPlan(NamedTuple):
     call: AnyCall
     name: str
     path: Path | None  # the file that it runs
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     docs: str
 
 
-def plan(call: AnyCall, folder: Path, run: Run, secrets: Secrets, named: bool = False) -> Plan:
+def plan_task(call: AnyCall, folder: Path, *, run: Run, secrets: Secrets, named: bool = False) -> TaskPlan:
     """A task that is `named` on the command line takes the run's parameters; any task takes the project's."""
     if call.kind != Kind.NOTEBOOK:
         return _of_code(call, folder, secrets)
@@ -40,15 +40,15 @@ def plan(call: AnyCall, folder: Path, run: Run, secrets: Secrets, named: bool = 
     if isinstance(source, Notebook):
         if run.only and named:
             raise NbflowError(f"--only picks a task of a flow, and {path.name} is a notebook.")
-        return Plan(call, name, path, path.parent, source, declared, binding, source.code, source.docs)
+        return TaskPlan(call, name, path, path.parent, source, declared, binding, source.code, source.docs)
     missing = [key for key, default in source.defaults.items() if default is None and key not in binding.values]
     if missing and call.target not in run.chain:  # there, the notebook before it may still give them
         raise NbflowError(f"{path.name} needs a value for {missing[0]!r}, which has no default: -p {missing[0]} VALUE")
     call = replace(FlowCall(**asdict(call)), target=source.name, name=name, source=source.text, docs=source.docs)
-    return Plan(call, name, path, path.parent, None, declared, binding, source.code, source.docs)
+    return TaskPlan(call, name, path, path.parent, None, declared, binding, source.code, source.docs)
 
 
-def _of_code(call: AnyCall, folder: Path, secrets: Secrets) -> Plan:
+def _of_code(call: AnyCall, folder: Path, secrets: Secrets) -> TaskPlan:
     """A function or command gets its arguments exactly as they were passed."""
     hidden = frozenset(
         name
@@ -59,7 +59,7 @@ def _of_code(call: AnyCall, folder: Path, secrets: Secrets) -> Plan:
     for name, value in (*call.params.items(), *function.captured.items()):
         secrets.find(name, value, name in hidden)
     binding = Binding(call.params, dict.fromkeys(call.params, str(Origin.CALLER)), call.params, hidden)
-    return Plan(call, call.name, None, folder, None, {}, binding, function.version, call.docs)
+    return TaskPlan(call, call.name, None, folder, None, {}, binding, function.version, call.docs)
 
 
 def _offers(call: AnyCall, run: Run, named: bool) -> dict[str, tuple[Any, str]]:
@@ -67,41 +67,3 @@ def _offers(call: AnyCall, run: Run, named: bool) -> dict[str, tuple[Any, str]]:
     offers = {name: offer for name, offer in given.items() if offer[1] == Origin.PROJECT}
     offers |= {name: (value, Origin.CALLER) for name, value in call.params.items()}
     return offers | {name: offer for name, offer in given.items() if named and offer[1] != Origin.PROJECT}
-
-
-def passed_by(then: Then, parent: str, outputs: Values, params: Values) -> Values:
-    """The values that `then` hands on: its names among the outputs, else the parameters."""
-    available = params | then.variables | outputs
-    for name in then.names:
-        if name not in available:
-            raise NbflowError(
-                f"{parent} has no output or parameter {name!r} to pass to {then.path}.{suggestion(name, available)}"
-            )
-    return {name: available[name] for name in then.names} | then.values
-
-
-def check_early_exit(notebook: Notebook, cell: int, thens: list[Then], available: Values) -> None:
-    """A `sys.exit(0)` that cut off a `then` must not pass for a finished job."""
-    for call in notebook.subtasks:
-        if call.function == "then" and call.cell >= cell and call.path not in (then.path for then in thens):
-            missing = ", ".join(repr(name) for name in call.names if name not in available)
-            raise NbflowError(
-                f"sys.exit() in cell {cell} ended it before it handed over to {call.path}"
-                f"{missing and f', with no output {missing}'}. To stop on purpose, call nbflow.exit()."
-            )
-
-
-def passed_on(parent: str, outputs: Values, notebook: Notebook | FlowFile, renames: Mapping[str, str]) -> Values:
-    """The outputs that `--then` hands on: those that the next notebook declares."""
-    declared, title = notebook.parameters or {}, notebook.path.name
-    sources = {name: renames.get(name, name) for name in declared}
-    for name, source in sources.items():
-        if name in renames and source not in outputs:
-            raise NbflowError(f"{parent} has no output {source!r} to pass as {name!r}.{suggestion(source, outputs)}")
-    passed = {name: outputs[source] for name, source in sources.items() if source in outputs}
-    if not passed:
-        raise NbflowError(
-            f"No output of {parent} ({', '.join(outputs) or 'it has none'}) is a parameter of {title}"
-            f" ({', '.join(declared) or 'it has none'}), so that was not run. --pass PARAM=OUTPUT connects two names."
-        )
-    return passed

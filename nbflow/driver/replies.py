@@ -8,29 +8,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.driver.node import Node
-from nbflow.driver.tree import Tree
+from nbflow.driver.node import AttemptNode
+from nbflow.driver.run_state import RunState
 from nbflow.model import replies
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
 from nbflow.model.replies import RecordedReply, compress, decompress
-from nbflow.model.settings import Settings
-from nbflow.model.tasks import Run
-from nbflow.store import Store
 from nbflow.store import replies as disk
 
 _LARGEST_LOGIN = 32_000  # bytes, compressed
 
 
 class ReplyRecorder:
-    """Lives as long as the run's session."""
-
-    def __init__(self, run: Run, store: Store, settings: Settings, tree: Tree) -> None:
+    def __init__(self, state: RunState) -> None:
+        run, store = state.run, state.store
         self._run = run
         self._store = store
-        self._tree = tree
-        self._limit = replies.size_limit(settings.replies)
+        self._tree = state.tree
+        self._limit = replies.size_limit(state.settings.replies)
         self._transcripts = disk.Transcripts(store.project, run.id)
         self._sent: Counter[tuple[str, int, str]] = Counter()  # by task, attempt and request
         self._possible_logins: deque[tuple[disk.Caller, RecordedReply]] = deque(maxlen=256)
@@ -45,7 +41,7 @@ class ReplyRecorder:
         if self._transcripts.folder.exists() and not self._store.tasks.not_ok(self._run.id, limit=1):
             self._transcripts.remove()
 
-    def answer(self, node: Node, message: replies.RepliesMessage) -> Any:
+    def answer(self, node: AttemptNode, message: replies.RepliesMessage) -> Any:
         task = node.task.id
         match message:
             case replies.ListTranscripts():
@@ -93,7 +89,7 @@ class ReplyRecorder:
             self._size -= path.stat().st_size
             path.unlink()
 
-    def _record(self, node: Node, message: replies.RecordReply) -> None:
+    def _record(self, node: AttemptNode, message: replies.RecordReply) -> None:
         reply = self._safe(message.reply if message.has_rows else _substitute(message.reply, self._issued))
         if reply.secret:
             self._remark(f"Replies that hold the secret {reply.secret} are not recorded, so --replay will fail there.")
@@ -113,7 +109,7 @@ class ReplyRecorder:
                 self._possible_logins[index] = caller, changed
                 self._recording.write(caller, changed)
 
-    def _caller(self, node: Node, request: str, retry: bool = False) -> disk.Caller:
+    def _caller(self, node: AttemptNode, request: str, retry: bool = False) -> disk.Caller:
         counted = (node.task.id, node.task.attempt, request)
         if not retry:
             self._sent[counted] += 1

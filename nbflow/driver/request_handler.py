@@ -8,47 +8,41 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from nbflow.driver.digests import add_name
-from nbflow.driver.flows import Flows
-from nbflow.driver.loops import Loops
-from nbflow.driver.node import Node
+from nbflow.driver.flows import FlowRecorder
+from nbflow.driver.loops import LoopRecorder
+from nbflow.driver.masked_records import masked_task
+from nbflow.driver.node import AttemptNode
 from nbflow.driver.replies import ReplyRecorder
-from nbflow.driver.resuming.claims import Claims
-from nbflow.driver.resuming.receipts import Receipts
-from nbflow.driver.runner import Runner
-from nbflow.driver.tree import Tree
+from nbflow.driver.run_state import RunState
+from nbflow.driver.runner import TaskRunner
 from nbflow.driver.upstream_outputs import UpstreamOutputs
 from nbflow.model import protocol
 from nbflow.model.errors import NbflowError
-from nbflow.model.settings import Settings
-from nbflow.model.tasks import Kind, Run, Task, Values
+from nbflow.model.tasks import Kind, Task, Values
 from nbflow.project.rate_budgets import Budgets
 from nbflow.sources.flow_files import read_source
 from nbflow.sources.parameters import Origin, check_names
-from nbflow.store import Store
 
 T = TypeVar("T")
 
 
 class RequestHandler:
-    def __init__(
-        self, run: Run, store: Store, settings: Settings, tree: Tree, runner: Runner, receipts: Receipts, claims: Claims
-    ) -> None:
-        self._run = run
-        self._store = store
-        self._settings = settings
-        self._tree = tree
+    def __init__(self, state: RunState, runner: TaskRunner) -> None:
+        self._state = state
+        self._run = state.run
+        self._store = state.store
+        self._tree = state.tree
         self._runner = runner
-        self._receipts = receipts
-        self._claims = claims
-        self._loops = Loops(tree, receipts, claims)
-        self._flows = Flows(tree)
-        self._budgets = Budgets(store.project.runs)
-        self._upstream = UpstreamOutputs(run, store)
-        self._packages: WeakKeyDictionary[Node, dict[str, protocol.PackedFunction]] = WeakKeyDictionary()
+        self._loops = LoopRecorder(state)
+        self._flows = FlowRecorder(state.tree)
+        self._budgets = Budgets(state.project.runs)
+        self._upstream = UpstreamOutputs(state.run, state.store)
+        self._packages: WeakKeyDictionary[AttemptNode, dict[str, protocol.PackedFunction]] = WeakKeyDictionary()
         self._cell_start = 0
-        self.replies = ReplyRecorder(run, store, settings, tree)
+        self.replies = ReplyRecorder(state)
 
     def answer(self, request: protocol.Request) -> Any:
+        """The answer to the request, or an asyncio task that will give it."""
         node = self._tree.node(request.task or self._run.id)
         match request:
             case protocol.RecordItem():
@@ -60,16 +54,16 @@ class RequestHandler:
             case protocol.PauseHost():
                 self._budgets.pause(request.host, request.seconds)
             case protocol.ClaimPartitions():
-                return self._claims.claim(node, request)
+                return self._state.claims.claim(node, request)
             case protocol.ReleasePartitions():
-                self._claims.release(node, request)
+                self._state.claims.release(node, request)
             case protocol.Saved():
-                self._receipts.add(node, request)
+                self._state.receipts.add(node, request)
             case protocol.FileOpened():
                 node.opened.add(request.path)
             case protocol.Hello():
                 run, task = replace(self._run, params={}), node.task
-                settings = replace(self._settings, params={}, schedules={})
+                settings = replace(self._state.settings, params={}, schedules={})
                 return protocol.TaskContext(
                     run,
                     task.id,
@@ -83,7 +77,7 @@ class RequestHandler:
             case protocol.StartTask():
                 return self._start(node, request.call)
             case protocol.CancelChildren():
-                node.abandon()
+                node.cancel_children()
             case protocol.AddFollower():
                 then, notebook = request.then, read_source(node.folder / request.then.path)
                 check_names(notebook.path.name, notebook.parameters, (*then.names, *then.values))
@@ -91,7 +85,7 @@ class RequestHandler:
                     self._tree.secrets.find(name, value, (notebook.parameters or {})[name].secret)
                 for name, value in then.environment.items():
                     self._tree.secrets.find(name, value)
-                node.process.thens.append(then)
+                node.process.followers.append(then)
             case protocol.BeginLoop():
                 return _as_request(node, self._loops.begin(node, request))
             case protocol.PlanLoop():
@@ -110,10 +104,10 @@ class RequestHandler:
             case protocol.EndFlow():
                 ended = self._flows.end(node, request)
                 if node.parent:
-                    self._upstream.post(node.parent, ended)
+                    self._upstream.add(node.parent, ended)
             case protocol.OmitTask():
                 _check_open(node, request.name)
-                self._upstream.post(node, omitted := self._flows.omit(node, request))
+                self._upstream.add(node, omitted := self._flows.omit(node, request))
                 return omitted.id
             case protocol.RejectResult():
                 self._flows.reject(node, request)
@@ -122,17 +116,17 @@ class RequestHandler:
             case protocol.LastInputs():
                 return self._upstream.last_inputs(request.name)
             case protocol.ExitEarly():
-                node.leave = request
+                node.early_exit = request
             case protocol.SetOutputs():
-                node.glued |= request.outputs
-                self._tree.update(node, outputs=node.glued)
+                node.outputs_so_far |= request.outputs
+                self._tree.update(node, outputs=node.outputs_so_far)
             case protocol.RegisterSecret():
-                return self._reveal(request)
+                return self._register_secret(request)
             case protocol.Notify():
                 self._tree.notify(node, request.text, request.send)
             case protocol.NewCell():
                 self._cell_start = node.position
-                self._claims.clear()
+                self._state.claims.clear()
             case protocol.DescribeCell():
                 from nbflow.views.cell import describe_children
 
@@ -141,31 +135,31 @@ class RequestHandler:
                 return self._last_params(node, request.path)
         return None
 
-    def _start(self, node: Node, call: protocol.AnyCall) -> asyncio.Task[Task]:
+    def _start(self, node: AttemptNode, call: protocol.AnyCall) -> asyncio.Task[Task]:
         _check_open(node, call.name or call.target)
-        return _as_request(node, self._child(node, self._whole(node.process, call)))
+        return _as_request(node, self._child(node, self._with_function(node.process, call)))
 
-    def _whole(self, process: Node, call: protocol.AnyCall) -> protocol.AnyCall:
-        """A function that a flow calls many times is sent once."""
+    def _with_function(self, process: AttemptNode, call: protocol.AnyCall) -> protocol.AnyCall:
+        """The call with its function filled in: a flow sends a function only with its first call."""
         if not (isinstance(call, protocol.FunctionCall) and call.graph_position):
             return call
         return replace(call, function=self._packages.setdefault(process, {}).setdefault(call.package, call.function))
 
-    async def _child(self, node: Node, call: protocol.AnyCall) -> Task:
+    async def _child(self, node: AttemptNode, call: protocol.AnyCall) -> Task:
         task = await self._runner.start(node, call)
         if not call.graph_position:
             return task
-        self._upstream.post(node, task)
-        return replace(task, params={}, evidence=self._tree.masked(task).evidence)
+        self._upstream.add(node, task)
+        return replace(task, params={}, evidence=masked_task(task, self._tree.secrets).evidence)
 
-    def _reveal(self, request: protocol.RegisterSecret) -> str:
+    def _register_secret(self, request: protocol.RegisterSecret) -> str:
         value = request.value or self._store.project.secret(request.name)
         self._tree.secrets.add(request.name, value)
         if request.by_name:
             add_name(self._tree.digests.names, request.name, value)
         return value
 
-    def _last_params(self, node: Node, path: str) -> Values:
+    def _last_params(self, node: AttemptNode, path: str) -> Values:
         notebook = node.folder / path
         task = self._tree.tasks.last_invoked(self._store.project.relative(notebook))
         if not task:
@@ -174,7 +168,7 @@ class RequestHandler:
         return self._tree.tasks.load_values(task, passed)
 
 
-def _as_request(node: Node, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+def _as_request(node: AttemptNode, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Work that the node waits for, and that ends with it."""
     request = asyncio.create_task(work)
     node.requests.add(request)
@@ -182,12 +176,12 @@ def _as_request(node: Node, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return request
 
 
-def _check_open(node: Node, name: str) -> None:
+def _check_open(node: AttemptNode, name: str) -> None:
     if node.process.closing:
         raise NbflowError(f"{name} was not started: this task is being stopped.")
 
 
-def _in_scope(node: Node) -> Values:
+def _in_scope(node: AttemptNode) -> Values:
     """A function sees the parameters of the flows around it, under its own."""
     params = node.params
     while node.task.kind != Kind.NOTEBOOK and node.parent and node.parent.task.kind == Kind.FLOW:

@@ -3,25 +3,26 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.driver import plans
 from nbflow.driver.attempts import AttemptRunner
 from nbflow.driver.executors import executor_of
+from nbflow.driver.identity import pending_task
+from nbflow.driver.plans import TaskPlan, plan_task
 from nbflow.driver.request_handler import RequestHandler
 from nbflow.driver.resuming import reopening
-from nbflow.driver.resuming.claims import Claims
-from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.resuming.withheld import known_secrets, withhold
-from nbflow.driver.runner import Runner
-from nbflow.driver.server import Server
-from nbflow.driver.tree import Tree
+from nbflow.driver.run_state import RunState
+from nbflow.driver.runner import TaskRunner
+from nbflow.driver.server import TaskConnection
+from nbflow.driver.tree import TaskTree
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
@@ -62,36 +63,39 @@ def new_run(
     )
 
 
-class Session(NamedTuple):
-    store: Store
-    tree: Tree
-    runner: Runner
-    server: Server
+class RunSession(NamedTuple):
+    state: RunState
+    runner: TaskRunner
+    new_connection: Callable[[], TaskConnection]
 
 
 @asynccontextmanager
-async def session(
-    project: Project, launcher: Launcher, run: Run, settings: Settings, secrets: Secrets, observers: Sequence[Observer]
-) -> AsyncIterator[Session]:
+async def open_session(
+    project: Project,
+    launcher: Launcher,
+    run: Run,
+    *,
+    settings: Settings,
+    secrets: Secrets,
+    observers: Sequence[Observer] = (),
+) -> AsyncIterator[RunSession]:
     """Own the run, and answer its tasks' requests."""
     async with AsyncExitStack() as stack:
-        place = await stack.enter_async_context(executor_of(project, launcher, run, settings))
+        executor = await stack.enter_async_context(executor_of(project, launcher, run, settings))
         store = stack.enter_context(Store(project, create=True))
         stack.enter_context(locks.own(store.runs.folder(run.id)))
-        tree, server, address = Tree(store, secrets, observers), Server(), launcher.scratch()
-        executor = AttemptRunner(run, project, settings, tree, place, str(address), server.heard)
-        receipts = Receipts(run, store, tree)
-        claims = Claims(run, store, tree, receipts)
-        runner = Runner(run, project, settings, tree, executor, receipts, claims)
-        handler = RequestHandler(run, store, settings, tree, runner, receipts, claims)
-        server.answer = handler.answer
+        tree, address = TaskTree(store, secrets, observers), launcher.scratch()
+        state = RunState(run, store, settings=settings, tree=tree)
+        runner = TaskRunner(state, AttemptRunner(state, executor, str(address)))
+        handler = RequestHandler(state, runner)
+        new_connection = partial(TaskConnection, state, handler)
         stack.callback(handler.replies.close)
-        listener = await asyncio.get_running_loop().create_unix_server(server.connection, str(address), backlog=1024)
+        listener = await asyncio.get_running_loop().create_unix_server(new_connection, str(address), backlog=1024)
         stack.callback(address.unlink, missing_ok=True)
         stack.callback(listener.close)
         tree.observers.append(await stack.enter_async_context(notifying(store, run, secrets, tree.remark, settings)))
         stack.callback(tree.commit)
-        yield Session(store, tree, runner, server)
+        yield RunSession(state, runner, new_connection)
 
 
 async def drive(
@@ -109,15 +113,16 @@ async def drive(
     settings, secrets = settings or project.settings(), known_secrets(project)
     check_channels(project, run, secrets, settings)
     plan, stored = _check(project, run, secrets)
-    async with session(project, launcher, run, settings, secrets, observers) as (store, tree, runner, _):
-        blank = runner.blank(plan)
+    async with open_session(project, launcher, run, settings=settings, secrets=secrets, observers=observers) as session:
+        store, tree = session.state.store, session.state.tree
+        pending = pending_task(session.state, plan)
         if store.tasks.get(run.id):
             reopening.reopen(store, tree, run, resume or Resume())
         else:
             store.runs.add(stored)
-            tree.write(blank, None)
+            tree.write(pending, None)
             reopening.point_out_unfinished(store, tree, stored)
-        work = asyncio.ensure_future(runner.root(plan, blank))
+        work = asyncio.ensure_future(session.runner.run_root(plan, pending))
         failure = None  # of the store; work that can't be recorded must not go on
         while not work.done():
             try:
@@ -138,7 +143,7 @@ async def drive(
         return root
 
 
-def _check(project: Project, run: Run, secrets: Secrets) -> tuple[plans.Plan, Run]:
+def _check(project: Project, run: Run, secrets: Secrets) -> tuple[TaskPlan, Run]:
     """The root task's plan, and the run as it may be stored."""
     if run.cwd and not (project.folder / run.cwd).is_dir():
         raise NbflowError(f"There is no folder {(project.folder / run.cwd).resolve()}.")
@@ -146,7 +151,7 @@ def _check(project: Project, run: Run, secrets: Secrets) -> tuple[plans.Plan, Ru
         secrets.find(name, value)
     call = NotebookCall(run.source, retry=RetryPolicy(run.retries), timeout=run.timeout)
     root, *chain = (
-        plans.plan(replace(call, target=source), project.folder, run, secrets, named=True)
+        plan_task(replace(call, target=source), project.folder, run=run, secrets=secrets, named=True)
         for source in (run.source, *run.chain)
     )
     if not chain and root.notebook:

@@ -1,35 +1,24 @@
 """The driver's end of the protocol: reads requests, and writes their answers."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
+from nbflow.driver.request_handler import RequestHandler
+from nbflow.driver.run_state import RunState
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.protocol import DriverReply, Hello, Request
 
 _decode = msgspec.json.Decoder(tuple[int, Request]).decode
 
 
-class Server:
-    def __init__(self) -> None:
-        self.answer: Callable[[Request], Any]  # gives the answer, or an asyncio task that will
-        self.connections: dict[str, set[asyncio.Future[None]]] = defaultdict(set)  # by task; done when closed
-
-    def connection(self) -> "Connection":
-        return Connection(self)
-
-    async def heard(self, task: str) -> None:
-        if connections := self.connections.pop(task, None):
-            await asyncio.wait(connections, timeout=2)
-
-
-class Connection(asyncio.Protocol):
-    def __init__(self, server: Server) -> None:
+class TaskConnection(asyncio.Protocol):
+    def __init__(self, state: RunState, handler: RequestHandler) -> None:
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._server = server
+        self._state = state
+        self._handler = handler
         self._partial: list[bytes] = []
 
     def connection_made(self, transport: Any) -> None:
@@ -49,8 +38,8 @@ class Connection(asyncio.Protocol):
 
     def _handle(self, number: int, request: Request) -> None:
         if isinstance(request, Hello):
-            self._server.connections[request.task].add(self.closed)
-        self._reply(number, lambda: self._server.answer(request))
+            self._state.connections[request.task].add(self.closed)
+        self._reply(number, lambda: self._handler.answer(request))
 
     def _reply(self, number: int, answer: Callable[[], Any]) -> None:
         try:

@@ -1,9 +1,9 @@
-"""What a flow's ended tasks gave and had, for `pull` and `--only`."""
+"""The outputs and inputs of a flow's ended tasks, for `pull` and `--only`."""
 
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from nbflow.driver.node import Node
+from nbflow.driver.node import AttemptNode
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.masking import MASK
 from nbflow.model.tasks import Run, StepTask, Values
@@ -11,7 +11,7 @@ from nbflow.sources.parameters import Origin
 from nbflow.store import Store
 
 
-class _Entry(NamedTuple):
+class _EndedTask(NamedTuple):
     upstream: tuple[str, ...]
     outputs: Values
 
@@ -21,13 +21,13 @@ class UpstreamOutputs:
         self._run = run
         self._store = store
         # Kept here because the store has only masked values.
-        self._ended: WeakKeyDictionary[Node, dict[str, _Entry]] = WeakKeyDictionary()
+        self._ended: WeakKeyDictionary[AttemptNode, dict[str, _EndedTask]] = WeakKeyDictionary()
 
-    def post(self, flow: Node, task: StepTask) -> None:
-        self._ended.setdefault(flow, {})[task.name] = _Entry(task.upstream, task.outputs if task.status.ok else {})
+    def add(self, flow: AttemptNode, task: StepTask) -> None:
+        self._ended.setdefault(flow, {})[task.name] = _EndedTask(task.upstream, task.outputs if task.status.ok else {})
 
-    def pull(self, asker: Node, name: str) -> Values:
-        """Only a task that the asker waited for, since whether any other has ended is a matter of luck."""
+    def pull(self, asker: AttemptNode, name: str) -> Values:
+        """The outputs of a task that the asker waited for. No other will do, since it may not have ended."""
         known: dict[str, Values] = {}
         for node in asker.lineage():
             ended = self._ended.get(node.parent, {}) if node.parent else {}

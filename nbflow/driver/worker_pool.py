@@ -1,11 +1,11 @@
-"""Worker slots: how many tasks may hold a process at work."""
+"""Limits how many of a run's tasks work at once."""
 
 import asyncio
 import heapq
 import itertools
 
 
-class Slots:
+class WorkerPool:
     def __init__(self, count: int) -> None:
         self._free = count
         self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
@@ -15,8 +15,8 @@ class Slots:
     def full(self) -> bool:
         return self._free <= 0
 
-    async def take(self, depth: int) -> None:
-        """Deeper tasks go first, so that parents who wait for them don't pile up."""
+    async def acquire(self, depth: int) -> None:
+        """Waits for a free worker. Deeper tasks go first, so that parents who wait for them don't pile up."""
         if not self.full:
             self._free -= 1
             return
@@ -26,10 +26,10 @@ class Slots:
             await turn
         except asyncio.CancelledError:
             if not turn.cancelled():
-                self.give()
+                self.release()
             raise
 
-    def give(self) -> None:
+    def release(self) -> None:
         self._free += 1
         while self._queue and not self.full:
             turn = heapq.heappop(self._queue)[2]
@@ -37,6 +37,6 @@ class Slots:
                 self._free -= 1
                 turn.set_result(None)
 
-    def take_back(self) -> None:
-        """For a task that lent its slot while it waited. It has its process already, so it doesn't queue."""
+    def reacquire(self) -> None:
+        """Takes a worker at once, for a task that released its own while it waited, and still has its process."""
         self._free -= 1

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nbflow.driver.node import Node
+from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.receipts import Receipts
-from nbflow.driver.tree import Tree
+from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import ClaimPartitions, ReleasePartitions
 from nbflow.model.receipts import Mode, Partition
@@ -17,24 +17,24 @@ from nbflow.store.ledger import StoredReceipt
 _FORCE = "Start a new run, or save over it with --force."
 
 
-class Holder(NamedTuple):
+class PartitionHolder(NamedTuple):
     """The task that has replaced a partition."""
 
     path: str
     site: str
     fingerprint: str
-    since: int  # by `Tree.clock`
+    since: int  # by `TaskTree.clock`
 
 
 class Claims:
-    def __init__(self, run: Run, store: Store, tree: Tree, receipts: Receipts) -> None:
+    def __init__(self, run: Run, store: Store, tree: TaskTree, *, receipts: Receipts) -> None:
         self._run = run
         self._store = store
         self._tree = tree
         self._receipts = receipts
-        self._holders: dict[str, Holder] = {}
+        self._holders: dict[str, PartitionHolder] = {}
 
-    def claim(self, node: Node, claim: ClaimPartitions) -> str:
+    def claim(self, node: AttemptNode, claim: ClaimPartitions) -> str:
         """Raises NbflowError, or returns the message for an upsert that meets one of its keys."""
         targets = [(self._receipts.target(claim.data_set, partition), partition) for partition in claim.partitions]
         refusal = ""
@@ -45,11 +45,11 @@ class Claims:
             for target, partition in targets:
                 if holder := self._holder(target):
                     self._check_sharing(node, claim, partition, holder)
-            holder = Holder(node.path, claim.site, claim.fingerprint, self._tree.clock)
+            holder = PartitionHolder(node.path, claim.site, claim.fingerprint, self._tree.clock)
             self._holders.update((target, holder) for target, _ in targets)
         return refusal
 
-    def release(self, node: Node, release: ReleasePartitions) -> None:
+    def release(self, node: AttemptNode, release: ReleasePartitions) -> None:
         for partition in release.partitions:
             target = self._receipts.target(release.data_set, partition)
             if (holder := self._holder(target)) and holder.path == node.path:
@@ -58,19 +58,21 @@ class Claims:
     def clear(self) -> None:
         self._holders.clear()
 
-    def adopt(self, node: Node, receipts: Iterable[StoredReceipt]) -> None:
-        """A task below `node` answers from the store, so it holds again what it saved."""
+    def adopt(self, node: AttemptNode, receipts: Iterable[StoredReceipt]) -> None:
+        """Let a reused task below `node` hold again the partitions that it saved."""
         for stored in receipts:
             node.note_write(stored.target, stored.mode, stored.time)
             if stored.mode == Mode.REPLACE:
-                holder = Holder(stored.path, stored.entry.site, stored.fingerprint, self._tree.clock)
+                holder = PartitionHolder(stored.path, stored.entry.site, stored.fingerprint, self._tree.clock)
                 self._holders[stored.target] = holder
 
-    def _holder(self, target: str) -> Holder | None:
+    def _holder(self, target: str) -> PartitionHolder | None:
         holder = self._holders.get(target)
         return holder if holder and not self._tree.restarted(holder.path, holder.since) else None
 
-    def _check_sharing(self, node: Node, claim: ClaimPartitions, partition: Partition, holder: Holder) -> None:
+    def _check_sharing(
+        self, node: AttemptNode, claim: ClaimPartitions, partition: Partition, holder: PartitionHolder
+    ) -> None:
         same_rows = bool(claim.fingerprint) and claim.fingerprint == holder.fingerprint
         other_lines = claim.site != holder.site
         where = _title(claim, partition)
@@ -94,7 +96,7 @@ class Claims:
             + (" To replace them on purpose, pass replace=True." if other_lines else "")
         )
 
-    def _protect_later_run(self, node: Node, claim: ClaimPartitions, target: str, partition: Partition) -> str:
+    def _protect_later_run(self, node: AttemptNode, claim: ClaimPartitions, target: str, partition: Partition) -> str:
         data_set = self._receipts.data_set_key(claim.data_set)
         targets = (target, self._receipts.target(claim.data_set, {})) if partition else None
         later = self._store.ledger.later_run(self._run.id, self._run.created, data_set, targets)

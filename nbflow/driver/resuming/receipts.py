@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.driver.node import Node
-from nbflow.driver.tree import Tree
+from nbflow.driver.node import AttemptNode
+from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import Saved
 from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt, file_stamp
@@ -41,7 +41,7 @@ class CheckedReceipt(NamedTuple):
 
 
 class Receipts:
-    def __init__(self, run: Run, store: Store, tree: Tree) -> None:
+    def __init__(self, run: Run, store: Store, tree: TaskTree) -> None:
         self._run = run
         self._store = store
         self._ledger = store.ledger
@@ -56,7 +56,7 @@ class Receipts:
     def target(self, data_set: DataSet, partition: Partition) -> str:
         return self._digests.exact(self.data_set_key(data_set), partition)
 
-    def add(self, node: Node, saved: Saved) -> None:
+    def add(self, node: AttemptNode, saved: Saved) -> None:
         url = saved.url and self._digests.seal(saved.url, _passwords(saved.url))
         for receipt in saved.receipts:
             data_set, target = self.data_set_key(receipt.data_set), self.target(receipt.data_set, receipt.partition)
@@ -96,7 +96,7 @@ class Receipts:
             self._ledger.restamp(self.target(restamp.data_set, restamp.partition), restamp.before, restamp.after)
         self._tree.commit_soon()
 
-    def add_opened(self, node: Node) -> None:
+    def add_opened(self, node: AttemptNode) -> None:
         """Call once the task's own code has ended."""
         stamps = {path: file_stamp(Path(path)) for path in node.opened}
         receipts = [Receipt(DataSet(path, OPENED), {}, 0, time.time(), stamp, stamp) for path, stamp in stamps.items()]

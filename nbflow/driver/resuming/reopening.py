@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nbflow.driver.resuming.reuse import from_evidence
-from nbflow.driver.tree import Tree
+from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Action, Resume, decide
@@ -18,7 +18,7 @@ from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
 
 
-def reopen(store: Store, tree: Tree, run: Run, resume: Resume) -> None:
+def reopen(store: Store, tree: TaskTree, run: Run, resume: Resume) -> None:
     """The caller owns the run."""
     tasks = store.tasks
     again = [task for name in resume.redo for task in named(store, run, name)]
@@ -132,7 +132,7 @@ def _is_named(task: Task, name: str) -> bool:
 _day_in = lru_cache(maxsize=16)(day_in)
 
 
-def point_out_unfinished(store: Store, tree: Tree, run: Run) -> None:
+def point_out_unfinished(store: Store, tree: TaskTree, run: Run) -> None:
     earlier = [other for other in store.runs.newest(source=run.source, by_hand=False, limit=51) if other.id != run.id][
         :50
     ]

@@ -5,18 +5,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nbflow.driver.node import Node
+from nbflow.driver.masked_records import masked_task
+from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.claims import Claims
 from nbflow.driver.resuming.receipts import CheckedReceipt, Receipts
-from nbflow.driver.tree import Tree
+from nbflow.driver.tree import TaskTree
 from nbflow.model.receipts import Mode
 from nbflow.model.reuse import Action, Decision, Facts, decide
-from nbflow.model.tasks import (
-    ANY_FILE,
-    Evidence,
-    Kind,
-    StepTask,
-)
+from nbflow.model.tasks import ANY_FILE, Evidence, Kind, StepTask
 
 
 def from_evidence(evidence: Evidence) -> Facts:
@@ -30,7 +26,7 @@ def from_evidence(evidence: Evidence) -> Facts:
     )
 
 
-def with_receipts(facts: Facts, receipts: Iterable[CheckedReceipt], parent: Node | None, path: str) -> Facts:
+def with_receipts(facts: Facts, receipts: Iterable[CheckedReceipt], parent: AttemptNode | None, path: str) -> Facts:
     """Add what the ledger says of the task at `path`."""
     for receipt in receipts:
         stored = receipt.stored
@@ -47,7 +43,7 @@ def with_receipts(facts: Facts, receipts: Iterable[CheckedReceipt], parent: Node
     return facts
 
 
-def is_overtaken(receipt: CheckedReceipt, parent: Node) -> bool:
+def is_overtaken(receipt: CheckedReceipt, parent: AttemptNode) -> bool:
     """Whether a step that comes before the task has written its target after it."""
     stored = receipt.stored
     return (stored.mode.depends_on_order or stored.replaced) and parent.last_write(stored.target) > stored.time
@@ -59,9 +55,9 @@ def read_something_newer(reads: tuple[str, ...], started: float) -> bool:
 
 
 class SubtaskReuse:
-    """For the tasks that have a process of their own."""
+    """Decides whether to reuse the stored result of a task that has its own process, as items don't."""
 
-    def __init__(self, tree: Tree, receipts: Receipts, claims: Claims) -> None:
+    def __init__(self, tree: TaskTree, receipts: Receipts, claims: Claims) -> None:
         self._tree = tree
         self._tasks = tree.tasks
         self._receipts = receipts
@@ -69,7 +65,7 @@ class SubtaskReuse:
         self._remarked: set[tuple[str, str]] = set()
 
     async def judge(
-        self, stored: StepTask, node: Node, own_code: bool = False
+        self, stored: StepTask, node: AttemptNode, own_code: bool = False
     ) -> tuple[Decision, list[CheckedReceipt]]:
         """Decide for the whole task, or with `own_code` for all but the subtasks that follow it."""
         receipts = await self._receipts.check(node.path)
@@ -88,8 +84,8 @@ class SubtaskReuse:
             facts = replace(facts, unfinished_below=False)
         return decide(with_receipts(facts, receipts, node.parent, node.path), reuse=True), receipts
 
-    async def answer(self, stored: StepTask, node: Node, parent: Node) -> StepTask | Decision:
-        """The finished task's record if it answers for this call, else why not."""
+    async def answer(self, stored: StepTask, node: AttemptNode, parent: AttemptNode) -> StepTask | Decision:
+        """The finished task's record if this call can reuse it, else the decision that says why not."""
         decision, receipts = await self.judge(stored, node)
         if decision.action != Action.SKIP:
             return decision
@@ -98,22 +94,22 @@ class SubtaskReuse:
         self._remark_on_code(stored, node.step)
         return self.keep(stored, node.step, parent)
 
-    def keep(self, stored: StepTask, blank: StepTask, parent: Node) -> StepTask:
-        if (stored.name, stored.upstream) != (blank.name, blank.upstream):  # its siblings were reordered
-            stored = replace(stored, name=blank.name, upstream=blank.upstream, position=blank.position)
-            self._tasks.put(self._tree.masked(stored))
-        self._tasks.keep(stored.id, blank.position)
+    def keep(self, stored: StepTask, pending: StepTask, parent: AttemptNode) -> StepTask:
+        if (stored.name, stored.upstream) != (pending.name, pending.upstream):  # its siblings were reordered
+            stored = replace(stored, name=pending.name, upstream=pending.upstream, position=pending.position)
+            self._tasks.put(masked_task(stored, self._tree.secrets))
+        self._tasks.keep(stored.id, pending.position)
         parent.add_rows(stored.rows)
         parent.revised = max(parent.revised, stored.evidence.revised)
         return replace(stored, outputs=self._tasks.load_values(stored, stored.outputs))
 
-    def _remark_on_code(self, stored: StepTask, blank: StepTask) -> None:
+    def _remark_on_code(self, stored: StepTask, pending: StepTask) -> None:
         """Changed notebooks are pointed out when the run reopens. A function's code is known only once it is called."""
-        versions = (stored.code, blank.code)
-        if stored.kind != Kind.NOTEBOOK and stored.code != blank.code and versions not in self._remarked:
+        versions = (stored.code, pending.code)
+        if stored.kind != Kind.NOTEBOOK and stored.code != pending.code and versions not in self._remarked:
             self._remarked.add(versions)
-            self._tree.remark_old_code("Finished runs", blank.name.partition("[")[0])
+            self._tree.remark_old_code("Finished runs", pending.name.partition("[")[0])
 
 
-def is_stale(stored: StepTask, node: Node) -> bool:
+def is_stale(stored: StepTask, node: AttemptNode) -> bool:
     return (stored.started or 0) < node.revised_before()
