@@ -13,7 +13,7 @@ from nbflow.model.errors import AlreadyNotified, NbflowError
 
 REFUSED = 2
 
-_COMMANDS = {
+_MODULE_OF_COMMAND = {
     "run": "run",
     "resume": "resume",
     "redo": "resume",
@@ -22,24 +22,25 @@ _COMMANDS = {
     "show": "show",
     "logs": "logs",
     "replies": "replies",
-    "report": "report",
-    "check": "check",
-    "serve": "serve",
+    "report": "show",
+    "check": "project",
+    "serve": "servers",
     "schedules": "schedules",
     "backfill": "schedules",
-    "clean": "clean",
+    "clean": "project",
     "outbox": "outbox",
-    "init": "init",
-    "spark": "spark",
+    "init": "project",
+    "spark": "servers",
 }
 
 
 class _Commands(click.Group):
     def list_commands(self, context: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULE_OF_COMMAND)
 
     def get_command(self, context: click.Context, name: str) -> Any:
-        return getattr(importlib.import_module(f"nbflow.cli.{_COMMANDS[name]}"), name) if name in _COMMANDS else None
+        module = _MODULE_OF_COMMAND.get(name)
+        return getattr(importlib.import_module(f"nbflow.cli.{module}"), name) if module else None
 
     def resolve_command(self, context: click.Context, args: list[str]) -> Any:
         context.meta["arguments"] = args[1:]

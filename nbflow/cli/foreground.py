@@ -91,7 +91,7 @@ def _progress() -> AbstractContextManager[Observer]:
     return LiveTree()
 
 
-def follow(project: Project, launcher: Launcher, run: Run, as_json: bool, resume: Resume | None = None) -> int:
+def follow(project: Project, launcher: Launcher, run: Run, *, as_json: bool, resume: Resume | None = None) -> int:
     """Drive the run and report on it. Returns the exit status."""
     try:
         with _progress() as progress:
@@ -107,7 +107,9 @@ def follow(project: Project, launcher: Launcher, run: Run, as_json: bool, resume
         return 1
     with Store(project) as store:
         report(store, root, as_json)
-    return 0 if root.status.ok else 128 + signalled if signalled else 1
+    if root.status.ok:
+        return 0
+    return 128 + signalled if signalled else 1
 
 
 def report(store: Store, root: Task, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""`logs`."""
+"""`logs`: prints what a run's tasks printed."""
 
 import time
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nbflow.cli.options import open_store
 from nbflow.model.errors import NbflowError, closest
 
 if TYPE_CHECKING:
@@ -19,10 +20,8 @@ if TYPE_CHECKING:
 @click.option("--task", "name", metavar="NAME", help="Only the tasks with this name or id.")
 def logs(run_id: str | None, follow: bool, name: str | None) -> None:
     """Print what a run's tasks printed. Default: the latest run."""
-    from nbflow.project.folder import Project
-    from nbflow.store import Store
 
-    with Store(Project.find()) as store:
+    with open_store() as store:
         run, printer = store.runs.find(run_id), _Printer(store)
         while True:
             store.runs.fail_abandoned()
@@ -30,14 +29,16 @@ def logs(run_id: str | None, follow: bool, name: str | None) -> None:
             tasks = [task for task in store.tasks.steps(run.id) if task.notebook]
             chosen = [task for task in tasks if name in (None, task.id, task.name, Path(task.name).stem)]
             for task in chosen:
-                printer.catch_up(task)
+                printer.print_new(task)
             if not follow or not (root.status.active or root.retrying):
                 break
             time.sleep(0.2)
     if name and not chosen:
         raise NbflowError(f"Run {run.id} has no task {name!r}.{closest(name, (task.name for task in tasks))}")
-    if follow or not printer.printed:
-        click.echo(f"Run {run.id}: {root.status}." + " Nothing was printed." * (not printer.printed), err=True)
+    if not printer.printed:
+        click.echo(f"Run {run.id}: {root.status}. Nothing was printed.", err=True)
+    elif follow:
+        click.echo(f"Run {run.id}: {root.status}.", err=True)
 
 
 class _Printer:
@@ -49,7 +50,7 @@ class _Printer:
         self._ended: set[tuple[str, int]] = set()
         self._current: Path | None = None
 
-    def catch_up(self, task: "Task") -> None:
+    def print_new(self, task: "Task") -> None:
         if (task.id, task.attempt) in self._ended:
             return
         for attempt in [*self._store.tasks.attempts(task.id), task]:
@@ -61,10 +62,11 @@ class _Printer:
 
     def _print(self, task: "Task", path: Path) -> None:
         if path != self._current:
-            title = (
-                task.name + f" ({task.id[:10]})" * bool(task.parent) + f", attempt {task.attempt}" * (task.attempt > 1)
-            )
-            click.secho("\n" * bool(self._current) + f"==> {title} <==", bold=True)
+            title = f"{task.name} ({task.id[:10]})" if task.parent else task.name
+            if task.attempt > 1:
+                title += f", attempt {task.attempt}"
+            gap = "\n" if self._current else ""
+            click.secho(f"{gap}==> {title} <==", bold=True)
             self._current = path
         with path.open("rb") as log:
             log.seek(self.printed.get(path, 0))

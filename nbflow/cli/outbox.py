@@ -4,6 +4,8 @@ import sys
 
 import click
 
+from nbflow.cli.options import open_store
+
 _LISTED = 10
 
 
@@ -19,13 +21,11 @@ def outbox(only_list: bool, notify: tuple[str, ...], move: str | None, drop: str
     """
     from nbflow.model.errors import NbflowError
     from nbflow.notifications import delivery
-    from nbflow.project.folder import Project
-    from nbflow.store import Store
     from nbflow.store.notifications import Outbox
 
     if move and not notify:
         raise NbflowError("--move needs --notify URL, to say where the messages go.")
-    with Store(Project.find()) as store:
+    with open_store() as store:
         if drop:
             click.echo(f"Dropped {delivery.count_messages(delivery.move(store, drop, ()))}.")
         if move:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import click
 
+from nbflow.cli.options import open_store
 from nbflow.model.errors import NbflowError
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -48,11 +49,9 @@ def replies(name: str | None, run_id: str | None, number: int | None, headers: b
 
 
 def _list_failed(run_id: str | None) -> None:
-    from nbflow.project.folder import Project
-    from nbflow.store import Store
     from nbflow.views import replies as view
 
-    with Store(Project.find()) as store:
+    with open_store() as store:
         for items in view.items_with_replies(store, run_id):
             if failed := [task for task, _ in items if not task.status.ok]:
                 click.echo(f"Failed items of run {failed[0].run}. `nbflow replies NAME` prints one's replies.")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nbflow.cli.run import json_option, notify_option, params_option, typed_params
+from nbflow.cli.options import Pairs, json_option, notify_option, params_option, typed_params
+from nbflow.cli.run import start_launcher
 from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from nbflow.model.tasks import Run, Task
     from nbflow.project.folder import Project
     from nbflow.store import Store
-
-Pairs = tuple[tuple[str, str], ...]
 
 force_option = click.option("--force", is_flag=True, help="Save over what later runs have saved.")
 
@@ -65,8 +64,8 @@ def resume(
             asyncio.run(deliver(project, notify, hurry=True))
             click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)
             return report(store, store.runs.root(run), as_json)
-    asked = Resume(redo=redo, drop=drop, force=force)
-    sys.exit(_go_on(project, replace(run, replay_failed=replay), asked, pairs, notify, as_json))
+    run, asked = replace(run, replay_failed=replay), Resume(redo=redo, drop=drop, force=force)
+    sys.exit(_resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json))
 
 
 @click.command()
@@ -88,16 +87,17 @@ def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple
         run = store.runs.find(run_id) if run_id else latest_with(store, name)
         _check_not_by_hand(run)
         ids = [task.id for task in named(store, run, name)]
-    status = _go_on(project, run, Resume(redo=(name,), alone=True, force=force), pairs, notify, as_json)
+    asked = Resume(redo=(name,), alone=True, force=force)
+    status = _resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json)
     if status == 1:
         with Store(project) as store:
-            if _only_others_are_left(store, run, [store.tasks.get(id) for id in ids], began):
+            if _redo_succeeded(store, run, [store.tasks.get(id) for id in ids], began=began):
                 click.echo(f"{name} was redone. The run's other unfinished items were left as they were.", err=True)
                 status = 0
     sys.exit(status)
 
 
-def _only_others_are_left(store: "Store", run: "Run", redone: "list[Task | None]", began: float) -> bool:
+def _redo_succeeded(store: "Store", run: "Run", redone: "list[Task | None]", *, began: float) -> bool:
     from nbflow.model.tasks import Kind
     from nbflow.views.text import causes
 
@@ -107,17 +107,17 @@ def _only_others_are_left(store: "Store", run: "Run", redone: "list[Task | None]
     return all(task.kind == Kind.LOOP and task.error and not task.error.decisive for task in new)
 
 
-def _go_on(
-    project: "Project", run: "Run", asked: "Resume", pairs: Pairs, notify: tuple[str, ...], as_json: bool
+def _resume_run(
+    project: "Project", run: "Run", asked: "Resume", *, pairs: Pairs, notify: tuple[str, ...], as_json: bool
 ) -> int:
-    from nbflow.cli.headstart import head_start
-
     sources = [project.folder / source for source in (run.source, *run.chain)]
-    with head_start(sources, project.folder / run.cwd if run.cwd else None, run.cluster, project) as (_, launcher):
+    cwd = project.folder / run.cwd if run.cwd else None
+    with start_launcher(sources, cwd=cwd, cluster=run.cluster, project=project) as (_, launcher):
         from nbflow.cli.foreground import follow
         from nbflow.driver.resuming.withheld import restore
 
-        return follow(project, launcher, restore(project, run, typed_params(pairs), notify), as_json, asked)
+        run = restore(project, run, typed_params(pairs), notify)
+        return follow(project, launcher, run, as_json=as_json, resume=asked)
 
 
 def _check_not_by_hand(run: "Run") -> None:

@@ -2,22 +2,28 @@
 
 import sys
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from nbflow.cli.options import (
+    FILE,
+    Pairs,
+    json_option,
+    notify_option,
+    open_store,
+    params_option,
+    parse_renames,
+    typed_params,
+)
 from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
-    from nbflow.model.tasks import Values
-
-FILE = click.Path(path_type=Path)
-params_option = click.option(
-    "-p", "--param", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter."
-)
-notify_option = click.option("--notify", multiple=True, metavar="URL", help="Send notifications here too.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print only the run's tree, as JSON.")
+    from nbflow.engine.launcher import Launcher
+    from nbflow.project.folder import Project
 
 
 @click.command()
@@ -42,7 +48,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print only t
 @json_option
 def run(
     file: Path,
-    pairs: tuple[tuple[str, str], ...],
+    pairs: Pairs,
     params_file: Path | None,
     chain: tuple[Path, ...],
     renames: tuple[str, ...],
@@ -58,15 +64,12 @@ def run(
     as_json: bool,
 ) -> None:
     """Run a notebook or a flow file."""
-    from nbflow.cli.headstart import head_start
-
-    with head_start([file, *chain], cwd, cluster) as (project, launcher):
+    with start_launcher([file, *chain], cwd=cwd, cluster=cluster) as (project, launcher):
         from nbflow.cli.foreground import follow
         from nbflow.driver.runs import new_run
         from nbflow.model.times import parse_moment, seconds
 
-        if not all("=" in rename for rename in renames):
-            raise NbflowError("--pass takes PARAM=OUTPUT.")
+        passed = parse_renames(renames)
         if record and replay:
             raise NbflowError("--record and --replay can't be used together: a replayed run has no new replies.")
         if replay and not replay.is_dir():
@@ -79,7 +82,7 @@ def run(
             logical_date=moment and (moment if moment.tzinfo else moment.astimezone()),
             params_file=params_file and project.relative(params_file),
             chain=tuple(map(project.relative, chain)),
-            renames=dict(rename.split("=", 1) for rename in renames),
+            renames=passed,
             cwd=cwd and project.relative(cwd),
             timeout=None if timeout is None else seconds(timeout),
             retries=retries,
@@ -89,17 +92,16 @@ def run(
             replay=replay and project.relative(replay),
             notify=notify,
         )
-        sys.exit(follow(project, launcher, started, as_json))
+        sys.exit(follow(project, launcher, started, as_json=as_json))
 
 
 @click.command()
 @click.argument("run_id", metavar="[RUN]", required=False)
 def cancel(run_id: str | None) -> None:
     """End a running run. It can be resumed."""
-    from nbflow.project.folder import Project
-    from nbflow.store import Store, locks
+    from nbflow.store import locks
 
-    with Store(Project.find()) as store:
+    with open_store() as store:
         running = store.runs.newest(active=True, by_hand=False)
         if not run_id and len(running) != 1:
             listed = ", ".join(run.id for run in running)
@@ -119,9 +121,22 @@ def cancel(run_id: str | None) -> None:
     click.echo(f"Cancelled {chosen.id}. To finish it: nbflow resume {chosen.id}")
 
 
-def typed_params(pairs: tuple[tuple[str, str], ...], file: Path | None = None) -> "Values":
-    from nbflow.model.values import Typed, encode_all
-    from nbflow.sources.coercion import read_params
+@contextmanager
+def start_launcher(
+    files: Sequence[Path], *, cwd: Path | None, cluster: str | None, project: "Project | None" = None
+) -> Iterator[tuple["Project", "Launcher"]]:
+    """Starts the fork server and Spark before the driver's own imports, so that all three load side by side."""
+    from nbflow.engine import preload
+    from nbflow.engine.launcher import Launcher
 
-    params: dict[str, Any] = read_params(file) if file else {}
-    return encode_all(params | {name: Typed(value) for name, value in pairs}, "parameter")
+    with Launcher() as launcher:
+        if preload.FORKS and files[0].suffix == ".ipynb" and not cluster:
+            launcher.address("warm", [preload.KERNEL])
+        from nbflow.engine.warming import warm_up
+        from nbflow.project.folder import Project
+
+        project = project or Project.find(files[0])
+        with suppress(NbflowError):  # the driver reports it
+            if not cluster:
+                warm_up(launcher, project.settings(), [file.resolve() for file in files], cwd)
+        yield project, launcher

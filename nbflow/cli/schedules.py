@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nbflow.cli.run import params_option
+from nbflow.cli.options import Pairs, open_store, params_option, typed_params
 from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
@@ -22,15 +22,12 @@ def schedules(to_pause: tuple[str, ...], to_unpause: tuple[str, ...], as_json: b
     """List the schedules, with their next and last runs."""
     import msgspec
 
-    from nbflow.project.folder import Project
     from nbflow.scheduler.status import overview, pause
-    from nbflow.store import Store
 
-    project = Project.find()
     for name in (*to_pause, *to_unpause):
-        with Store(project) as store:
+        with open_store() as store:
             pause(store, name, name in to_pause)
-    with Store(project) as store:
+    with open_store() as store:
         found = overview(store)
     if as_json:
         click.echo(msgspec.json.encode(found.schedules))
@@ -47,7 +44,8 @@ def schedules(to_pause: tuple[str, ...], to_unpause: tuple[str, ...], as_json: b
     elif not found.error:
         click.echo('No schedules. Add [schedules.NAME] to nbflow.toml, with run = "NOTEBOOK" and cron = "0 6 * * *".')
     if found.error:
-        raise NbflowError(found.error + "\nThe schedules shown are the last good ones." * bool(found.schedules))
+        note = "\nThe schedules shown are the last good ones." if found.schedules else ""
+        raise NbflowError(found.error + note)
 
 
 def _row(schedule: "ScheduleStatus") -> tuple[str, ...]:
@@ -72,9 +70,7 @@ def _row(schedule: "ScheduleStatus") -> tuple[str, ...]:
 @click.option("--workers", type=click.IntRange(1, 256), default=4, show_default=True, help="Slots to run at once.")
 @click.option("--redo", is_flag=True, help="Run every slot anew, also the finished ones.")
 @click.option("--json", "as_json", is_flag=True, help="Print only the list of slots, as JSON.")
-def backfill(
-    name: str, first: str, last: str, pairs: tuple[tuple[str, str], ...], workers: int, redo: bool, as_json: bool
-) -> None:
+def backfill(name: str, first: str, last: str, pairs: Pairs, workers: int, redo: bool, as_json: bool) -> None:
     """Run the slots that are missing or failed.
 
     NAME is a schedule, or a notebook to run once for each day.
@@ -88,7 +84,6 @@ def backfill(
         import msgspec
 
         from nbflow.cli.foreground import Lines, until_signalled
-        from nbflow.cli.run import typed_params
         from nbflow.scheduler.backfill import Backfill
         from nbflow.scheduler.backfill_range import read_range
         from nbflow.store import Store
@@ -104,7 +99,8 @@ def backfill(
     click.echo(msgspec.json.encode(results) if as_json else _summary(results))
     if all(result.status.ok for result in results) and not signalled:
         return
-    remark(f"To finish the slots that have not succeeded, run this command again{' without --redo' * redo}.")
+    how = "again without --redo" if redo else "again"
+    remark(f"To finish the slots that have not succeeded, run this command {how}.")
     if redo and (left := [result for result in results if result.status.ok and not result.ran]):
         remark(f"Slots from {left[0].logical_date.isoformat()} on were not redone. For those, give that as --from.")
     sys.exit(128 + signalled if signalled else 1)
@@ -113,4 +109,5 @@ def backfill(
 def _summary(results: list["SlotResult"]) -> str:
     counts = Counter("done before" if result.status.ok and not result.ran else result.status for result in results)
     parts = ", ".join(f"{count} {status}" for status, count in counts.items())
-    return f"{len(results)} slot{'s' * (len(results) != 1)}: {parts or 'nothing is due in that time'}."
+    slots = "slot" if len(results) == 1 else "slots"
+    return f"{len(results)} {slots}: {parts or 'nothing is due in that time'}."

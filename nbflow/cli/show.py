@@ -1,11 +1,13 @@
-"""`runs` and `show`."""
+"""`runs`, `show` and `report`: the commands that describe past runs."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from nbflow.cli.run import json_option
+from nbflow.cli.options import json_option, open_store
+from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
     from nbflow.model.tasks import Task
@@ -33,11 +35,9 @@ def runs(limit: int, status: str | None, as_json: bool) -> None:
     import msgspec
 
     from nbflow.model.times import spell
-    from nbflow.project.folder import Project
-    from nbflow.store import Store
     from nbflow.views.data import summary
 
-    with Store(Project.find()) as store:
+    with open_store() as store:
         found = [(run, store.runs.root(run)) for run in store.runs.newest(status=status, limit=limit)]
         if as_json:
             return click.echo(msgspec.json.encode([summary(store, run, root) for run, root in found]))
@@ -46,13 +46,10 @@ def runs(limit: int, status: str | None, as_json: bool) -> None:
     click.echo(f"{'RUN':24}{'STATUS':11}{'STARTED':18}{'TOOK':8}NOTEBOOK")
     for run, root in found:
         took = spell(root.duration) if root.duration else ""
-        how = (
-            " (by hand)"
-            if run.by_hand
-            else f" ({run.schedule}, for {run.moment:%Y-%m-%d %H:%M})"
-            if run.schedule
-            else ""
-        )
+        if run.by_hand:
+            how = " (by hand)"
+        else:
+            how = f" ({run.schedule}, for {run.moment:%Y-%m-%d %H:%M})" if run.schedule else ""
         state = click.style(f"{root.status:11}", fg=COLOURS[root.status])
         click.echo(f"{run.id:24}{state}{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}  {took:8}{run.source}{how}")
     return None
@@ -63,11 +60,9 @@ def runs(limit: int, status: str | None, as_json: bool) -> None:
 @json_option
 def show(run_id: str | None, as_json: bool) -> None:
     """Show a run's tasks, parameters and outputs. Default: the latest."""
-    from nbflow.project.folder import Project
-    from nbflow.store import Store
     from nbflow.views.text import failures, notifications
 
-    with Store(Project.find()) as store:
+    with open_store() as store:
         run = store.runs.find(run_id)
         if as_json:
             return print_json(store, store.runs.root(run))
@@ -77,6 +72,25 @@ def show(run_id: str | None, as_json: bool) -> None:
         for failure in failures(store, run.id):
             click.echo(f"\n{failure}")
     return None
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: RUN.html, here.")
+def report(run_id: str | None, output: Path | None) -> None:
+    """Write a run as one self-contained HTML file. Default: the latest."""
+    from nbflow.web.report import render_report
+
+    with open_store() as store:
+        run = store.runs.find(run_id)
+        page = render_report(store, run)
+    output = output or Path(f"{run.id}.html")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise NbflowError(f"Can't write {output}: {error.strerror}.") from None
+    click.echo(output)
 
 
 def print_json(store: "Store", root: "Task") -> None:
@@ -91,8 +105,8 @@ def print_run(store: "Store", root: "Task", details: bool = False) -> None:
     from nbflow.views import text
 
     lines = [click.style(line, fg=COLOURS[status]) for status, line in text.outline(store, root, details)]
-    paths = [f"  {path}" for path in text.notebooks(store, root)]
-    lines += ["", "Output notebooks:", *paths] * bool(paths)
+    if paths := [f"  {path}" for path in text.notebooks(store, root)]:
+        lines += ["", "Output notebooks:", *paths]
     if saved := text.saved(store, root):
         lines += ["", *saved]
     click.echo("\n".join(["", f"Run {root.run} {root.status}", *lines]))

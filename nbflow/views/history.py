@@ -39,7 +39,7 @@ class RunsFrame(pandas.DataFrame):  # type: ignore[misc]
             f"<tr><th>{escape(str(index))}</th>{''.join(map(_cell, shown.columns, values))}</tr>"
             for index, *values in shown.itertuples()
         )
-        more = f"<p>and {len(self) - most:,} more</p>" * (len(self) > most)
+        more = f"<p>and {len(self) - most:,} more</p>" if len(self) > most else ""
         return f'<table class="dataframe"><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table>{more}'
 
 

@@ -27,7 +27,7 @@ _FEW = 10
 def result(task: Task, others: Iterable[Task] = ()) -> str:
     """How it went, in a few words. The cause of a failure is left out if one of the `others` gives it."""
     if isinstance(task, LoopTask):
-        kept = f" ({task.reused} kept from before)" * bool(task.reused)
+        kept = f" ({task.reused} kept from before)" if task.reused else ""
         return ". ".join(filter(None, [_progress(task) + kept, task.note]))
     if task.error:
         where = f"failed in cell {task.error.cell}" if task.error.cell else "failed"
@@ -46,11 +46,16 @@ def _progress(loop: LoopTask) -> str:
     ended, total = sum(loop.counts.values()), loop.total or 0
     if loop.status.active and total:
         return ", ".join(filter(None, [f"{ended} of {total}", counts.get(Status.FAILED)]))
-    return ", ".join([*counts.values(), *[f"{total - ended} left"] * (total > ended)])
+    left = [f"{total - ended} left"] if total > ended else []
+    return ", ".join([*counts.values(), *left])
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
 
 
 def rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+    return f"{count:,} {plural('row', count)}"
 
 
 def saved(store: Store, root: Task, most: int = 10) -> list[str]:
@@ -75,8 +80,10 @@ def gist(failure: Failure) -> str:
 def line(task: Task, others: Iterable[Task] = ()) -> str:
     took = task.duration or (task.started and task.status.active and time.time() - task.started)
     notes = [spell(took)] if took and task.kind != Kind.ITEM else []
-    notes += [f"attempt {task.attempt}"] * (task.attempt > 1)
-    return f"{MARKS[task.status]} {task.name}  {result(task, others)}" + f"  ({', '.join(notes)})" * bool(notes)
+    if task.attempt > 1:
+        notes.append(f"attempt {task.attempt}")
+    text = f"{MARKS[task.status]} {task.name}  {result(task, others)}"
+    return f"{text}  ({', '.join(notes)})" if notes else text
 
 
 def outline(store: Store, task: Task, details: bool = False, indent: str = "") -> Iterator[tuple[Status | None, str]]:
@@ -144,6 +151,6 @@ def notebooks(store: Store, root: Task, most: int = 20) -> Iterator[str]:
 def notifications(store: Store, run: str, most: int = 50) -> Iterator[str]:
     kept = NotificationStore(store.database)
     for notification in kept.of_run(run, most):
-        yield brief(notification.line, 160) + "  (unsent)" * notification.unsent
+        yield brief(notification.line, 160) + ("  (unsent)" if notification.unsent else "")
     if (count := kept.count(run)) > most:
         yield f"… and {count - most} more on the review page"

@@ -106,8 +106,9 @@ def _field(parameter: Parameter, default: Any, shared: bool, secrets: Secrets) -
         secrets.find(name, default, parameter.secret)
     if parameter.secret or (default is not UNSET and secrets.value(default) != default):
         return Field(name, written, "password", "", [], f"Secret: it is not stored. {left_empty}")
-    preset = "" if default is UNSET or default is None else _text(default)
-    hint = left_empty if default is UNSET or default is None else "From nbflow.toml." * shared
+    preset, hint = "", left_empty
+    if default is not UNSET and default is not None:
+        preset, hint = _text(default), "From nbflow.toml." if shared else ""
     if choices := _choices(written):
         return Field(name, written, "select", preset, choices if preset in choices else [preset, *choices], hint)
     if re.fullmatch(r"(\w+\.)?date( \| None)?", written) and re.fullmatch(r"(\d{4}-\d\d-\d\d)?", preset):

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from nbflow import NbflowError
-from nbflow.cli.spark import spark
+from nbflow.cli.servers import spark
 from nbflow.model.settings import SparkSettings
 from nbflow.spark_server import CLIENT_MODULES, prestart, registry
 from nbflow.spark_server.archive import Archive
