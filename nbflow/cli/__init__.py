@@ -1,6 +1,8 @@
 """The `nbflow` command. A subcommand's module loads only what it needs, when it runs."""
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import sys
@@ -8,7 +10,7 @@ from typing import Any
 
 import click
 
-from nbflow.engine.lean import collect_less, skip_format_checkers
+from nbflow.compat.nbformat import skip_format_checkers
 from nbflow.model.errors import AlreadyNotified, NbflowError
 
 REFUSED = 2
@@ -48,7 +50,9 @@ class _Commands(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         skip_format_checkers()
-        collect_less()
+        # Most objects here come from imports, and looking for garbage among them takes a fifth of a short command.
+        gc.set_threshold(10_000)
+        atexit.register(gc.freeze)
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="replace")

@@ -35,7 +35,7 @@ from nbflow.cluster.messages import (
 from nbflow.cluster.relay import Relay
 from nbflow.cluster.working_copy import WorkingCopy
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.local import Local
+from nbflow.engine.local import LocalExecutor
 from nbflow.in_notebook.connection import ProjectCopy
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.jobs import Executor, Interrupted, Job
@@ -51,7 +51,7 @@ class Agent:
     def __init__(self, launcher: Launcher, folder: Path) -> None:
         self._launcher = launcher
         # One for each run, because it remembers environments, and a later run may have other requirements.
-        self._executor_for = lru_cache(maxsize=32)(lambda run: Local(launcher))
+        self._executor_for = lru_cache(maxsize=32)(lambda run: LocalExecutor(launcher))
         self._folder = folder.resolve()
         self._idle: dict[tuple[str, str], list[WorkingCopy]] = defaultdict(list)
 

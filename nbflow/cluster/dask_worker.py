@@ -10,7 +10,7 @@ from distributed import Status, get_worker, secede
 
 from nbflow.cluster.agent import Agent
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.lean import import_notebook_engine
+from nbflow.engine.local import import_notebook_engine
 
 _starting = threading.Lock()
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.local import Local
+from nbflow.engine.local import LocalExecutor
 from nbflow.model.errors import NbflowError
 from nbflow.model.jobs import Executor, Job, Outcome
 from nbflow.model.masking import Secrets
@@ -18,7 +18,7 @@ from nbflow.project.folder import Project
 @asynccontextmanager
 async def executor_of(project: Project, launcher: Launcher, run: Run, settings: Settings) -> AsyncIterator[Executor]:
     async with AsyncExitStack() as stack:
-        here = Local(launcher)
+        here = LocalExecutor(launcher)
         usual: Executor = here
         if address := run.cluster or settings.cluster:
             with _needing("dask"):

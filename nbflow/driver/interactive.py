@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nbflow.compat.nbformat import skip_format_checkers
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.driver.runs import new_run, open_session
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.lean import skip_format_checkers
 from nbflow.model.tasks import Failure, Kind, Status, StepTask
 from nbflow.project.folder import Project
 

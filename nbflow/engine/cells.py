@@ -11,6 +11,7 @@ from nbformat import NotebookNode, from_dict
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import NotebookExecutionManager
 
+from nbflow.compat.nbclient import ReplyCheckingClient
 from nbflow.engine.kernels import Kernel, KernelDied
 from nbflow.model.excerpts import Excerpt
 from nbflow.model.scraps import from_scrap
@@ -21,32 +22,32 @@ HEAD, TAIL, MOST_OUTPUTS = 200_000, 20_000, 1_000
 """Of what one cell prints, the notebook keeps the start and the end, in characters. The log has it all."""
 
 MOST_WARNINGS = 3
-"""For one cell."""
+"""The most warnings that one cell can give."""
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _JSON_KIND = re.compile(r"application/(.*\+)?json")
 _OWN_ERRORS = ("NbflowError", "TaskFailed", "Unstorable")
 
 
-class Cells(PapermillNotebookClient):  # type: ignore[misc]
+class CellRunner(ReplyCheckingClient, PapermillNotebookClient):  # type: ignore[misc]
     def __init__(
-        self, manager: NotebookExecutionManager, kernel: Kernel, keep: Callable[[str], None] | None, **options: Any
+        self, manager: NotebookExecutionManager, kernel: Kernel, log_text: Callable[[str], None] | None, **options: Any
     ) -> None:
-        """`keep` is given all that is printed. Without it, the notebook has to hold it all."""
+        """`log_text` is called with all that is printed. Without it, the notebook keeps all of that."""
         super().__init__(manager, iopub_timeout=3600, **options)
-        self.kc = kernel.client
+        self.kc = kernel.client  # type: ignore[assignment]
         self.outputs: Values = {}
         self.current: int | None = None  # index of the cell that is running, or that ended the notebook
         self.warnings: list[tuple[int, str]] = []  # a cell's index, and what went wrong in it without failing it
         self._errors: list[dict[str, Any]] = []  # that the running cell has shown, in its outputs or in a widget
         self._kernel = kernel
-        self._keep = keep
+        self._log_text = log_text
         self._reply: dict[str, Any] = {}
         self._room = HEAD
-        self._overflow: tuple[NotebookNode, Excerpt] | None = None  # one output for all that comes after the room
+        self._overflow: tuple[NotebookNode, Excerpt] | None = None  # one output for all that exceeds `_room`
 
     async def run(self, sources: dict[int, str]) -> Failure | None:
-        """Stops at the first error. `sources` holds what to run in place of cells that are shown masked."""
+        """Runs the cells, and returns the first error. `sources` is the real code of cells that are shown masked."""
         self.nb.metadata["language_info"] = from_dict(self._kernel.language_info)
         for index, cell in enumerate(self.nb.cells):
             self.current = index
@@ -79,18 +80,15 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
                 self.nb.cells[index] = cell
                 cell.execution_count = running.execution_count
 
-    async def _async_poll_kernel_alive(self) -> None:
-        """`Kernel.watch` learns of a death at once, and of its cause."""
-
-    async def _check_raise_for_error(self, cell: NotebookNode, cell_index: int, exec_reply: dict[str, Any]) -> None:
-        self._reply = exec_reply["content"]
+    def check_reply(self, cell: NotebookNode, index: int, reply: dict[str, Any]) -> dict[str, Any]:
+        self._reply = reply
         if "raises-exception" in cell.metadata.get("tags", ()):
-            return
+            return {"status": "ok"}
         shown = next((output for output in cell.outputs if output["output_type"] == "error"), None)
         if shown and self._reply["status"] == "ok":  # `%run` shows its script's error, and goes on
             self._reply = {**self._reply, **shown, "status": "error"}
-        self._warn_of_hidden_failures(cell_index)
-        await super()._check_raise_for_error(cell, cell_index, {"content": self._reply})
+        self._warn_of_hidden_failures(index)
+        return self._reply
 
     def _warn_of_hidden_failures(self, index: int) -> None:
         sentences = [
@@ -121,7 +119,7 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
         return {"source": "nbflow.idle"} in self._reply.get("payload", ())
 
     def traceback(self) -> str:
-        """Of the last cell that answered, as plain text."""
+        """Returns the traceback of the last cell that answered, as plain text."""
         lines = _ANSI.sub("", "\n".join(self._reply.get("traceback") or ())).splitlines()
         return "\n".join(line for line in lines if line.strip("- "))
 
@@ -131,20 +129,26 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
         if name == "StdinNotImplementedError":
             message = "The cell asks for input, and nobody is there to answer. Make that value a parameter."
         traceback = self.traceback()
-        if self._keep:
-            self._keep(f"{traceback or message}\n")
+        if self._log_text:
+            self._log_text(f"{traceback or message}\n")
         return Failure(message, traceback)
 
     def process_message(self, msg: dict[str, Any], cell: NotebookNode, cell_index: int) -> Any:
-        if msg["msg_type"] in ("display_data", "update_display_data", "execute_result"):
-            content = msg["content"]
+        """Mends what a kernel may send but the notebook schema forbids."""
+        content = msg["content"]
+        if msg["msg_type"] == "error":
+            content["ename"], content["evalue"] = str(content["ename"]), str(content["evalue"])
+            lines = content["traceback"] or []
+            content["traceback"] = [lines] if isinstance(lines, str) else list(map(str, lines))
+        elif msg["msg_type"] in ("display_data", "update_display_data", "execute_result"):
+            content["metadata"] = content.get("metadata") or {}
             content["data"] = {kind: _storable(kind, shown) for kind, shown in content["data"].items()}
         return super().process_message(msg, cell, cell_index)
 
     def output(self, outs: list[Any], msg: dict[str, Any], display_id: str | None, cell_index: int) -> Any:
         content, kind = msg["content"], msg["msg_type"]
-        if kind == "stream" and self._keep:
-            self._keep(content["text"])
+        if kind == "stream" and self._log_text:
+            self._log_text(content["text"])
         elif kind == "error":
             self._errors.append(content)
         elif kind == "display_data" and (scrap := from_scrap(content["data"], content["metadata"])):
@@ -157,7 +161,7 @@ class Cells(PapermillNotebookClient):  # type: ignore[misc]
     def _print(self, outs: list[Any], stream: str, text: str) -> None:
         if not outs:  # cleared
             self._room, self._overflow = HEAD, None
-        if self._keep and not self._overflow and (len(text) > self._room or len(outs) > MOST_OUTPUTS):
+        if self._log_text and not self._overflow and (len(text) > self._room or len(outs) > MOST_OUTPUTS):
             outs.append(NotebookNode(output_type="stream", name=stream))
             self._overflow = outs[-1], Excerpt(min(self._room, len(text)), TAIL)
         if self._overflow:

@@ -38,14 +38,14 @@ class Environments:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._found: dict[str, Interpreter] = {}
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
 
     async def interpreter(self, env: Values, folder: Path, kernel: bool) -> Interpreter:
-        """One that can import this copy of nbflow. With `kernel`, a built environment gets ipykernel too."""
+        """Returns an interpreter that can import this nbflow. With `kernel`, a built environment gets ipykernel."""
         key = digest(env, str(folder), kernel)
-        async with self._turns.setdefault(key, asyncio.Lock()):
+        async with self._locks.setdefault(key, asyncio.Lock()):
             if key not in self._found:
-                self._found[key] = await self._bridged(await self._locate(env, folder, kernel), folder)
+                self._found[key] = await self._with_nbflow(await self._locate(env, folder, kernel), folder)
         return self._found[key]
 
     async def _locate(self, env: Values, folder: Path, kernel: bool) -> Interpreter:
@@ -68,41 +68,44 @@ class Environments:
 
         async def build(home: Path) -> None:
             await self._uv(folder, "venv", f"--python={python}", str(home))
-            listed = [f"--requirements={file}"] * bool(file)
-            needs = [*_CLIENT_NEEDS.values(), *["ipykernel"] * kernel]
+            listed = [f"--requirements={file}"] if file else []
+            needs = list(_CLIENT_NEEDS.values())
+            if kernel:
+                needs.append("ipykernel")
             await self._uv(
                 folder, "pip", "install", "--compile-bytecode", f"--python={home}", *listed, "--", *wanted, *needs
             )
 
-        return await _once(key, build)
+        return await _cached_folder(key, build)
 
-    async def _bridged(self, found: Interpreter, folder: Path) -> Interpreter:
-        """nbflow, and only what it can't do without, go on the path. None of this environment's other packages do."""
+    async def _with_nbflow(self, found: Interpreter, folder: Path) -> Interpreter:
+        """Puts nbflow on the interpreter's path, with the dependencies that it lacks and no other package."""
         import sysconfig
 
         title = found.command[0]
-        said = await self._output(f"{title} is not a working Python", [*found.command, "-c", _PROBE], folder, found)
+        output = await self._output(f"{title} is not a working Python", [*found.command, "-c", _PROBE], folder, found)
         try:
-            version, abi, executable, lacks = json.loads(said.strip().rpartition("\n")[2])
+            version, abi, executable, missing = json.loads(output.strip().rpartition("\n")[2])
         except ValueError:
             raise NbflowError(f"{title} is not a Python interpreter.") from None
         if version < [3, 11]:
             raise NbflowError(f"{title} is Python {version[0]}.{version[1]}, and tasks need 3.11 or newer.")
-        same = abi == sysconfig.get_config_var("SOABI")
-        lent = [Path(str(spec.origin)).parent for name in ("nbflow", *lacks * same) if (spec := find_spec(name))]
+        same_abi = abi == sysconfig.get_config_var("SOABI")
+        linked = ["nbflow", *missing] if same_abi else ["nbflow"]
+        packages = [Path(str(spec.origin)).parent for name in linked if (spec := find_spec(name))]
 
         async def build(home: Path) -> None:
             home.mkdir()
-            if lacks and not same:
-                needs = [_CLIENT_NEEDS[name] for name in lacks]
+            if missing and not same_abi:
+                needs = [_CLIENT_NEEDS[name] for name in missing]
                 await self._uv(folder, "pip", "install", f"--python={executable}", f"--target={home}", *needs)
-            for package in lent:
+            for package in packages:
                 (home / package.name).symlink_to(package)
 
-        bridge = await _once(digest(abi, lacks, list(map(str, lent))), build)
+        extra_path = await _cached_folder(digest(abi, missing, list(map(str, packages))), build)
         path = found.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
         return Interpreter(
-            found.command, found.variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(bridge), path]))}
+            found.command, found.variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(extra_path), path]))}
         )
 
     async def _uv(self, folder: Path, *arguments: str) -> None:
@@ -113,17 +116,23 @@ class Environments:
 
     async def _output(self, problem: str, command: Sequence[str], folder: Path, within: Interpreter) -> str:
         async with spawn(
-            self._launcher, "programs", EXECUTE, command, folder=folder, variables=within.variables, changes={}
+            self._launcher,
+            "programs",
+            EXECUTE,
+            arguments=command,
+            folder=folder,
+            variables=within.variables,
+            changes={},
         ) as run:
             await asyncio.wait([run.ended])
-            said = run.output.read_text(errors="replace")
+            output = run.output.read_text(errors="replace")
             if run.ended.result():
-                raise NbflowError(f"{problem}: {' '.join(said.split())[-1500:] or f'it {run.fate()}.'}")
-        return said
+                raise NbflowError(f"{problem}: {' '.join(output.split())[-1500:] or f'it {run.describe_exit()}.'}")
+        return output
 
 
-async def _once(key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
-    """A cached folder. However many runs want it at once, one builds it, and a half-built one is never used."""
+async def _cached_folder(key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
+    """Returns a cached folder. Of the runs that want it at once, one builds it. A half-built one is never used."""
     from platformdirs import user_cache_path
 
     cache = Path(os.environ.get(FOLDER_VARIABLE) or user_cache_path("nbflow") / "environments").absolute()
@@ -144,7 +153,7 @@ async def _once(key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
 
 
 def _python_at(name: str, folder: Path) -> str:
-    """Links stay unresolved: a virtual environment's python is a link out of it."""
+    """Returns the interpreter's path. Links stay unresolved: a virtual environment's python is a link out of it."""
     path = folder / Path(name).expanduser()
     path = path / "bin" / "python" if path.is_dir() else path
     if not os.access(path, os.X_OK):

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 
-class Server:
+class ForkServer:
     def __init__(self, listener: socket.socket) -> None:
         self._listener = listener
         self._children: dict[int, socket.socket] = {}
@@ -36,7 +36,10 @@ class Server:
             gc.disable()
             # A module that can't be imported is reported where the task imports it.
             with suppress(Exception):
-                _resolve(name)() if ":" in name else importlib.import_module(name)
+                if ":" in name:
+                    _resolve(name)()
+                else:
+                    importlib.import_module(name)
             gc.freeze()  # or each child's collector would copy these pages
             gc.enable()
 
@@ -131,7 +134,7 @@ def _resolve(name: str) -> Any:
 
 def main() -> NoReturn:
     listener = socket.socket(fileno=int(sys.argv[1]))
-    server = Server(listener)
+    server = ForkServer(listener)
     server.load(sys.argv[2:])
     server.serve()
     shutil.rmtree(Path(listener.getsockname()).parent, ignore_errors=True)

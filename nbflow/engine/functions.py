@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from nbflow.engine import preload
 from nbflow.engine.environments import Interpreter
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.preload import PERFORMER
+from nbflow.engine.output_writer import INTERVAL, OutputWriter
+from nbflow.engine.preload import TASK_MAIN
 from nbflow.engine.processes import EXECUTE, GRACE, Process, spawn
-from nbflow.engine.recording import INTERVAL, Recording
 from nbflow.model import values
 from nbflow.model.excerpts import Excerpt
 from nbflow.model.jobs import Job, Outcome
@@ -31,82 +31,85 @@ KEPT = 100_000
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-async def run_function(launcher: Launcher, where: preload.Preload | Interpreter, job: Job, secrets: Secrets) -> Outcome:
-    request, answer = launcher.scratch(), launcher.scratch()
+async def run_function(
+    job: Job, secrets: Secrets, *, launcher: Launcher, where: preload.Preload | Interpreter
+) -> Outcome:
+    job_file, outcome_file = launcher.scratch(), launcher.scratch()
     variables = {ADDRESS_VARIABLE: job.driver, TASK_VARIABLE: job.task}
-    arguments: Sequence[str] = (str(request), str(answer))
+    arguments: Sequence[str] = (str(job_file), str(outcome_file))
     if isinstance(where, Interpreter):
         server, modules, entry = "programs", (), EXECUTE
-        arguments, variables = (*where.command, "-P", "-m", PERFORMER, *arguments), where.variables | variables
+        arguments, variables = (*where.command, "-P", "-m", TASK_MAIN, *arguments), where.variables | variables
     else:
-        (server, modules), entry = where, f"{PERFORMER}:perform"  # type: ignore[assignment]
-    recording = Recording(Path(job.output), secrets)
-    page = _Page(job, recording, secrets)
-    with recording.keeping(page.document):
+        (server, modules), entry = where, f"{TASK_MAIN}:main"  # type: ignore[assignment]
+    output_writer = OutputWriter(Path(job.output), secrets)
+    notebook = _GeneratedNotebook(job, output_writer, secrets)
+    with output_writer.autosaving(notebook.document):
         try:
-            request.write_bytes(msgspec.json.encode(replace(job, shown={})))
+            job_file.write_bytes(msgspec.json.encode(replace(job, shown={})))
             async with spawn(
                 launcher,
                 server,
                 entry,
-                arguments,
+                arguments=arguments,
                 folder=Path(job.folder),
                 variables=variables,
                 changes=job.call.variables,
                 preload=modules,
             ) as process:
-                await _watch(process, answer, page)
-                page.outcome = _outcome(process, answer, page)
-                job.call.conceal(page.outcome.outputs, secrets)
+                await _watch(process, outcome_file, notebook)
+                notebook.outcome = _outcome(process, outcome_file, notebook)
+                job.call.conceal(notebook.outcome.outputs, secrets)
         except asyncio.CancelledError:
-            page.outcome = Outcome(error=Failure("It was stopped, by a cancel or its timeout."))
+            notebook.outcome = Outcome(error=Failure("It was stopped, by a cancel or its timeout."))
             raise
         finally:
-            request.unlink(missing_ok=True)
-            answer.unlink(missing_ok=True)
-            if error := page.outcome.error:
-                recording.log(f"{error.traceback or error.message}\n")
-    return page.outcome
+            job_file.unlink(missing_ok=True)
+            outcome_file.unlink(missing_ok=True)
+            if error := notebook.outcome.error:
+                output_writer.log(f"{error.traceback or error.message}\n")
+    return notebook.outcome
 
 
-async def _watch(process: Process, answer: Path, page: "_Page") -> None:
+async def _watch(process: Process, outcome_file: Path, notebook: "_GeneratedNotebook") -> None:
     process.output.touch(0o600)
     with process.output.open("rb") as printed:
         try:
             lingered = 0.0  # since its code ended: a thread that it left running must not hold up the run
             while not process.ended.done() and lingered < GRACE:
                 await asyncio.wait([process.ended], timeout=INTERVAL)
-                page.read(printed)
-                lingered += INTERVAL * (not process.ended.done() and answer.exists())
+                notebook.read(printed)
+                if outcome_file.exists():
+                    lingered += INTERVAL
         except asyncio.CancelledError:
             process.interrupt()
             await asyncio.wait([process.ended], timeout=GRACE)
-            page.read(printed)
+            notebook.read(printed)
             raise
 
 
-def _outcome(process: Process, answer: Path, page: "_Page") -> Outcome:
+def _outcome(process: Process, outcome_file: Path, notebook: "_GeneratedNotebook") -> Outcome:
     with suppress(FileNotFoundError):
-        return msgspec.json.decode(answer.read_bytes(), type=Outcome)
-    last_words = str(page.printed).strip().rpartition("\n")[2]
-    quoted = f" It last printed: {last_words}" * (0 < len(last_words) < 500)
-    return Outcome(error=Failure(f"The process {process.fate()}.{quoted}"))
+        return msgspec.json.decode(outcome_file.read_bytes(), type=Outcome)
+    last_line = str(notebook.printed).strip().rpartition("\n")[2]
+    quoted = f" It last printed: {last_line}" if 0 < len(last_line) < 500 else ""
+    return Outcome(error=Failure(f"The process {process.describe_exit()}.{quoted}"))
 
 
-class _Page:
-    """The generated notebook."""
+class _GeneratedNotebook:
+    """The output notebook of a task that has no notebook: its code, what it printed, and its outcome."""
 
-    def __init__(self, job: Job, recording: Recording, secrets: Secrets) -> None:
+    def __init__(self, job: Job, output_writer: OutputWriter, secrets: Secrets) -> None:
         self.outcome = Outcome()
         self._job = job
-        self._recording = recording
+        self._output_writer = output_writer
         self._secrets = secrets
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.printed = Excerpt(KEPT, KEPT)
 
     def read(self, printed: BinaryIO) -> None:
         text = self._decoder.decode(printed.read())
-        self._recording.log(text)
+        self._output_writer.log(text)
         self.printed.add(text)
 
     def document(self) -> dict[str, Any]:
@@ -115,11 +118,10 @@ class _Page:
         assignments = "".join(f"\n{name} = {values.source(value)}" for name, value in shown.items())
         source = source_text(call)
         title = f"# {call.name}\n\n{call.docs}".strip()
-        cells = [
-            {"cell_type": "markdown", "id": "docs", "metadata": {}, "source": title},
-            *[_code_cell("parameters", f"# Parameters{assignments}", ["injected-parameters"], [])] * bool(shown),
-            _code_cell("code", source, [], self._outputs()),
-        ]
+        cells = [{"cell_type": "markdown", "id": "docs", "metadata": {}, "source": title}]
+        if shown:
+            cells.append(_code_cell("parameters", f"# Parameters{assignments}", ["injected-parameters"], outputs=[]))
+        cells.append(_code_cell("code", source, [], outputs=self._outputs()))
         parameters = {name: values.plain(value) for name, value in shown.items()}
         metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}, "papermill": {"parameters": parameters}}
         return {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}
@@ -143,6 +145,6 @@ def source_text(call: AnyCall) -> str:
     return call.source if isinstance(call, FlowCall) else f"%%bash\n{call.target}"
 
 
-def _code_cell(id: str, source: str, tags: list[str], outputs: list[dict[str, Any]]) -> dict[str, Any]:
+def _code_cell(id: str, source: str, tags: list[str], *, outputs: list[dict[str, Any]]) -> dict[str, Any]:
     cell = {"cell_type": "code", "id": id, "metadata": {"tags": tags}, "execution_count": None}
     return cell | {"source": source, "outputs": outputs}

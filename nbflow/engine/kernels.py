@@ -1,6 +1,7 @@
 """A running kernel: forked when it would be this Python's own, otherwise started from its kernelspec."""
 
 import asyncio
+import inspect
 import os
 import secrets
 import shutil
@@ -18,9 +19,10 @@ from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 from jupyter_core.paths import jupyter_path
 
 from nbflow.engine import preload
+from nbflow.engine.kernel_client import KernelClient
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.processes import EXECUTE, GRACE, Process, server_with, spawn
-from nbflow.engine.wire import Client
+from nbflow.in_notebook.process import task_hooks
 from nbflow.model.environment import Changes, apply_changes
 from nbflow.model.errors import NbflowError, suggestion
 
@@ -52,7 +54,7 @@ class Spec(NamedTuple):
         return "ipykernel_launcher" in self.command
 
 
-OWN = Spec.of_python(sys.executable)
+OWN_SPEC = Spec.of_python(sys.executable)
 
 
 @cache
@@ -75,12 +77,12 @@ def find_spec(name: str) -> Spec:
 
 
 class Kernel:
-    def __init__(self, process: Process, client: Client, is_ipykernel: bool) -> None:
+    def __init__(self, process: Process, client: KernelClient, is_ipykernel: bool) -> None:
         self._is_ipykernel = is_ipykernel
         self.process = process
         self.client = client
         self.language_info: dict[str, Any] = {}
-        self.silent = asyncio.ensure_future(self._silence())
+        self.silent = asyncio.ensure_future(self._wait_for_silence())
 
     async def watch(self, work: Awaitable[T]) -> T:
         """Await work that needs the kernel. If cancelled, interrupt it and give its `finally` blocks a moment."""
@@ -92,8 +94,12 @@ class Kernel:
                 await asyncio.wait([doing], timeout=0.05)  # for the last that it printed
             if doing.done():
                 return doing.result()
-            fate = self.process.fate() if self.process.ended.done() else f"gave no sign of life for {SILENCE:.0f}s"
-            raise KernelDied(f"The kernel {fate}.")
+            cause = (
+                self.process.describe_exit()
+                if self.process.ended.done()
+                else f"gave no sign of life for {SILENCE:.0f}s"
+            )
+            raise KernelDied(f"The kernel {cause}.")
         except asyncio.CancelledError:
             self.process.interrupt()
             await asyncio.wait(
@@ -104,8 +110,8 @@ class Kernel:
             doing.cancel()
             doing.add_done_callback(lambda done: done.cancelled() or done.exception())
 
-    async def greet(self, known: dict[str, Any] | None) -> None:
-        """Published messages are lost until the subscription is up, so ask until one arrives.
+    async def wait_for_ready(self, known: dict[str, Any] | None) -> None:
+        """Waits until a published message arrives, since all are lost until the subscription is up.
 
         A kernel whose language is `known` is one of our own, and nearly always welcomes a subscriber unasked.
         """
@@ -137,7 +143,7 @@ class Kernel:
         cause = reply["content"].get("evalue")
         return "", [f"nbflow could not wait for the notebook's threads: {cause}."]
 
-    async def _silence(self) -> None:
+    async def _wait_for_silence(self) -> None:
         await asyncio.sleep(2)
         heart, missed = self.client.open("hb"), 0
         while missed < SILENCE:
@@ -151,15 +157,15 @@ class Kernel:
 
 @asynccontextmanager
 async def start_kernel(
-    launcher: Launcher, spec: Spec, code: str, folder: Path, *, variables: Mapping[str, str], changes: Changes
+    launcher: Launcher, spec: Spec, code: str, *, folder: Path, variables: Mapping[str, str], changes: Changes
 ) -> AsyncIterator[Kernel]:
-    """`code` is what the kernel is going to run."""
-    forked = preload.can_fork(changes) and spec == OWN
+    """Starts a kernel for the block. `code`, which it is going to run, decides what is imported before the fork."""
+    forked = preload.can_fork(changes) and spec == OWN_SPEC
     home = launcher.scratch()
     home.mkdir()
     connection: Any = {"transport": "ipc", "ip": str(home / "k"), "key": b"", **_PORTS}
     server, modules = server_with(launcher, preload.choose(code, folder), changes) if forked else ("programs", ())
-    entry, arguments = "nbflow.engine.ipython:run", [connection["ip"]]
+    entry, arguments = "nbflow.in_notebook.process.kernel_main:main", [connection["ip"]]
     if not forked:
         if not spec.is_ipykernel:  # not every kernel can use socket files
             connection = {"ip": "127.0.0.1", "key": secrets.token_hex().encode()}
@@ -172,9 +178,16 @@ async def start_kernel(
         }
     try:
         async with spawn(
-            launcher, server, entry, arguments, folder=folder, variables=variables, changes=changes, preload=modules
+            launcher,
+            server,
+            entry,
+            arguments=arguments,
+            folder=folder,
+            variables=variables,
+            changes=changes,
+            preload=modules,
         ) as process:
-            kernel = Kernel(process, Client(connection), spec.is_ipykernel)
+            kernel = Kernel(process, KernelClient(connection), spec.is_ipykernel)
             try:
                 await _await_start(kernel, forked)
                 if spec.is_ipykernel and not forked:
@@ -188,29 +201,29 @@ async def start_kernel(
 
 @cache
 def _startup_code() -> str:
-    source = Path(__file__).with_name("startup.py").read_text(encoding="utf-8") + "\ninstall(shell)"
+    source = inspect.getsource(task_hooks) + "\ninstall(shell)"
     return f"exec({source!r}, {{'shell': get_ipython()}})"
 
 
 async def _await_start(kernel: Kernel, forked: bool) -> None:
     try:
-        await kernel.watch(asyncio.wait_for(kernel.greet(_own_language if forked else None), START_TIMEOUT))
+        await kernel.watch(asyncio.wait_for(kernel.wait_for_ready(_own_language if forked else None), START_TIMEOUT))
     except (KernelDied, TimeoutError) as error:
-        last_words = kernel.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
+        last_line = kernel.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
         cause = str(error) or f"It gave no answer in {START_TIMEOUT:.0f}s."
-        raise KernelDied(f"The kernel did not start. {cause} {last_words}".strip()) from None
+        raise KernelDied(f"The kernel did not start. {cause} {last_line}".strip()) from None
     if forked:
         _own_language.update(kernel.language_info)
     kernel.process.output.unlink()  # from here on it would only echo, unmasked, what the notebook prints
 
 
 async def _stop(kernel: Kernel, forked: bool) -> None:
-    """An idle kernel is asked to leave, so that files left open are written out."""
+    """Asks a live kernel to exit, so that files left open are written out."""
     client = kernel.client
     try:
         if kernel.language_info and not (kernel.process.ended.done() or kernel.silent.done()):
             if forked:
-                client.shell_channel.request("leave_request")
+                client.shell_channel.request("exit_request")
             else:
                 client.open("control").request("shutdown_request", restart=False)
             cancelled = (task := asyncio.current_task()) and task.cancelling()

@@ -19,7 +19,7 @@ MOST_VARIANTS = 4
 
 
 class Launcher:
-    """Several runs may share one. A server starts when its name is first used."""
+    """Starts each fork server when its name is first used. Several runs may share one launcher."""
 
     def __init__(self) -> None:
         # Private to this user, and short: a socket's path holds about 100 bytes.
@@ -45,7 +45,7 @@ class Launcher:
         return name if name in self._variants else None
 
     def address(self, server: str, preload: Sequence[str] = ()) -> str:
-        """Where the server listens. It can be asked at once, and answers when it is up."""
+        """Returns the server's address, and starts the server if needed. Requests wait until it is up."""
         path = self._folder / server
         if server not in self._servers or self._servers[server].poll() is not None:
             path.unlink(missing_ok=True)

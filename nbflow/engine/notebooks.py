@@ -11,10 +11,10 @@ from papermill.engines import NotebookExecutionManager
 from papermill.execute import ERROR_ANCHOR_MSG, ERROR_MARKER_TAG, ERROR_MESSAGE_TEMPLATE
 from papermill.translators import PythonTranslator, Translator, translate_parameters
 
-from nbflow.engine.cells import Cells
+from nbflow.engine.cells import CellRunner
 from nbflow.engine.kernels import KernelDied, Spec, start_kernel
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.recording import Recording
+from nbflow.engine.output_writer import OutputWriter
 from nbflow.model import values
 from nbflow.model.errors import NbflowError
 from nbflow.model.jobs import Interrupted, Job, Outcome
@@ -28,32 +28,32 @@ _INJECTED = "injected-parameters"
 
 
 class _ExactTranslator(Translator):  # type: ignore[misc]
-    """papermill's own would turn dates, tuples and decimals into text."""
+    """Keeps dates, tuples and decimals, which papermill's own translator would turn into text."""
 
     translate = staticmethod(values.source)
     comment = PythonTranslator.comment
 
 
-async def run_notebook(launcher: Launcher, spec: Spec, job: Job, secrets: Secrets) -> Outcome:
+async def run_notebook(job: Job, secrets: Secrets, *, launcher: Launcher, spec: Spec) -> Outcome:
     assert job.document
     source = Notebook(Path(job.source), job.document)
     document, sources, numbers = _parameterized(source, job)
     manager = NotebookExecutionManager(document, progress_bar=False, autosave_cell_every=0)
     manager.notebook_start()
-    recording = Recording(Path(job.output), secrets)
+    output_writer = OutputWriter(Path(job.output), secrets)
     variables = {ADDRESS_VARIABLE: job.driver, TASK_VARIABLE: job.task}
     cells, error = None, None
     warnings: list[str] = []
-    with recording.keeping(lambda: document):
+    with output_writer.autosaving(lambda: document):
         try:
             async with start_kernel(
-                launcher, spec, source.text, Path(job.folder), variables=variables, changes=job.call.variables
+                launcher, spec, source.text, folder=Path(job.folder), variables=variables, changes=job.call.variables
             ) as kernel:
                 if job.share_spark:
                     kernel.client.execute(
                         "__import__('importlib').import_module('nbflow.in_notebook.spark').share()", silent=True
                     )
-                cells = Cells(manager, kernel, recording.log)
+                cells = CellRunner(manager, kernel, output_writer.log)
                 error = await cells.run(sources)
                 warnings = [f"Cell {numbers[index]}: {text}" for index, text in cells.warnings]
                 if not error and not cells.left_kernel_idle():
@@ -76,14 +76,16 @@ async def run_notebook(launcher: Launcher, spec: Spec, job: Job, secrets: Secret
     return Outcome(outputs, stopped_at=number, warnings=tuple(warnings))
 
 
-def _number(cells: Cells | None, numbers: list[int]) -> int | None:
+def _number(cells: CellRunner | None, numbers: list[int]) -> int | None:
     """The current cell's number in the source notebook."""
     return None if not cells or cells.current is None else numbers[cells.current]
 
 
 def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, str], list[int]]:
-    """The document, whose injected cells show masked values; the source that those really run, by their index; and
-    each cell's number in the source notebook.
+    """Injects the parameters.
+
+    Returns the document, whose injected cells show masked values; the real code of those cells, by index; and each
+    cell's number in the source notebook.
     """
     output = Path(job.output)
     shown = {name: files.spill(value, output.parent) for name, value in job.shown.items()}
@@ -121,7 +123,7 @@ def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, 
 
 
 def _check_unmasked(source: Notebook, injected: dict[str, Any], params: Values) -> None:
-    """A mask in an output notebook must not become a parameter's value."""
+    """Refuses to take a mask in an output notebook for a parameter's value."""
     for line in injected["source"].splitlines():
         if MASK.search(line) and (name := line.split()[0]) not in params:
             raise NbflowError(f"{source.path.name} has only a mask for {name!r}. Give its value: -p {name} VALUE")
@@ -134,7 +136,7 @@ def _assignments(source: Notebook, params: Values) -> str:
 
 
 def _mark_error(document: NotebookNode, index: int, error: Failure) -> None:
-    """As papermill does: a banner on top links to the failed cell."""
+    """Adds a banner that links to the failed cell, as papermill does."""
     cell = document.cells[index]
     if "outputs" in cell and not any(output["output_type"] == "error" for output in cell.outputs):
         cell.outputs.append(

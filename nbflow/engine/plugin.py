@@ -44,11 +44,11 @@ async def _execute(document: Any, kernel_name: str, options: dict[str, Any]) -> 
     from papermill.iorw import write_ipynb
     from papermill.log import logger
 
-    from nbflow.engine.cells import Cells
+    from nbflow.engine.cells import CellRunner
     from nbflow.engine.kernels import find_spec, start_kernel
     from nbflow.sources.notebooks import Notebook
 
-    async def keep(path: str, every: float) -> None:
+    async def autosave(path: str, every: float) -> None:
         while True:
             await asyncio.sleep(every)
             write_ipynb(document, path)
@@ -58,14 +58,14 @@ async def _execute(document: Any, kernel_name: str, options: dict[str, Any]) -> 
     )
     passed = {name: options[name] for name in ("log_output", "stdout_file", "stderr_file") if options.get(name)}
     path = options["output_path"]
-    timer = path and asyncio.ensure_future(keep(path, options.get("autosave_cell_every") or sys.maxsize))
+    timer = path and asyncio.ensure_future(autosave(path, options.get("autosave_cell_every") or sys.maxsize))
     manager.notebook_start()
     try:
         code = Notebook(Path(), document).text
         async with start_kernel(
-            _launcher(), find_spec(kernel_name), code, Path.cwd(), variables={}, changes={}
+            _launcher(), find_spec(kernel_name), code, folder=Path.cwd(), variables={}, changes={}
         ) as kernel:
-            cells = Cells(manager, kernel, None, log=logger, timeout=options.get("execution_timeout"), **passed)
+            cells = CellRunner(manager, kernel, None, log=logger, timeout=options.get("execution_timeout"), **passed)
             await cells.run({})
     except BaseException:
         manager.output_path = path  # papermill writes the notebook only when its engine returns

@@ -1,4 +1,4 @@
-"""Which fork server a notebook gets, and what that server imports first."""
+"""Chooses the fork server for a task, and the modules that it imports before it forks."""
 
 import os
 import re
@@ -14,8 +14,8 @@ from nbflow.model.environment import Changes
 FORKS = sys.platform == "linux"
 """Elsewhere, system libraries are not safe in a forked child, and kernels start as programs."""
 
-KERNEL = "nbflow.engine.ipython:prepare"
-PERFORMER = "nbflow.engine.performer"
+KERNEL = "nbflow.in_notebook.process.kernel_main:prepare"
+TASK_MAIN = "nbflow.in_notebook.process.task_main"
 
 # Only libraries that are known to be safe to import before a fork.
 _BY_IMPORT = {
@@ -70,7 +70,7 @@ def can_fork(changes: Changes) -> bool:
 
 
 def choose(code: str, folder: Path) -> Preload:
-    """A notebook that changes what an import would do gets a bare kernel, where nothing is imported yet."""
+    """Picks a notebook's server. One that changes what an import would do gets a bare one, with nothing imported."""
     imported = {name.partition(".")[0] for name in _imported(code)}
     shadows = any(_module_file(folder / name) for name in imported & _BY_IMPORT.keys() - {"nbflow"})
     if shadows or any(map(_CHANGES_IMPORTS.search, _user_sources(code, folder))):
@@ -82,6 +82,12 @@ def choose(code: str, folder: Path) -> Preload:
 
         modules += CLIENT_MODULES
     return Preload("warm", tuple(modules))
+
+
+def choose_for_function(code: str, folder: Path) -> Preload:
+    """Functions get servers of their own, because one that has built an IPython shell is slower to fork."""
+    server, modules = choose(code, folder)
+    return Preload(f"{server}-functions", (TASK_MAIN, *(name for name in modules if name != KERNEL)))
 
 
 def _imported(code: str) -> set[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nbflow.engine.forkserver import kill_group
 from nbflow.engine.launcher import Launcher, request
-from nbflow.engine.preload import KERNEL, PERFORMER, Preload
+from nbflow.engine.preload import KERNEL, TASK_MAIN, Preload
 from nbflow.model.environment import BASELINE_VARIABLE, Changes, apply_changes, checksums
 from nbflow.model.errors import NbflowError
 
@@ -28,19 +28,19 @@ class Process:
     async def _wait(self, reader: asyncio.StreamReader) -> int:
         if status := await reader.readline():
             return int(status)
-        kill_group(self.pid)  # its server is gone, and with it the lifeline
+        kill_group(self.pid)  # its server, which would have killed it, is gone
         return -signal.SIGKILL
 
     def interrupt(self) -> None:
         if not self.ended.done():
             kill_group(self.pid, signal.SIGINT)
 
-    def fate(self) -> str:
-        """How it ended, to finish the sentence "The kernel ..."."""
+    def describe_exit(self) -> str:
+        """Returns how the process ended, to finish the sentence "The kernel ..."."""
         status = self.ended.result()
         if status >= 0:
             return f"exited with status {status}"
-        hint = " The system does this when memory runs out." * (status == -signal.SIGKILL)
+        hint = " The system does this when memory runs out." if status == -signal.SIGKILL else ""
         return f"was killed by signal {-status} ({signal.Signals(-status).name}).{hint}".removesuffix(".")
 
 
@@ -55,12 +55,12 @@ def task_environment(variables: Mapping[str, str], changes: Changes) -> dict[str
 
 
 def server_with(launcher: Launcher, usual: Preload, changes: Changes) -> Preload:
-    """Libraries read the environment as they are imported, so a task with `changes` can't use the usual server's."""
+    """Returns the server for a task with `changes`. Libraries read the environment on import, so it may differ."""
     if not changes or usual.server.startswith("bare"):
         return usual
     if variant := launcher.variant(usual.server, apply_changes(os.environ, changes)):
         return Preload(variant, usual.modules)
-    essential = tuple(module for module in usual.modules if module in (KERNEL, PERFORMER))
+    essential = tuple(module for module in usual.modules if module in (KERNEL, TASK_MAIN))
     return Preload(usual.server.replace("warm", "bare"), essential)
 
 
@@ -69,8 +69,8 @@ async def spawn(
     launcher: Launcher,
     server: str,
     entry: str,
-    arguments: Sequence[object],
     *,
+    arguments: Sequence[object],
     folder: Path,
     variables: Mapping[str, str],
     changes: Changes,

@@ -5,15 +5,8 @@ from pathlib import Path
 
 from nbflow.engine import preload
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.preload import PERFORMER
 from nbflow.model.settings import Settings
 from nbflow.sources.flow_files import FlowFile, read_source
-
-
-def server_for(code: str, folder: Path) -> preload.Preload:
-    """As for a notebook, on servers of their own: one that has built an IPython shell is slower to fork."""
-    server, modules = preload.choose(code, folder)
-    return preload.Preload(f"{server}-functions", (PERFORMER, *(name for name in modules if name != preload.KERNEL)))
 
 
 def warm_up(launcher: Launcher, settings: Settings, files: list[Path], cwd: Path | None = None) -> None:
@@ -31,7 +24,7 @@ def warm_up(launcher: Launcher, settings: Settings, files: list[Path], cwd: Path
             started.add(folder)
         if isinstance(notebook, FlowFile):
             if preload.FORKS:
-                launcher.preload(*server_for(notebook.text, folder))
+                launcher.preload(*preload.choose_for_function(notebook.text, folder))
             named = re.findall(r"""\b(?:notebook|invoke)\(\s*["']([^"'{]+)["']""", notebook.text)
             files += {(file.parent / path).resolve() for path in named}.difference(files)
             continue

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nbflow.driver.resuming.withheld import restore
 from nbflow.driver.runs import drive, new_run
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.lean import import_notebook_engine
+from nbflow.engine.local import import_notebook_engine
 from nbflow.engine.warming import warm_up
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import nbformat
 import pytest
 
-from nbflow.engine import startup
+from nbflow.in_notebook.process import task_hooks
 
 BOTH_KERNELS = pytest.mark.parametrize("env", [None, sys.executable], ids=["forked", "stock"])
 
@@ -97,8 +97,8 @@ def test_work_that_a_function_leaves_in_a_pool_finishes(work):
 
 
 def test_endless_background_work_ends_in_an_error_or_a_warning(monkeypatch):
-    monkeypatch.setattr(startup, "WORK_LIMIT", 0.2)
-    monkeypatch.setattr(startup, "THREAD_LIMIT", 0.05)
+    monkeypatch.setattr(task_hooks, "WORK_LIMIT", 0.2)
+    monkeypatch.setattr(task_hooks, "THREAD_LIMIT", 0.05)
     stop, own = threading.Event(), threading.enumerate()
 
     def save():
@@ -106,11 +106,11 @@ def test_endless_background_work_ends_in_an_error_or_a_warning(monkeypatch):
 
     try:
         threading.Thread(target=stop.wait, name="idle").start()
-        error, (warning,) = startup.finish_background_work(own)
+        error, (warning,) = task_hooks.finish_background_work(own)
         assert not error and "idle" in warning
         threading.Thread(target=save, name="saver").start()
-        assert "The thread saver was still running" in startup.finish_background_work(own)[0]
+        assert "The thread saver was still running" in task_hooks.finish_background_work(own)[0]
         ThreadPoolExecutor(1).submit(stop.wait)
-        assert "in a pool was still running" in startup.finish_background_work(own)[0]
+        assert "in a pool was still running" in task_hooks.finish_background_work(own)[0]
     finally:
         stop.set()

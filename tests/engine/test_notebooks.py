@@ -136,12 +136,11 @@ def test_a_display_that_no_notebook_file_can_hold_is_kept_as_text(work):
     assert [cell["outputs"][0]["data"] for cell in document["cells"]] == [kept, kept]
 
 
-def test_papermill_is_whole_for_others_in_a_process_that_runs_notebooks(work):
-    work.notebook("a.ipynb", "print(x)", params="x = 0")
-    code = "from nbflow.engine.lean import *; import_notebook_engine(); import papermill"
-    run = "papermill.execute_notebook('a.ipynb', 'out.ipynb', {'x': 7}, engine_name='nbflow')"
-    work.nbflow("-c", f"{code}; {run}", program="python")
-    assert printed({"notebook": work / "out.ipynb"}) == "7\n"
+def test_an_error_whose_traceback_is_not_a_list_of_text_still_gives_a_valid_notebook(work):
+    work.notebook("a.ipynb", "class Odd(Exception):\n    _render_traceback_ = lambda self: 'one line'\nraise Odd('no')")
+    task = work.run("a.ipynb", status=1)
+    assert "Odd: no" in str(task["error"])
+    nbformat.validate(json.loads(Path(task["notebook"]).read_text()))
 
 
 @pytest.mark.parametrize("autorestore", [False, True])

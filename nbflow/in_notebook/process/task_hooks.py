@@ -1,4 +1,4 @@
-"""Code that runs inside a task's process: before a notebook's first cell, and after the task's last line.
+"""Sets up a kernel before a notebook's first cell, and waits for background work after a task's last line.
 
 A kernel may have no nbflow to import, so it is sent this file's source. Import only the standard library here.
 """
@@ -128,7 +128,7 @@ def _error(result: Any) -> BaseException | None:
 
 
 def _user_threads(own_threads: Collection[threading.Thread]) -> list[threading.Thread]:
-    """Those that Python would wait for at its exit."""
+    """Returns the threads that Python would wait for at its exit."""
     others = {threading.current_thread(), *own_threads, *_pool_threads()}
     return [thread for thread in threading.enumerate() if not thread.daemon and thread not in others]
 

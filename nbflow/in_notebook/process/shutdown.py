@@ -10,12 +10,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 
-def leave(release: Callable[[], None]) -> NoReturn:
-    """`release` lets go of the user's variables, so that writers left open get to finish their files."""
+def exit_quickly(clear_variables: Callable[[], None]) -> NoReturn:
+    """Exits the process. `clear_variables` drops the user's objects, so that open writers finish their files."""
     try:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-        release()
+        clear_variables()
         gc.collect()
         for leftover in gc.get_objects():  # few: all that was imported before the fork is frozen
             if type(leftover) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):

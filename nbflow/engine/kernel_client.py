@@ -28,19 +28,19 @@ def _unsigned() -> Session:
     return Session(key=b"")
 
 
-class Channel:
+class KernelChannel:
     def __init__(self, session: Session, kind: int, address: str) -> None:
         self.socket = _context().socket(kind)
         self.socket.connect(address)
         self._session = session
-        self._stirred = asyncio.Event()
+        self._has_message = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self.socket.fileno(), self.readable)
 
     def readable(self) -> bool:
-        """ZeroMQ's descriptor signals only changes, and any use of the socket may consume the signal."""
+        """Whether a message waits. Call it after each use of the socket, which may consume ZeroMQ's one signal."""
         if readable := bool(self.socket.get(_EVENTS) & _READABLE):
-            self._stirred.set()
+            self._has_message.set()
         return readable
 
     def send(self, message: dict[str, Any]) -> None:
@@ -56,8 +56,8 @@ class Channel:
             async with asyncio.timeout(timeout):
                 await asyncio.sleep(0)  # a kernel that floods must not starve the rest of the run
                 while not self.readable():
-                    self._stirred.clear()
-                    await self._stirred.wait()
+                    self._has_message.clear()
+                    await self._has_message.wait()
         except TimeoutError:
             raise Empty from None
         received: list[bytes] = self.socket.recv_multipart(_AT_ONCE)
@@ -74,20 +74,20 @@ class Channel:
         self.socket.close()
 
 
-class Client:
+class KernelClient:
     def __init__(self, connection: dict[str, Any]) -> None:
         self._connection = connection
-        self._channels: list[Channel] = []
+        self._channels: list[KernelChannel] = []
         key = connection["key"]
         self.session = Session(key=key.encode() if isinstance(key, str) else key) if key else _unsigned()
         self.shell_channel = self.open("shell", zmq.DEALER)
         self.iopub_channel = self.open("iopub", zmq.SUB)
         self.iopub_channel.socket.subscribe(b"")
 
-    def open(self, name: str, kind: int = zmq.DEALER) -> Channel:
+    def open(self, name: str, kind: int = zmq.DEALER) -> KernelChannel:
         transport, host, port = (self._connection[part] for part in ("transport", "ip", f"{name}_port"))
         self._channels.append(
-            Channel(self.session, kind, f"{transport}://{host}{'-' if transport == 'ipc' else ':'}{port}")
+            KernelChannel(self.session, kind, f"{transport}://{host}{'-' if transport == 'ipc' else ':'}{port}")
         )
         return self._channels[-1]
 

@@ -17,7 +17,7 @@ from nbflow.project import files
 INTERVAL = 0.5
 
 
-class Recording:
+class OutputWriter:
     def __init__(self, path: Path, secrets: Secrets) -> None:
         self._path = path
         self._secrets = secrets
@@ -28,9 +28,9 @@ class Recording:
         self._unlogged.append(text)
 
     @contextmanager
-    def keeping(self, document: Callable[[], dict[str, Any]]) -> Iterator[None]:
+    def autosaving(self, document: Callable[[], dict[str, Any]]) -> Iterator[None]:
         """Save now and then during the block, and at its end."""
-        timer = asyncio.ensure_future(self._keep(document))
+        timer = asyncio.ensure_future(self._save_periodically(document))
         try:
             yield
         finally:
@@ -38,7 +38,7 @@ class Recording:
             self._write_log(final=True)
             self._save(document(), final=True)
 
-    async def _keep(self, document: Callable[[], dict[str, Any]]) -> None:
+    async def _save_periodically(self, document: Callable[[], dict[str, Any]]) -> None:
         due = 0.0
         while True:
             await asyncio.sleep(INTERVAL)

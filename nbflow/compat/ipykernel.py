@@ -1,4 +1,9 @@
-"""A real IPython kernel, built in two halves: all that needs no thread or socket before the fork, the rest after."""
+"""Builds an ipykernel in two steps: all that needs no thread or socket before the fork, and the rest after it.
+
+ipykernel has no public way to do that, so pyproject.toml pins its minor version. A notebook that can't be forked gets a
+stock kernel instead. One more patch, of `zmqshell.system`, is in `in_notebook/process/task_hooks.py`, since stock
+kernels are sent that file's source.
+"""
 
 import atexit
 import fnmatch
@@ -6,7 +11,7 @@ import importlib
 import os
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,8 +26,6 @@ from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython.core.application import BaseIPythonApplication
 from zmq.eventloop.zmqstream import ZMQStream
 
-from nbflow.engine import leaving, startup
-
 
 class _NoSubshells:
     """Stands in for the thread that routes requests to subshells, which nobody opens here."""
@@ -35,17 +38,18 @@ class _NoSubshells:
 
 class _Kernel(IPythonKernel):
     _supports_kernel_subshells = False
-    msg_types = [*IPythonKernel.msg_types, "leave_request"]  # noqa: RUF012
+    msg_types = [*IPythonKernel.msg_types, "exit_request"]  # noqa: RUF012
+    on_exit_request: Callable[[], None]
 
     def start(self) -> None:
         Kernel.start(self)  # IPythonKernel's only adds the debugger
 
-    def leave_request(self, *_: object) -> None:
-        leaving.leave(_release)
+    def exit_request(self, *_: object) -> None:
+        self.on_exit_request()
 
 
 class _App(IPKernelApp):
-    """Its command line and configuration files are read before the fork."""
+    """An `IPKernelApp` that skips the steps which `build_shell` has done, and those that nbflow doesn't need."""
 
     def parse_command_line(self, argv: Any = None) -> None:
         pass
@@ -70,7 +74,7 @@ class _App(IPKernelApp):
         pass
 
     def init_control(self, context: Any) -> None:
-        """The driver interrupts with a signal and asks to leave on the shell channel, and there is no debugger."""
+        """The driver interrupts with a signal and asks for an exit on the shell channel, and there is no debugger."""
 
     def init_kernel(self) -> None:
         # For that debugger, it would list every loaded module, and so copy a page of memory for each.
@@ -90,7 +94,8 @@ class _App(IPKernelApp):
         super().init_iopub(context)  # type: ignore[no-untyped-call]
 
 
-def prepare() -> None:
+def build_shell() -> None:
+    """Does the part of a kernel's start that is safe before a fork."""
     # Nobody attaches a debugger to these kernels, and importing one takes longer than all the rest.
     sys.modules["debugpy"] = None  # type: ignore[assignment]
     import ipykernel.debugger  # noqa: F401
@@ -104,13 +109,7 @@ def prepare() -> None:
         getattr(BaseIPythonApplication, step)(app)
     shell: Any = ZMQInteractiveShell.instance(parent=app, profile_dir=app.profile_dir, compiler_class=XCachingCompiler)
     atexit.unregister(shell.atexit_operations)
-    for module in (
-        "faulthandler",
-        "tornado.platform.asyncio",
-        "IPython.core.logger",
-        "IPython.extensions.storemagic",
-        "nbflow.in_notebook.runtime",
-    ):
+    for module in ("faulthandler", "tornado.platform.asyncio", "IPython.core.logger", "IPython.extensions.storemagic"):
         importlib.import_module(module)
     if "StoreMagics" not in app.config:  # which can have it load the user's objects
         shell.extension_manager.load_extension("storemagic")
@@ -128,8 +127,8 @@ def prepare() -> None:
         fnmatch.filter([], startup_files)
 
 
-def run(address: str) -> None:
-    """Serve on `address`-1 to -5 until told to leave."""
+def connect_kernel(address: str, on_exit_request: Callable[[], None]) -> Any:
+    """Binds the forked kernel to the sockets `address`-1 to -5. Returns its application, ready to start."""
     app: Any = _App.instance()
     shell = ZMQInteractiveShell.instance()
     app.transport, app.ip = "ipc", address
@@ -140,12 +139,5 @@ def run(address: str) -> None:
     app.initialize([])
     atexit.unregister(app.close)
     shell.kernel = shell.parent = app.kernel
-    startup.install(shell)
-    app.start()
-
-
-def _release() -> None:
-    shell = ZMQInteractiveShell.instance()
-    for namespace in (shell.user_ns, shell.user_ns_hidden, shell.user_ns.get("_oh", {})):
-        with suppress(Exception):
-            namespace.clear()
+    app.kernel.on_exit_request = on_exit_request
+    return app

@@ -1,4 +1,4 @@
-"""The inside of the process of a function, a command or a flow file."""
+"""The entry point of the process that runs a function, a command or a flow file."""
 
 import io
 import sys
@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.engine import leaving, startup
 from nbflow.in_notebook import outputs, scope
 from nbflow.in_notebook.flows import commands, functions, loading, packing
 from nbflow.in_notebook.flows.graph import InvalidFlow
+from nbflow.in_notebook.process import shutdown, task_hooks
 from nbflow.in_notebook.runtime import runtime
 from nbflow.model.errors import describe, user_traceback
 from nbflow.model.jobs import Job, Outcome
@@ -22,8 +22,8 @@ from nbflow.project import files
 _read_job = msgspec.json.Decoder(Job).decode
 
 
-def perform(request: str, answer: str) -> None:
-    job = _read_job(Path(request).read_bytes())
+def main(job_file: str, outcome_file: str) -> None:
+    job = _read_job(Path(job_file).read_bytes())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
@@ -31,18 +31,20 @@ def perform(request: str, answer: str) -> None:
     runtime().observe_task()
     outcome = _outcome(job)
     if not outcome.error:
-        problem, warnings = startup.finish_background_work()
+        problem, warnings = task_hooks.finish_background_work()
         outcome = replace(outcome, warnings=(*outcome.warnings, *warnings))
         if problem:
             outcome = Outcome(error=Failure(problem))
     if outcome.error:
-        message, traceback = (
-            text.encode(errors="replace").decode() for text in msgspec.structs.astuple(outcome.error)[:2]
-        )
+        # JSON can't hold halves of surrogate pairs.
+        message = outcome.error.message.encode(errors="replace").decode()
+        traceback = outcome.error.traceback.encode(errors="replace").decode()
         outcome = replace(outcome, error=Failure(message, traceback))
     sys.stdout.flush()
-    files.replace(Path(answer), msgspec.json.encode(replace(outcome, outputs=runtime().outputs | outcome.outputs)))
-    leaving.leave(packing.release)
+    files.replace(
+        Path(outcome_file), msgspec.json.encode(replace(outcome, outputs=runtime().outputs | outcome.outputs))
+    )
+    shutdown.exit_quickly(packing.release)
 
 
 def _outcome(job: Job) -> Outcome:
@@ -73,4 +75,4 @@ def _outcome(job: Job) -> Outcome:
 
 if __name__ == "__main__":
     sys.modules["__main__"] = type(sys)("__main__")  # the task's parameters go there, and must not replace these names
-    perform(*sys.argv[1:])
+    main(*sys.argv[1:])
