@@ -24,18 +24,18 @@ class ProjectCopy(msgspec.Struct, frozen=True):
     project: str  # on the driver's machine
 
     def announce(self, address: str) -> None:
-        """Leave word beside the socket that the task will connect to."""
+        """Writes this record beside the socket that the task will connect to, for `find` to read."""
         Path(f"{address}.home").write_bytes(msgspec.json.encode(self))
 
     @classmethod
     def find(cls) -> "ProjectCopy | None":
-        """None on the driver's own machine."""
+        """Returns this task's copy, or None on the driver's own machine."""
         with suppress(KeyError, FileNotFoundError):
             return msgspec.json.decode(Path(f"{os.environ[ADDRESS_VARIABLE]}.home").read_bytes(), type=cls)
         return None
 
     def path(self, path: str) -> str | None:
-        """What an absolute path in either folder is called in the project."""
+        """Translates an absolute path in either folder into the project's. Returns None for any other."""
         for root in (self.copy, self.project):
             if Path(path).is_relative_to(root):
                 return str(self.project / Path(path).relative_to(root))

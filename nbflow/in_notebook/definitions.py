@@ -91,11 +91,11 @@ class TaskDefinition:
         raise NotImplementedError
 
     def prepared(self) -> AnyCall:
-        """All that the driver needs but the parameters, as things stand now."""
+        """Returns the call to send to the driver, without its parameters."""
         raise NotImplementedError
 
     def held(self) -> Self:
-        """What a flow keeps of it until its turn comes."""
+        """Returns the copy of this definition that a flow keeps until the task starts."""
         return self
 
     def run_now(self, arguments: dict[str, Any]) -> Any:

@@ -92,7 +92,7 @@ def release() -> None:
 
 
 def own_module(name: str) -> ModuleType:
-    """One that no other process could import, so that its functions travel whole."""
+    """Returns the module, made if need be. No other process can import it, so its functions are pickled by value."""
     if name not in sys.modules:
         sys.modules[name] = ModuleType(name)
         cloudpickle.register_pickle_by_value(sys.modules[name])

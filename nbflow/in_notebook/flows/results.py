@@ -56,9 +56,9 @@ class NodeResult:
                 if not depth and isinstance(key, str) and key in self.outputs:
                     value = decode(self.outputs[key])
                     continue
-                known = [
-                    str(each) for each in (*(value if isinstance(value, dict) else ()), *[*self.outputs] * (not depth))
-                ]
+                known = [str(each) for each in value] if isinstance(value, dict) else []
+                if not depth:
+                    known += self.outputs
                 what = name + "".join(f"[{each!r}]" for each in path[:depth])
                 raise NbflowError(
                     f"{what} has no output {key!r}.{suggestion(str(key), dict.fromkeys(known))}"

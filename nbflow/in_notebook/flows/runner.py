@@ -1,4 +1,4 @@
-"""Runs a graph: starts each task when those before it have ended, with many in flight at once.
+"""Runs a graph: starts each task when those before it have ended, with many running at once.
 
 All of it happens on the calling thread, one event at a time. Tasks that wait for the same ones start in the order of
 their calls, and a task's key names those that it waited for. So no key depends on timing.
@@ -63,7 +63,7 @@ class FlowRunner:
     def run(self, id: str, graph: FlowGraph, workers: int | None) -> NodeResult:
         """Run the graph as the children of task `id`."""
         ended: list[NodeResult] = []
-        GraphRun(self, id, graph, ended.append, [WorkerLimit(workers)] if workers else []).begin()
+        GraphRun(self, id, graph, done=ended.append, limits=[WorkerLimit(workers)] if workers else []).begin()
         try:
             while not ended:
                 with suppress(queue.Empty):
@@ -98,9 +98,12 @@ class WorkerLimit:
         self._free = count
         self._waiting: deque[Callable[[], None]] = deque()
 
-    def enter(self, go: Callable[[], None]) -> None:
+    def enter(self, start: Callable[[], None]) -> None:
         self._free -= 1
-        self._waiting.append(go) if self._free < 0 else go()
+        if self._free < 0:
+            self._waiting.append(start)
+        else:
+            start()
 
     def leave(self) -> None:
         self._free += 1
@@ -116,6 +119,7 @@ class GraphRun:
         runner: FlowRunner,
         id: str,
         graph: FlowGraph,
+        *,
         done: Callable[[NodeResult], None],
         limits: list[WorkerLimit],
         after: float = 0,
@@ -142,66 +146,64 @@ class GraphRun:
         upstream = {earlier.name: self._ended[earlier] for earlier in node.upstream}
         key = digest(node.step.name, node.step.trigger, bool(node.mapped), sorted(end.id for end in upstream.values()))
         after = max([self._after, *(outcome.last_work for outcome in upstream.values())])
-        graph_position = GraphPosition(key, node.position, tuple(upstream), after)
+        position = GraphPosition(key, node.position, tuple(upstream), after)
         if node in self._not_chosen:
-            return self._omit(node, graph_position, f"Not run: {self._not_chosen[node]} did not choose it.")
+            return self._omit(node, position, f"Not run: {self._not_chosen[node]} did not choose it.")
         if refused := reason_not_to_run(node.step.trigger, upstream) if upstream else None:
-            return self._omit(node, graph_position, f"Not run: {refused[0]}.", refused[1])
+            return self._omit(node, position, f"Not run: {refused[0]}.", refused[1])
         try:
             arguments = fill(node.arguments, self._value)
             if node.mapped or node.call.kind == Kind.FLOW:
-                return self._open(node, graph_position, arguments)
+                return self._start_inner_graph(node, position, arguments)
             call = replace(
                 node.call,
                 name=node.name,
                 params=encode_all(arguments, "argument"),
                 where=node.where,
-                graph_position=graph_position,
+                graph_position=position,
             )
         except NbflowError as error:
-            return self._omit(node, graph_position, error=Failure(f"{node.where}: {error}"))
+            return self._omit(node, position, error=Failure(f"{node.where}: {error}"))
         limits = [] if isinstance(call, SensorCall) else self._limits
-        go = partial(self._runner.start, self._id, call, partial(self._task_ended, node, graph_position, limits))
+        start = partial(self._runner.start, self._id, call, partial(self._task_ended, node, position, limits))
         for limit in limits:
-            go = partial(limit.enter, go)
-        return go()
+            start = partial(limit.enter, start)
+        return start()
 
     def _value(self, pending: Pending) -> Any:
         return self._ended[pending.node].part(pending.node.name, pending.path)
 
     def _task_ended(
-        self, node: FlowNode, graph_position: GraphPosition, limits: list[WorkerLimit], answer: Future[Any]
+        self, node: FlowNode, position: GraphPosition, limits: list[WorkerLimit], answer: Future[Any]
     ) -> None:
         for limit in limits:
             limit.leave()
         if error := answer.exception():
-            return self._omit(node, graph_position, error=Failure(f"{node.where}: {error}"))
+            return self._omit(node, position, error=Failure(f"{node.where}: {error}"))
         task = msgspec.convert(answer.result(), Task)
-        # One that holds a secret runs on every resume. That is no reason to repeat those after it.
+        # A task that holds a secret runs on every resume. That is no reason to repeat those after it.
         last_work = (
-            graph_position.after
-            if task.evidence.incomplete and not task.error
-            else max(graph_position.after, task.ended or 0)
+            position.after if task.evidence.incomplete and not task.error else max(position.after, task.ended or 0)
         )
         return self._settle(node, NodeResult(task.id, task.status, task.outputs, task.error, last_work=last_work))
 
     def _omit(
         self,
         node: FlowNode,
-        graph_position: GraphPosition,
+        position: GraphPosition,
         note: str = "",
         failed_task: str = "",
         error: Failure | None = None,
     ) -> None:
         kind = Kind.FLOW if node.mapped else node.call.kind
-        id = driver().ask(OmitTask(self._id, kind, node.name, graph_position, node.call.docs, note, error))
+        id = driver().ask(OmitTask(self._id, kind, node.name, position, node.call.docs, note, error))
         self._settle(
             node,
-            NodeResult(id, Status.FAILED if error else Status.SKIPPED, {}, error, failed_task, graph_position.after),
+            NodeResult(id, Status.FAILED if error else Status.SKIPPED, {}, error, failed_task, position.after),
         )
 
-    def _open(self, node: FlowNode, graph_position: GraphPosition, arguments: dict[str, Any]) -> None:
-        """A flow, or a `.map`, whose own graph can be built now that its arguments are known."""
+    def _start_inner_graph(self, node: FlowNode, position: GraphPosition, arguments: dict[str, Any]) -> None:
+        """Builds and starts the graph of an inner flow or a `.map`, now that its arguments are known."""
         if self._depth >= DEEPEST:
             raise NbflowError(f"Flows nest more than {DEEPEST} deep. Does {node.step.name} call itself without end?")
         map_graph = _expand_map(node, arguments) if node.mapped else None
@@ -212,30 +214,30 @@ class GraphRun:
             node.name,
             storable(arguments),
             docs=node.call.docs,
-            graph_position=graph_position,
+            graph_position=position,
             mapped=bool(map_graph),
             secret=secret,
         )
         id, limits = driver().ask(begin), self._limits
 
         def close(outcome: NodeResult) -> None:
-            note = "There were no items." * (map_graph is not None and not map_graph.nodes)
-            driver().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, note or outcome.note))
+            note = "There were no items." if map_graph and not map_graph.nodes else outcome.note
+            driver().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, note))
             self._settle(node, outcome)
 
         try:
             flow: Any = node.step
             graph = map_graph or flow.build(arguments, self._graph.folder)
         except TaskExit as stop:
-            return close(
-                NodeResult(id, stop.status, as_outputs(stop.result), last_work=graph_position.after, note=stop.note)
-            )
+            return close(NodeResult(id, stop.status, as_outputs(stop.result), last_work=position.after, note=stop.note))
         except Exception as error:
             failure = Failure(describe(error), "" if isinstance(error, InvalidFlow) else user_traceback(error))
-            return close(NodeResult(id, Status.FAILED, error=failure, last_work=graph_position.after))
+            return close(NodeResult(id, Status.FAILED, error=failure, last_work=position.after))
         if not map_graph and flow.workers:
             limits = [*limits, WorkerLimit(flow.workers)]
-        return GraphRun(self._runner, id, graph, close, limits, graph_position.after, self._depth + 1).begin()
+        return GraphRun(
+            self._runner, id, graph, done=close, limits=limits, after=position.after, depth=self._depth + 1
+        ).begin()
 
     def _settle(self, node: FlowNode, outcome: NodeResult) -> None:
         if getattr(node.step, "branch", False) and not node.mapped and outcome.status == Status.SUCCEEDED:
@@ -251,10 +253,13 @@ class GraphRun:
             self._runner.events.put(self._finish)
 
     def _choose(self, branch: FlowNode, outcome: NodeResult) -> None:
-        """Of the tasks right after a branch, those run that it named, and those that also follow a named one."""
+        """Rules out the tasks right after a branch, but for those that it named and those that follow a named one."""
         after = {node.name: node for node in self._downstream[branch]}
         value = outcome.value
-        names = list(map(str, value)) if isinstance(value, list | tuple | set) else [str(value)] * (value is not None)
+        if isinstance(value, list | tuple | set):
+            names = list(map(str, value))
+        else:
+            names = [] if value is None else [str(value)]
         reached = [node for name in names if (node := after.get(name) or after.get(f"{name}.ipynb"))]
         for name in (name for name in names if name not in after and f"{name}.ipynb" not in after):
             problem = f"it chose {name!r}, and no task right after it has that name.{suggestion(name, after)}"
@@ -275,7 +280,7 @@ class GraphRun:
         result = self._graph.result
         sources = [self._ended.get(pending.node) for pending in held_in(result)]
         if failed:
-            others = f" ({len(failed) - 1} more failed too.)" * (len(failed) > 1)
+            others = f" ({len(failed) - 1} more failed too.)" if len(failed) > 1 else ""
             outcome.status, outcome.error = Status.FAILED, Failure(failed[0][1].passed_up(failed[0][0]) + others)
         elif self._depth and sources and all(source and source.status == Status.SKIPPED for source in sources):
             outcome.status, outcome.note = Status.SKIPPED, "The tasks that give its result were skipped."
@@ -306,7 +311,7 @@ def _expand_map(node: FlowNode, arguments: dict[str, Any]) -> FlowGraph:
 
 
 def storable(arguments: dict[str, Any]) -> Values:
-    """A flow may be given anything, a task for one. Its record shows what can be shown."""
+    """Encodes a flow's arguments for its record. One that can't be stored, such as a task, shows as its name."""
     shown = {}
     for name, value in arguments.items():
         try:

@@ -13,9 +13,10 @@ from nbflow.in_notebook import scope
 from nbflow.in_notebook.definitions import count
 from nbflow.in_notebook.jupyter import Panel
 from nbflow.in_notebook.loops import printing
+from nbflow.in_notebook.loops.attempts import PlannedItem
 from nbflow.in_notebook.loops.item_lists import MOST_ITEMS, listed
 from nbflow.in_notebook.loops.results import Results
-from nbflow.in_notebook.loops.runner import ItemRunner, PlannedItem
+from nbflow.in_notebook.loops.runner import ItemRunner
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import for_variables
@@ -54,7 +55,9 @@ def loop(
     _check_choice("on_error", on_error, get_args(OnError))
     workers, values = count(workers, "workers", least=1), listed(items)
     options = LoopOptions(reuse, ignores_failures=on_error == "ignore", parallel=workers > 1)
-    with _looping(body, body, retries, retry_delay, notify, message, key, options) as (runner, show):
+    with _looping(
+        body, body, options, retries=retries, retry_delay=retry_delay, notify=notify, message=message, key=key
+    ) as (runner, show):
         to_run: list[PlannedItem] = []
         for value in values:
             if planned := runner.add(value, after_work=bool(to_run)):
@@ -97,19 +100,28 @@ def repeat(
     It is an error if `limit` rounds are not enough.
     """
     count(limit, "limit", least=1, most=MOST_ITEMS)
-    takes = list(inspect.signature(body).parameters.values())[:1]
-    asks = not inspect.isfunction(until) or bool(inspect.signature(until).parameters)
+    parameters = list(inspect.signature(body).parameters.values())[:1]
+    until_takes_result = not inspect.isfunction(until) or bool(inspect.signature(until).parameters)
 
     def call(number: int) -> Any:
-        if not takes:
+        if not parameters:
             return body()
-        if takes[0].name != "previous":
+        if parameters[0].name != "previous":
             return body(number)
         if number:
             return body(runner.results[number - 1])
-        return body(None) if takes[0].default is takes[0].empty else body()
+        return body(None) if parameters[0].default is parameters[0].empty else body()
 
-    with _looping(body, call, retries, retry_delay, notify, message, key, LoopOptions(reuse)) as (runner, show):
+    with _looping(
+        body,
+        call,
+        LoopOptions(reuse),
+        retries=retries,
+        retry_delay=retry_delay,
+        notify=notify,
+        message=message,
+        key=key,
+    ) as (runner, show):
         diverged = False  # a round has had another result, so the stored ones after it followed from something else
         for number in range(limit):
             if planned := runner.add(number, after_work=True):
@@ -122,7 +134,7 @@ def repeat(
             elif runner.left or runner.results.failures:
                 break
             show()
-            if until(runner.results[-1]) if asks else until():
+            if until(runner.results[-1]) if until_takes_result else until():
                 runner.plan([])
                 break
         else:
@@ -134,14 +146,15 @@ def repeat(
 def _looping(
     body: Callable[..., Any],
     call: Callable[[Any], Any],
+    options: LoopOptions,
+    *,
     retries: int,
     retry_delay: Duration,
     notify: NotifyMode | None,
     message: str | None,
     key: Any,
-    options: LoopOptions,
 ) -> Iterator[tuple[ItemRunner, Callable[[], None]]]:
-    """The loop's own task, from its start to its verdict. Yields its items, and a way to redraw its progress."""
+    """Begins and ends the loop's own task. Yields its runner, and a function that redraws its progress."""
     _check_choice("notify", notify, (None, *get_args(NotifyMode)))
     if not callable(body) or inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
         raise NbflowError("A loop's first argument is its body: a plain function, without `async` or `yield`.")

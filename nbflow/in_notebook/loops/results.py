@@ -10,7 +10,7 @@ SHOWN = 100
 
 
 class Setback(NamedTuple):
-    """An item that failed or was skipped."""
+    """An item that failed or was skipped. The class's name is part of stored results and of captured values."""
 
     item: Any
     reason: str
@@ -22,7 +22,7 @@ class Results(list[Any]):
     def __init__(self, name: str) -> None:
         self._name = name
         self._items: list[Any] = []
-        self._setbacks: dict[int, tuple[Status, str]] = {}
+        self._unsuccessful: dict[int, tuple[Status, str]] = {}
         self._ended = 0
 
     def expect(self, item: Any) -> int:
@@ -34,7 +34,7 @@ class Results(list[Any]):
         self[index] = result
         self._ended += 1
         if status != Status.SUCCEEDED:
-            self._setbacks[index] = status, reason
+            self._unsuccessful[index] = status, reason
 
     @property
     def failures(self) -> list[Setback]:
@@ -45,15 +45,15 @@ class Results(list[Any]):
         return self._with(Status.SKIPPED)
 
     def _with(self, wanted: Status) -> list[Setback]:
-        setbacks = sorted(self._setbacks.copy().items())
-        return [Setback(self._items[index], reason) for index, (status, reason) in setbacks if status == wanted]
+        entries = sorted(self._unsuccessful.copy().items())
+        return [Setback(self._items[index], reason) for index, (status, reason) in entries if status == wanted]
 
     def progress(self) -> tuple[str, str]:
         """As text and as HTML."""
         if not self:
             return f"{self._name}: no items", f"<code>{escape(self._name)}</code>: no items"
-        setbacks = Counter(status for status, _ in self._setbacks.copy().values())
-        summary = f"{self._ended} of {len(self)} items" + "".join(f", {n} {status}" for status, n in setbacks.items())
+        counts = Counter(status for status, _ in self._unsuccessful.copy().values())
+        summary = f"{self._ended} of {len(self)} items" + "".join(f", {n} {status}" for status, n in counts.items())
         failed = [f"{item}: {reason}" for item, reason in self.failures[:10]]
         html = (
             f'<code>{escape(self._name)}</code> <progress value="{self._ended}" max="{len(self)}"></progress> {summary}'
@@ -63,8 +63,8 @@ class Results(list[Any]):
     def _repr_html_(self) -> str:
         rows = []
         for index, (item, result) in enumerate(zip(self._items[:SHOWN], self, strict=False)):
-            status, shown = self._setbacks.get(index, (Status.SUCCEEDED, result))
+            status, shown = self._unsuccessful.get(index, (Status.SUCCEEDED, result))
             cells = (escape(text if len(text) < 200 else "…") for text in map(str, (item, status, shown)))
             rows.append(f"<tr><td>{'</td><td>'.join(cells)}</td></tr>")
-        more = f"<p>and {len(self) - SHOWN:,} more</p>" * (len(self) > SHOWN)
+        more = f"<p>and {len(self) - SHOWN:,} more</p>" if len(self) > SHOWN else ""
         return f"<table><tr><th>item</th><th>status</th><th>result</th></tr>{''.join(rows)}</table>{more}"

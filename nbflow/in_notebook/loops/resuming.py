@@ -50,7 +50,7 @@ class Resumption:
             return FinishedItem(replace(facts, incomplete="the class of the stored result has changed"), encoded, None)
 
     def decide(self, facts: Facts) -> Decision:
-        """By the facts, and by all that is known of the body so far."""
+        """Decides what to do with a finished item, by its facts and by all that is known of the body so far."""
         captures = self._captures
         if captures.changes or captures.unknown:
             facts = replace(facts, changes=captures.changes or facts.changes, unknown=captures.unknown or facts.unknown)
@@ -58,7 +58,7 @@ class Resumption:
         return decide(facts, self._outer_reuse) if decision.action == Action.ASK else decision
 
     def decide_in_turn(self, id: str, facts: Facts) -> Decision:
-        """With one worker, the items before this one may have changed what it read, or saved where it did."""
+        """Decides again at the item's turn: those before it may have changed what it read, or saved where it did."""
         decision = self.decide(facts)
         if decision.action == Action.SKIP and id in self._state.ordered:
             decision = self.decide(replace(facts, overtaken=driver().ask(KeepItem(self._state.id, id))))

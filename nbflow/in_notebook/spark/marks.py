@@ -1,4 +1,4 @@
-"""What a request leaves on the server for other sessions to see. Whatever isn't known to be harmless spends it."""
+"""Which mark a request leaves on the warm server. One that is not known to be harmless marks it as spent."""
 
 import re
 

@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -19,16 +19,15 @@ _PANDAS_WARNING = "PySpark does not yet fully support pandas"
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", _PANDAS_WARNING)
-    from pyspark import SparkContext
     from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
     from pyspark.sql.connect.session import SparkSession as ConnectSession
 
+    from nbflow.compat import pyspark as compat
     from nbflow.in_notebook.spark.clients import RemoteClient, SparkClient, WarmClient
 
 _opening = threading.Lock()
 _client: SparkClient | None = None
-_get_or_create = SparkSession.Builder.getOrCreate
 
 
 def current(options: dict[str, str] | None = None) -> SparkSession:
@@ -41,22 +40,22 @@ def current(options: dict[str, str] | None = None) -> SparkSession:
     if _client and _client.loss and (scope.item.get() or not runtime().is_interactive):
         raise NbflowError(_client.loss)  # a new session would go on without what earlier cells have set
     with _opening:
-        if SparkContext._active_spark_context:
-            return _get_or_create(SparkSession.Builder())  # classic and Connect sessions can't share a process
-        session = ConnectSession.getActiveSession() or ConnectSession._get_default_session() or _open(options or {})
+        if compat.has_classic_context():
+            return compat.get_or_create(SparkSession.Builder())  # classic and Connect sessions can't share a process
+        session = compat.existing_session() or _open(options or {})
         return cast(SparkSession, session)
 
 
 def share() -> None:
     def get_or_create(builder: SparkSession.Builder) -> SparkSession:
-        if "spark.remote" in builder._options or SparkContext._active_spark_context:
-            return _get_or_create(builder)
-        options = {name: value for name, value in builder._options.items() if name != "spark.app.name"}
-        session = current(options)
-        ConnectSession.Builder().config(map=builder._options)._apply_options(cast(ConnectSession, session))
+        options = compat.options_of(builder)
+        if "spark.remote" in options or compat.has_classic_context():
+            return compat.get_or_create(builder)
+        session = current({name: value for name, value in options.items() if name != "spark.app.name"})
+        compat.apply_options(cast(ConnectSession, session), options)
         return session
 
-    SparkSession.Builder.getOrCreate = get_or_create  # type: ignore[method-assign, assignment]
+    compat.replace_get_or_create(get_or_create)
 
 
 def require_escapes() -> None:
@@ -74,30 +73,20 @@ def _open(options: dict[str, str]) -> ConnectSession:
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         PySparkLogger.getLogger(name).disabled = True  # they print each error once more, as JSON
     if address := remote(settings):
-        session = _wrap(RemoteClient(address))
+        session = compat.session_of(RemoteClient(address))
         for name, value in spelled(settings).items():
             session.conf.set(name, value)
     else:
         recipe = Recipe.of(Path.cwd(), replace(settings, conf=settings.conf | options))
-        session = _wrap(WarmClient(*registry.join(recipe, _clear)))
+        session = compat.session_of(WarmClient(*registry.join(recipe, _clear)))
     _client = cast(SparkClient, session.client)
-    ConnectSession._default_session = ConnectSession._active_session.session = session
-    # pyspark.sql.functions looks here to choose Connect. Programs that this one starts are not to inherit it.
-    os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
-    os.unsetenv("SPARK_CONNECT_MODE_ENABLED")
+    compat.make_default(session)
     share()  # from here on a builder could make no classic session
     return session
 
 
-def _wrap(client: SparkClient) -> ConnectSession:
-    """The constructor would make a client of its own; pyspark's `newSession` goes round it in the same way."""
-    session: Any = object.__new__(ConnectSession)
-    session._client, session._session_id, session.release_session_on_close = client, client._session_id, True
-    return cast(ConnectSession, session)
-
-
 def _clear(server: Server) -> None:
-    session = _wrap(WarmClient(server))
+    session = compat.session_of(WarmClient(server))
     session.catalog.clearCache()
     views = session.conf.get("spark.sql.globalTempDatabase")
     for view in session.sql("show views in identifier(?)", [views]).collect():
