@@ -25,6 +25,7 @@ from nbflow.project.rate_budgets import per_second
 DEMO = "demo"
 _CONNECT_TIMEOUT = 10
 _CONNECTIONS = 256
+_READ_BYTES = 1 << 20
 _SENDING_OPTIONS = ("proxies", "stream", "verify", "cert")
 # Any other header may be a credential under a name that we don't know.
 _HARMLESS_HEADERS = frozenset(
@@ -67,6 +68,13 @@ class PoolCachingAdapter(HTTPAdapter):
                 self._pools.clear()
             pool = self._pools[key] = super().get_connection_with_tls_context(request, verify)
         return pool
+
+    def send(self, request: Any, stream: bool = False, *args: Any, **options: Any) -> requests.Response:
+        """Reads the body in large pieces. requests takes 10 kB at a time, and waits for the interpreter after each."""
+        response = super().send(request, stream, *args, **options)
+        if not stream:
+            response._content = b"".join(response.iter_content(_READ_BYTES))
+        return response
 
     def request_url(self, request: Any, proxies: Any) -> str:
         return super().request_url(request, proxies) if proxies else request.path_url

@@ -30,12 +30,12 @@ MOST_MISSES = 3  # chunks in a row that didn't fit, after which trying only cost
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _EMPTY_DICT = re.compile(rb"\{\s*\}")  # it is stored as null, but Arrow makes a struct of nulls
 _PLAIN_ENCODER = msgspec.json.Encoder()
-_PYTHON_TYPES = {
+_PYTHON_TYPES: dict[pa.DataType, Any] = {
     pa.null(): None,
-    pa.bool_(): bool,
-    pa.int64(): int,
-    pa.float64(): Annotated[float, msgspec.Meta(gt=-EXACT_IN_FLOAT, lt=EXACT_IN_FLOAT)],
-    pa.string(): str,
+    pa.bool_(): bool | None,
+    pa.int64(): int | None,
+    pa.float64(): Annotated[float, msgspec.Meta(gt=-EXACT_IN_FLOAT, lt=EXACT_IN_FLOAT)] | None,
+    pa.string(): str | None,
 }
 
 
@@ -204,7 +204,7 @@ def _python_type(kind: pa.DataType) -> Any:
         fields = [(f"field{place}", _python_type(field.type), None) for place, field in enumerate(kind)]
         renamed = {f"field{place}": name for place, name in enumerate(kind.names)}
         return msgspec.defstruct("Record", fields, rename=renamed, forbid_unknown_fields=True, gc=False) | None
-    return _PYTHON_TYPES[kind] and _PYTHON_TYPES[kind] | None
+    return _PYTHON_TYPES[kind]
 
 
 def parse(texts: list[msgspec.Raw]) -> list[Any]:

@@ -75,12 +75,12 @@ def save(
     )
     for password in passwords(destination.location):
         runtime().conceal("password", password)
-    homeward = _homeward(destination)
-    with Rows(homeward or destination) as kept:
+    in_project = _in_project(destination)
+    with Rows(in_project or destination) as kept:
         collect(rows, kept, declared)
         with _claim(kept) as refusal:
             with effects.ignored():
-                written = _send(kept, refusal) if homeward else write(kept, refusal)
+                written = _send(kept, refusal) if in_project else write(kept, refusal)
             ledger.saved(written, "" if on_disk(destination) else destination.location)
     return sum(receipt.rows for receipt in written.receipts)
 
@@ -131,7 +131,7 @@ def on_disk(destination: Destination) -> tuple[str, str, str] | None:
     return None if "://" in place else ("", place, "")
 
 
-def _homeward(destination: Destination) -> Destination | None:
+def _in_project(destination: Destination) -> Destination | None:
     """On another machine, a path means the project's own: rows left on this disk would vanish with it."""
     if not (home := ProjectCopy.find()) or not (parts := on_disk(destination)):
         return None

@@ -41,7 +41,12 @@ REFUSED = {
         ("boolean", 0.5),
         ("text", b"bytes"),
     ],
-    "postgres mariadb duckdb": [("float4", 16777217), ("smallint", 70_000), ("time", "12:00:00+01:00")],
+    "postgres mariadb duckdb": [
+        ("float4", 16777217),
+        ("integer", 1.5),
+        ("smallint", 70_000),
+        ("time", "12:00:00+01:00"),
+    ],
     "postgres duckdb": [("timestamp(0)", LATE), ("timestamptz", LATE), ("integer[]", [1.5]), ("text[]", "a")],
     "postgres mariadb": [("varchar(2)", "ab "), ("char(4)", "a "), ("time(0)", LATE.time())],
     "postgres": [("interval day", timedelta(hours=1)), ("money", 0.125), ("numeric(4,-2)", 150)],
@@ -235,11 +240,12 @@ def test_a_long_json_number_keeps_its_digits_except_in_a_float_column(database, 
 
 
 def test_a_long_json_number_is_refused_by_a_short_decimal_and_widens_an_integer(database):
-    database("create table t (price decimal(6,2), n bigint)")
+    database("create table t (price decimal(6,2))")
     with pytest.raises(NbflowError, match=r"can't hold 1\.10000000000000000001"):
         save(exactjson.loads('[{"price": 1.10000000000000000001}]'), database.url, table="t")
-    save(exactjson.loads('[{"n": 0.10000000000000001}]'), database.url, table="t")
-    assert database("select n from t") == [(0.1,)]
+    for number in ("1", "0.10000000000000001"):
+        save(exactjson.loads(f'[{{"n": {number}}}]'), database.url, table="u")
+    assert database("select n from u") == [(0.1,)]
 
 
 def test_text_that_a_limit_in_bytes_would_cut_is_refused(postgres, mariadb):

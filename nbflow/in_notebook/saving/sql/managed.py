@@ -185,12 +185,12 @@ class ManagedTable(Table):
             case Integer():
                 widens = types.is_floating(kind) or types.is_decimal(kind)
             case Numeric(scale=int(scale)):
-                widens = types.is_decimal(kind) and kind.scale > scale and self.created_by_save()
+                widens = types.is_decimal(kind) and kind.scale > scale
             case Timestamp(zoned=False, digits=digits):
-                widens = types.is_timestamp(kind) and not kind.tz and digits < 6 and self.created_by_save()
+                widens = types.is_timestamp(kind) and not kind.tz and digits < 6
             case _:
                 widens = False
-        if not widens or _all_fit(column, field.name, rows):
+        if not widens or _all_fit(column, field.name, rows) or not self.created_by_save():
             return None
         if types.is_floating(kind) and self._any(f"{name} not between {-(2**53)} and {2**53}"):
             raise NbflowError(
