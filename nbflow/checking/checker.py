@@ -30,25 +30,25 @@ class Checker:
         self._visited: set[Path] = set()
 
     def schedules(self, follow: bool) -> None:
-        """With `follow`, also all that their files call."""
+        """Checks the schedules in nbflow.toml and, with `follow`, all that their files call."""
         if not (self._project.folder / SETTINGS_FILE).exists():
             return
         self.checked[SETTINGS_FILE] = None
-        with self._noting():
+        with self._collecting_problems():
             settings = self._project.settings()
             self._shared = encode_all(settings.params, "parameter")
             for name, entry in read_schedules(settings).items():
                 files = [self._project.folder / file for file in (entry.config.run, *entry.config.then)]
-                self.run(files, entry.params, {}, f"{SETTINGS_FILE}: schedules.{name}: ", follow)
+                self.run(files, entry.params, {}, where=f"{SETTINGS_FILE}: schedules.{name}: ", follow=follow)
 
     def run(
         self, files: Sequence[Path], params: Values, renames: Mapping[str, str], where: str = "", follow: bool = True
     ) -> None:
-        """A file, and those that `--then` would run after it."""
-        with self._noting(where):
+        """Checks a file, and those that `--then` would run after it."""
+        with self._collecting_problems(where):
             sources = [read_source(file.resolve()) for file in files]
             for source in sources:
-                with self._noting(where):
+                with self._collecting_problems(where):
                     values = self._bound(source, params)
                     if follow:
                         self._visit(source, values, ())
@@ -67,7 +67,7 @@ class Checker:
         return bind(source.path.name, source.parameters or {}, offered, datetime.now().astimezone(), Secrets()).injected
 
     def _visit(self, source: Notebook | FlowFile, params: Values, above: tuple[Path, ...]) -> None:
-        """`above` holds the notebooks that lead here whatever happens."""
+        """Checks a file and all that it calls. `above` holds the notebooks that always lead to it."""
         if source.path in self._visited:
             return
         self._visited.add(source.path)
@@ -77,14 +77,14 @@ class Checker:
             self.problems |= dict.fromkeys(found.problems)
             self.remarks |= dict.fromkeys(found.remarks)
             for path in (path for path in found.notebooks if path.is_file()):
-                with self._noting():
+                with self._collecting_problems():
                     called = read_source(path)
                     self._visit(called, self._bound(called, {}), ())
             return
         self.problems |= dict.fromkeys(notebooks.syntax_errors(source))
         above = (*above, source.path)
         for call in source.subtasks:
-            with self._noting(f"{source.path.name}, cell {call.cell}: "):
+            with self._collecting_problems(f"{source.path.name}, cell {call.cell}: "):
                 called = read_source((source.path.parent / call.path).resolve())
                 certain = notebooks.is_certain(source, call)
                 if certain and called.path in above:
@@ -94,7 +94,7 @@ class Checker:
                 self.problems |= dict.fromkeys(notebooks.misuses(source, call, called))
 
     @contextmanager
-    def _noting(self, where: str = "") -> Iterator[None]:
+    def _collecting_problems(self, where: str = "") -> Iterator[None]:
         try:
             yield
         except NbflowError as problem:

@@ -25,7 +25,7 @@ class Findings:
 
 
 def _stand_in(flow: Flow) -> Pending:
-    """For a value that only a run would give."""
+    """A placeholder for a value that only a run would give."""
     return Pending(FlowNode(FlowGraph(None, ""), flow, FlowCall(""), STAND_IN, -1, "", {}))
 
 

@@ -29,7 +29,7 @@ from nbflow.views import text
 T = TypeVar("T")
 
 
-class Lines(Observer):
+class LineProgress(Observer):
     """Progress for a log file: a line as each task starts and ends. Items are listed in the closing report."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Lines(Observer):
 
 
 def until_signalled(work: Coroutine[Any, Any, T]) -> tuple[T, int | None]:
-    """The first signal cancels the work, which winds down and returns. A second ends this process at once."""
+    """Runs the work until a signal cancels it, and returns its result and the signal. A second Ctrl-C exits at once."""
     received: list[int] = []
 
     async def main() -> T:
@@ -85,7 +85,7 @@ def until_signalled(work: Coroutine[Any, Any, T]) -> tuple[T, int | None]:
 
 def _progress() -> AbstractContextManager[Observer]:
     if not sys.stderr.isatty():
-        return nullcontext(Lines())
+        return nullcontext(LineProgress())
     from nbflow.cli.live import LiveTree
 
     return LiveTree()

@@ -34,7 +34,7 @@ def outbox(only_list: bool, notify: tuple[str, ...], move: str | None, drop: str
         for line in delivery.send_all(store, notify) if sending else ():
             click.echo(line)
         box = Outbox(store.database)
-        behind = box.behind()
+        behind = box.channels_with_unsent()
         for channel in behind:
             click.echo(delivery.describe(box, channel))
             for notification in box.unsent(channel.id, _LISTED):

@@ -83,12 +83,12 @@ def backfill(name: str, first: str, last: str, pairs: Pairs, workers: int, redo:
             launcher.address("warm", [preload.KERNEL])
         import msgspec
 
-        from nbflow.cli.foreground import Lines, until_signalled
+        from nbflow.cli.foreground import LineProgress, until_signalled
         from nbflow.scheduler.backfill import Backfill
         from nbflow.scheduler.backfill_range import read_range
         from nbflow.store import Store
 
-        remark, given = Lines().remark, typed_params(pairs)
+        remark, given = LineProgress().remark, typed_params(pairs)
         asked = read_range(name, first, last, given)
         if asked.ignores_dates(given):
             remark(f"{name} seems not to use its day. To pass it: -p PARAMETER '${{yyyy-mm-dd}}'")

@@ -30,12 +30,12 @@ def serve(port: int | None) -> None:
         # Headers and body are written apart, and the body must not wait for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         click.echo(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={quote(token, safe='')}")
-        from nbflow.cli.foreground import Lines, until_signalled
+        from nbflow.cli.foreground import LineProgress, until_signalled
         from nbflow.web.app import serve_project
 
         with Launcher() as launcher:
             _, signalled = until_signalled(
-                serve_project(project, launcher, listener, token=token, remark=Lines().remark)
+                serve_project(project, launcher, listener, token=token, remark=LineProgress().remark)
             )
     sys.exit(128 + signalled if signalled else 0)
 

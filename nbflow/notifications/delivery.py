@@ -70,7 +70,7 @@ async def deliver(
     """Send what is due, or in a hurry all that is unsent. It never raises: what fails stays in the outbox."""
     with suppress(Exception), Store(project) as store:
         outbox = Outbox(store.database)
-        if outbox.behind():
+        if outbox.channels_with_unsent():
             channels = await asyncio.to_thread(known_channels, project, settings or project.settings(), Secrets(), urls)
             await drain(_start_senders(store, channels, hurry), PATIENCE, LIMIT)
 
@@ -78,7 +78,7 @@ async def deliver(
 def send_all(store: Store, urls: Sequence[str]) -> list[str]:
     """Sends all that is unsent, however long that takes. Returns a line for each channel that got some, or crashed."""
     settings, secrets = store.project.settings(), Secrets()
-    if not urls and not Outbox(store.database).behind():
+    if not urls and not Outbox(store.database).channels_with_unsent():
         return []
     connect(channel_urls(settings, (), urls), store.project, secrets)
     senders = _start_senders(store, known_channels(store.project, settings, secrets, urls), hurry=True)
@@ -94,7 +94,7 @@ def known_channels(project: Project, settings: Settings, secrets: Secrets, urls:
 def move(store: Store, name: str, urls: Sequence[str]) -> int:
     """Hand a channel's unsent messages to these URLs, or to nobody. Returns how many there were."""
     outbox = Outbox(store.database)
-    named = [channel for channel in outbox.behind() if len(name) >= 6 and channel.id.startswith(name)]
+    named = [channel for channel in outbox.channels_with_unsent() if len(name) >= 6 and channel.id.startswith(name)]
     if not named:
         raise NbflowError("No such channel has anything unsent. `nbflow outbox --list` shows each one's six-digit id.")
     found = [ChannelUrl(url, COMMAND_LINE) for url in urls]
@@ -117,7 +117,7 @@ def count_messages(count: int) -> str:
 
 def _start_senders(store: Store, channels: Sequence["Channel"], hurry: bool) -> list[Sender]:
     outbox = Outbox(store.database)
-    behind = {channel.id for channel in outbox.behind()}
+    behind = {channel.id for channel in outbox.channels_with_unsent()}
     senders = [Sender(store.project, channel) for channel in channels if channel.id in behind]
     for sender in senders:
         sender.finish(outbox.latest(), hurry)

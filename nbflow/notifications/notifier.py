@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from nbflow.model.errors import AlreadyNotified, DiskError, NbflowError
@@ -106,7 +106,7 @@ class RunNotifier(Observer):
         crashes = {sender.channel.id: sender.crash for sender in self._senders}
         if self._run.by_hand:
             return
-        for channel in self._outbox.behind():
+        for channel in self._outbox.channels_with_unsent():
             if channel.id in crashes or channel.id in self._channels:
                 command = "nbflow outbox --notify URL" if COMMAND_LINE in channel.label else "nbflow outbox"
                 words = [delivery.describe(self._outbox, channel), crashes.get(channel.id), f"To send them: {command}"]
@@ -134,7 +134,7 @@ class RunNotifier(Observer):
             outbox.register(channel.id, channel.label)
             if channel.origin == COMMAND_LINE:
                 outbox.subscribe(self._run.id, channel.id)
-        behind = {state.id for state in outbox.behind()} - channels.keys()
+        behind = {state.id for state in outbox.channels_with_unsent()} - channels.keys()
         if behind and any(schedule.notify for schedule in self._settings.schedules.values()):
             others = delivery.known_channels(project, self._settings, self._secrets)
             channels |= {other.id: other for other in others if other.id in behind}
@@ -158,9 +158,9 @@ class RunNotifier(Observer):
         elif not loop.status.active:
             name = self._loop_names.pop(loop.id, None)
             if name and loop.notify == "summary" and loop.status != Status.CANCELLED:
-                failed = self._store.tasks.failed_children
+                failed = partial(self._store.tasks.children_after, loop.id, only_failed=True)
                 self._outbox.add_after_reading(
-                    lambda: self._formatter.summary(loop, name, failed(loop, limit=FAILURES_LISTED + 1)),
+                    lambda: self._formatter.summary(loop, name, failed(limit=FAILURES_LISTED + 1)),
                     self._recipients(),
                 )
 

@@ -53,7 +53,7 @@ class Backfill:
 
     async def run(self, launcher: Launcher, workers: int) -> list[SlotResult]:
         """Raises NbflowError only if nothing ran. Cancelling it cancels the runs under way."""
-        with self._slots.owning() as owner:
+        with self._slots.new_owner() as owner:
             self._dispatcher = SlotDispatcher(self._store, launcher, owner)
             if self._queue:
                 self._dispatcher.warm(self._range.schedule, self._range.settings)
@@ -138,7 +138,7 @@ class Backfill:
             await dispatcher.drive(run, settings)
         except NbflowError:
             self._queue.clear()  # the others would be refused alike
-            self._slots.put_back(taken, record)
+            self._slots.undo_swap(taken, record)
             raise
         self._ran.add(slot.time)
         self._log(dispatcher.release(taken))

@@ -73,7 +73,7 @@ async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[
     with Store(project, create=True) as store, ExitStack() as held:
         slots, watcher = SlotStore(store), SettingsWatcher(project, remark)
         await _wait_for_lock(held, slots, watcher, remark=remark)
-        dispatcher = SlotDispatcher(store, launcher, owner=held.enter_context(slots.owning()))
+        dispatcher = SlotDispatcher(store, launcher, owner=held.enter_context(slots.new_owner()))
         await Scheduler(store, dispatcher, watcher, remark=remark).run()
 
 
@@ -105,7 +105,7 @@ class Scheduler:
         self._watcher = watcher
         self._remark = remark
         self._queue = SlotQueue(store, dispatcher, remark)
-        self._listings = self._slots.listings()
+        self._listings = self._slots.schedules()
         self._started = int(time.time())
         self._due: dict[str, float] = {}
         self._warmed: dict[tuple[str, ...], float] = {}
@@ -143,7 +143,7 @@ class Scheduler:
             return
         for name in self._listings.keys() - schedules.keys():
             self._listings[name] = replace(self._listings[name], listed=False)
-            self._slots.put_listing(self._listings[name])
+            self._slots.put_schedule(self._listings[name])
 
     async def _tick(self) -> None:
         if self._watcher.poll():
@@ -173,7 +173,7 @@ class Scheduler:
             listing = edited(listing, schedule.listing(), now)
             self._due[schedule.name] = schedule.timetable.after(max(now, listing.seen))
         self._listings[schedule.name] = listing
-        self._slots.put_listing(listing)
+        self._slots.put_schedule(listing)
 
     def _warm(self, schedule: CheckedSchedule, now: int) -> None:
         if now >= self._warmed.get(schedule.files, 0) + WARM_AHEAD:

@@ -34,13 +34,13 @@ class SlotQueue:
         """Starts as many slots as `workers` and each schedule's `overlap` allow."""
         paused = self._slots.paused()
         room = settings.workers - sum(map(len, self._active.values()))
-        for schedule in (schedules[name] for name in self._slots.owing() if name in schedules):
+        for schedule in (schedules[name] for name in self._slots.schedules_with_owed() if name in schedules):
             active, overlap = self._active[schedule.name], schedule.config.overlap
             if overlap == "skip" and active:
-                self._slots.pass_over(schedule.name, SlotStatus.MISSED, OVERLAP, later_than=min(active.values()))
+                self._slots.skip_waiting(schedule.name, SlotStatus.MISSED, OVERLAP, later_than=min(active.values()))
             self._report_missed(schedule, settings)
             if schedule.config.paused or schedule.name in paused:
-                self._slots.pass_over(schedule.name, SlotStatus.PAUSED)
+                self._slots.skip_waiting(schedule.name, SlotStatus.PAUSED)
                 continue
             most = max(1, settings.workers // 2) if overlap == "allow" else 1
             for slot in self._slots.queue(schedule.name, most) if room > 0 else ():
@@ -109,13 +109,13 @@ class SlotQueue:
         self._dispatcher.release(slot, status=SlotStatus.FAILED, note=note)
 
     def _report_missed(self, schedule: CheckedSchedule, settings: Settings) -> None:
-        for note, count, first, last in self._slots.unreported(schedule.name):
+        for note, count, first, last in self._slots.unreported_misses(schedule.name):
             start, end = schedule.label(first), schedule.label(last)
             which = f"its slot at {start}" if count == 1 else f"{count:,} slots, from {start} to {end}"
             self._notify(
                 schedule, settings, f"missed {first} {last}", what=f"missed {which}. {note}", times=(start, end)
             )
-            self._slots.reported(schedule.name, note)
+            self._slots.mark_reported(schedule.name, note)
 
     def _notify(
         self, schedule: CheckedSchedule, settings: Settings, key: str, *, what: str, times: tuple[str, str]

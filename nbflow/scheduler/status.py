@@ -81,4 +81,4 @@ def _listings(store: Store) -> tuple[dict[str, StoredSchedule], str | None]:
     try:
         return {name: schedule.listing() for name, schedule in read_schedules(store.project.settings()).items()}, None
     except NbflowError as error:
-        return {name: listing for name, listing in SlotStore(store).listings().items() if listing.listed}, str(error)
+        return {name: listing for name, listing in SlotStore(store).schedules().items() if listing.listed}, str(error)

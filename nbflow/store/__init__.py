@@ -12,7 +12,7 @@ from nbflow.store.tasks import TaskStore
 
 
 class Store:
-    """For one thread. Only looking at a project that has no store leaves nothing behind."""
+    """One thread's connection to the store. Without `create`, a project that has none gets an empty one in memory."""
 
     def __init__(self, project: Project, create: bool = False) -> None:
         self.project = project
@@ -29,7 +29,7 @@ class Store:
         return self.runs.folder(task.run) / name if (name := notebook_of(task)) else None
 
     def log(self, task: Task) -> Path | None:
-        """All that the task printed. The file exists once it has printed something."""
+        """The path of the task's log. The file exists once the task has printed something."""
         notebook = self.notebook(task)
         return notebook and notebook.with_suffix(".log")
 

@@ -64,7 +64,7 @@ class Calendar:
         return {row[0]: DayResult._make(row) for row in rows}
 
     def history(self, series: str, day: str, limit: int) -> list[DayResult]:
-        """Latest first."""
+        """The results of one date, latest first."""
         query = f"{_RESULT} FROM days WHERE series = ?1 AND day = ?2 ORDER BY turn DESC LIMIT ?3"
         return list(map(DayResult._make, self._database.query(query, series, day, limit)))
 
@@ -89,10 +89,10 @@ class Calendar:
 _Dated = tuple[str, str, str, str, str | None, str, int | None, int]
 """A row of `dated`: task, series, day, batch, slot, status, rows and gravity. Migration 001 explains them."""
 
-_ADD_TO_SUMS = """INSERT INTO days (series, day, batch, tasks, counted, rows, turn) VALUES (
-    ?1, ?2, ?3, ?4, ?5, ?6, coalesce((SELECT max(turn) FROM days WHERE series = ?1 AND day = ?2), 0) + 1
-) ON CONFLICT (series, day, batch) DO UPDATE SET
-    tasks = tasks + ?4, counted = counted + ?5, rows = rows + ?6, turn = iif(?7, excluded.turn, turn)"""
+_NEXT_TURN = "coalesce((SELECT max(turn) FROM days WHERE series = ?1 AND day = ?2), 0) + 1"
+_ADD_TO_SUMS = f"""INSERT INTO days (series, day, batch, tasks, counted, rows, turn)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, {_NEXT_TURN}) ON CONFLICT (series, day, batch) DO UPDATE SET
+                   tasks = tasks + ?4, counted = counted + ?5, rows = rows + ?6, turn = iif(?7, excluded.turn, turn)"""
 
 
 class CalendarWriter:
@@ -181,7 +181,7 @@ def _replace(connection: sqlite3.Connection, *, old: Sequence[_Dated], new: Sequ
     if old:
         connection.executemany("DELETE FROM dated WHERE task = ?", [row[:1] for row in old])
     connection.executemany("INSERT INTO dated VALUES (?, ?, ?, ?, ?, ?, ?, ?)", new)
-    changes: dict[tuple[str, str, str], tuple[int, int, int, bool]] = {}
+    changes: dict[tuple[str, str, str], tuple[int, int, int, bool]] = {}  # the arguments of _ADD_TO_SUMS
     for sign, dated in ((-1, old), (1, new)):
         for _, series, day, batch, _, _, rows, _ in dated:
             tasks, counted, total, _ = changes.pop((series, day, batch), (0, 0, 0, False))

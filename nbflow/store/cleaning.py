@@ -16,7 +16,7 @@ from nbflow.store import Store, locks
 from nbflow.store.replies import Transcripts, remove_expired
 
 _OURS = re.compile(r".*\.(?:ipynb|log)|value-[0-9a-f]{16}\.\w+|\..*\.partial|\.cancel")
-_WANTED = "SELECT 1 FROM slots WHERE run = ? AND owed"
+_HAS_OWED_SLOT = "SELECT 1 FROM slots WHERE run = ? AND owed"
 
 
 class Removed(Struct, frozen=True):
@@ -26,14 +26,14 @@ class Removed(Struct, frozen=True):
 
 
 def age(text: str) -> float:
-    """Seconds. A bare number is refused: whoever writes 30 means days, and would lose all but 30 seconds."""
+    """Parses an age into seconds. A bare number is refused: whoever writes 30 means days, not seconds."""
     if re.fullmatch(r"[\d.\s]*[1-9][\d.\s]*", text):
         raise NbflowError(f"{text!r} has no unit. Write it like 12h, 30d or 8w.")
     return seconds(text)
 
 
 def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> Iterator[Removed]:
-    """Oldest first, each as it is asked for. A run's age counts from its last end."""
+    """Removes and yields one old run at a time, oldest first. A run's age counts from its last end."""
     cutoff = time.time() - older_than
     if not dry_run:
         remove_expired(store.project)
@@ -42,7 +42,11 @@ def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> I
         folder = store.runs.folder(run.id)
         with locks.attempt_lock(folder, fcntl.LOCK_EX) as free:
             root = store.tasks.get(run.id)
-            if not free or (root and (root.ended or 0) >= cutoff) or store.database.query(_WANTED, run.id).fetchall():
+            if (
+                not free
+                or (root and (root.ended or 0) >= cutoff)
+                or store.database.query(_HAS_OWED_SLOT, run.id).fetchall()
+            ):
                 continue
             # An output notebook that is run again in place saves its data here, so only our own files go.
             inside = [] if folder.is_symlink() else [path for path in folder.iterdir() if path.name != ".lock"]
@@ -55,7 +59,7 @@ def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> I
 
 
 def _remove(store: Store, run: Run, files: set[Path]) -> None:
-    """Files first, so that the next clean finishes one that was cut off."""
+    """Removes a run. Its files go first, so that the next clean finishes one that was cut off."""
     from nbflow.store.notifications import NotificationStore
 
     for path in files:

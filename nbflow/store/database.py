@@ -20,7 +20,7 @@ BatchWrite = Callable[[sqlite3.Connection, list[Any]], None]
 
 class Database:
     def __init__(self, path: Path | None) -> None:
-        """With no path it is empty and in memory."""
+        """With no path, the database is empty and in memory."""
         self._waiting: list[tuple[str | BatchWrite, Sequence[Any]]] = []
         self._at_commit: dict[BatchWrite, list[Any]] = {}
         self._path = path

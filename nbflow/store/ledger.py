@@ -78,7 +78,7 @@ class Ledger:
         self._database.later("UPDATE receipts SET lost = 1 WHERE id = ?", id)
 
     def mark_upserts_lost(self, target: str, before: float) -> None:
-        """The target was found empty, so it holds nothing of what was merged into it until then."""
+        """Marks as lost all that was merged into a target before it was found empty."""
         self._database.later(
             """UPDATE receipts SET lost = 1
                WHERE target = ? AND time < ? AND mode IN ('upsert', 'newest') AND rows AND NOT replaced""",
@@ -86,7 +86,7 @@ class Ledger:
         )  # fmt: skip
 
     def mark_earlier(self, path: str, below: bool = False) -> None:
-        """The task runs again. With `below`, nothing that ran inside it is asked for any more either."""
+        """Marks a task's receipts as those of an earlier attempt. With `below`, also those of the tasks inside it."""
         self._database.later(f"UPDATE receipts SET earlier = 1 WHERE {_BELOW if below else 'path = ?1'}", path)
 
     def restamp(self, target: str, before: str, after: str) -> None:
@@ -99,7 +99,7 @@ class Ledger:
                 FROM receipts WHERE {_BELOW} AND earlier = ?2 ORDER BY time""",
             path, earlier,
         )  # fmt: skip
-        return [StoredReceipt(*row[:4], Mode(row[4]), *row[5:10], _decode(row[10])) for row in rows]  # type: ignore[call-arg]
+        return [StoredReceipt._make((*row[:4], Mode(row[4]), *row[5:10], _decode(row[10]))) for row in rows]
 
     def totals(self, path: str) -> tuple[int | None, float]:
         """How many rows a task and all inside it have saved, and when any of them last came to save other rows."""
@@ -142,7 +142,7 @@ class Ledger:
         return str(row[0]) if row else None
 
     def drop_run(self, run: str) -> None:
-        """The last receipt of each partition outlives its run."""
+        """Deletes a run's receipts, except the last one of each partition."""
         self._database.later(
             f"""DELETE FROM receipts AS old WHERE {_BELOW}
                 AND (rows IS NULL OR EXISTS (SELECT 1 FROM receipts WHERE target = old.target AND time > old.time))""",
@@ -150,7 +150,7 @@ class Ledger:
         )
 
     def drop_outdated(self) -> None:
-        """Receipts that outlived their runs go once their partition has a later one."""
+        """Deletes the receipts of removed runs whose partition now has a later receipt."""
         self._database.later(
             """DELETE FROM receipts AS old WHERE run NOT IN (SELECT id FROM runs)
                AND EXISTS (SELECT 1 FROM receipts WHERE target = old.target AND time > old.time)"""

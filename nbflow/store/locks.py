@@ -1,4 +1,4 @@
-"""A run is alive exactly while some process holds its lock. The system lets go on any death, a reboot too."""
+"""Run locks. A run is alive exactly while a process holds its lock, which the system frees if that process dies."""
 
 import fcntl
 import time
@@ -32,7 +32,7 @@ def is_alive(folder: Path) -> bool:
 
 @contextmanager
 def own(folder: Path) -> Iterator[None]:
-    """Become the run's one driver. Someone who is only looking holds the lock for a moment, so wait that out."""
+    """Takes the run's lock, as its one driver. Waits for readers, who hold it only for a moment."""
     while True:
         with attempt_lock(folder, fcntl.LOCK_EX) as free:
             if free:

@@ -18,7 +18,7 @@ _SELECT = f"SELECT {_FIELDS}, id, EXISTS (SELECT 1 FROM unsent WHERE notificatio
 
 
 class Notification(Struct, frozen=True):
-    """All of its text is masked, and plain: escape it before it goes into a page."""
+    """A stored notification. Its text is masked, and plain: escape it before it goes into a page."""
 
     run: str  # empty, like `task`, if it belongs to no run
     task: str
@@ -33,7 +33,7 @@ class Notification(Struct, frozen=True):
 
     @property
     def line(self) -> str:
-        """For a list, where there is no title to say what it is about."""
+        """The body with its subject, for a list that shows no titles."""
         return self.body if self.subject in self.body else f"{self.subject}: {self.body}"
 
 
@@ -51,7 +51,7 @@ class ChannelState(Struct, frozen=True):
     failures: int = 0  # in a row
     error: str = ""  # the last one's
     due: float = 0  # when to try again
-    rested: float = 0  # when its readers will have had a long enough pause
+    rested: float = 0  # the earliest time for its next message
 
 
 class NotificationStore:
@@ -59,17 +59,17 @@ class NotificationStore:
         self._database = database
 
     def add(self, new: NewNotification, channels: Sequence[str]) -> None:
-        """Queue it, to commit with the writes that are queued already."""
+        """Queues a notification, to commit with the writes that are queued already."""
         self._database.later(_ADD, *_row(new, channels))
 
     def add_after_reading(self, compose: Callable[[], NewNotification | None], channels: Sequence[str]) -> None:
-        """As `add`, where composing needs a query, which would otherwise commit the queued writes without it."""
+        """Like `add`, for a `compose` that queries the store: the queued writes still commit with the notification."""
         with self._database.transaction() as connection:
             if new := compose():
                 connection.execute(_ADD, _row(new, channels))
 
     def redo(self, task_id: str) -> None:
-        """What this task and those below it report next is sent again, and so is the end of those above it."""
+        """Forgets what a task and those below it reported, and how those above it ended, so that it is sent again."""
         self._database.later(
             """WITH RECURSIVE
                below(id) AS (SELECT ?1 UNION ALL SELECT tasks.id FROM tasks JOIN below ON parent = below.id),
@@ -78,16 +78,11 @@ class NotificationStore:
             task_id,
         )
 
-    def of_run(self, run_id: str, limit: int = -1, offset: int = 0) -> list[Notification]:
-        """Oldest first."""
-        page = "SELECT id FROM notifications WHERE run = ? ORDER BY id LIMIT ? OFFSET ?"
-        return self._select(f"WHERE id IN ({page}) ORDER BY id", run_id, limit, offset)
+    def of_run(self, run_id: str, limit: int = -1) -> list[Notification]:
+        return self.since(run_id, 0, limit)
 
     def of_tasks(self, task_ids: Sequence[str], limit: int = -1) -> list[Notification]:
         return self._select(f"WHERE task IN ({', '.join('?' * len(task_ids))}) ORDER BY id LIMIT ?", *task_ids, limit)
-
-    def of_task(self, task_id: str) -> list[Notification]:
-        return self.of_tasks([task_id])
 
     def since(self, run_id: str, id: int, limit: int = -1) -> list[Notification]:
         return self._select("WHERE run = ? AND id > ? ORDER BY id LIMIT ?", run_id, id, limit)
@@ -99,7 +94,7 @@ class NotificationStore:
         return int(self._database.query("SELECT coalesce(max(id), 0) FROM notifications").fetchone()[0])
 
     def drop_run(self, run_id: str) -> None:
-        """Queued. What is unsent stays in the outbox."""
+        """Queues the removal of a run's notifications. Unsent ones stay in the outbox."""
         later = self._database.later
         later("DELETE FROM notifications WHERE run = ? AND id NOT IN (SELECT notification FROM unsent)", run_id)
         later("UPDATE notifications SET run = '', task = '' WHERE run = ?", run_id)
@@ -111,7 +106,7 @@ class NotificationStore:
 
 
 class Outbox(NotificationStore):
-    """The senders' side. Writes are queued."""
+    """The channels, and the notifications that each has yet to get. Writes are queued."""
 
     def register(self, channel: str, label: str) -> None:
         self._database.later(
@@ -124,8 +119,7 @@ class Outbox(NotificationStore):
     def subscribers(self, run_id: str) -> list[ChannelState]:
         return self._states("id IN (SELECT channel FROM run_channels WHERE run = ?)", run_id)
 
-    def behind(self) -> list[ChannelState]:
-        """The channels with something unsent."""
+    def channels_with_unsent(self) -> list[ChannelState]:
         return self._states("EXISTS (SELECT 1 FROM unsent WHERE channel = id)")
 
     def state(self, channel: str) -> ChannelState:
@@ -135,7 +129,7 @@ class Outbox(NotificationStore):
         return int(self._database.query("SELECT count(*) FROM unsent WHERE channel = ?", channel).fetchone()[0])
 
     def unsent(self, channel: str, limit: int) -> list[Notification]:
-        """In the order for sending."""
+        """A channel's unsent notifications, in the order for sending."""
         turn = "SELECT notification AS id, tries FROM unsent WHERE channel = ? ORDER BY tries / 3, notification LIMIT ?"
         return self._select(f"JOIN ({turn}) USING (id) ORDER BY tries / 3, id", channel, limit)
 
@@ -156,7 +150,7 @@ class Outbox(NotificationStore):
         )
 
     def move(self, channel: str, others: Sequence[str]) -> None:
-        """Hand what is unsent to other channels; with none, give up on it."""
+        """Hands a channel's unsent notifications to other channels. With none, they are dropped."""
         for other in others:
             self._database.later(
                 "INSERT OR IGNORE INTO unsent SELECT notification, ?, 0 FROM unsent WHERE channel = ?", other, channel

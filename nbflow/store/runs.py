@@ -1,4 +1,4 @@
-"""Runs, as stored."""
+"""Reads and writes runs, and fails those whose driver has died."""
 
 import time
 from pathlib import Path
@@ -84,7 +84,7 @@ class RunStore:
         return task
 
     def find(self, id: str | None = None) -> Run:
-        """By id, or by a start or end of it that only one run has; with none, the latest."""
+        """The run with this id, or the only one whose id starts or ends so. With no id, the latest run."""
         if id is None:
             found = self.newest(limit=1)
         else:
@@ -107,7 +107,7 @@ class RunStore:
                     self.abandon(run.id)
 
     def abandon(self, id: str) -> None:
-        """The caller holds the run's lock."""
+        """Marks the run's active tasks as failed. The caller holds the run's lock."""
         for task in self._tasks.not_ok(id, stale=True):
             if task.status.active:
                 self._tasks.put(replace(task, status=Status.FAILED, error=KILLED, ended=time.time()))

@@ -36,7 +36,7 @@ class Slot(Struct, frozen=True, array_like=True):
     time: int
     since: int  # where its data interval starts
     status: SlotStatus = SlotStatus.WAITING
-    owed: bool = False  # the scheduler has yet to see it to an end or, if it is missed, to report it
+    owed: bool = False  # the scheduler has yet to run it to its end or, if it is missed, to report it
     note: str = ""  # why it did not run
     run: str | None = None  # named before the run exists, so that a crash can't leave a run that no slot knows
     owner: str | None = None  # the scheduler or backfill that took it and has not let go
@@ -58,7 +58,7 @@ class StoredSchedule(Struct, frozen=True, array_like=True):
 
 
 class SlotStore:
-    """Writes are queued, as the database's are."""
+    """Reads and writes slots, schedules and pauses. Writes are queued, unless a method says otherwise."""
 
     def __init__(self, store: Store) -> None:
         self._database = store.database
@@ -79,7 +79,7 @@ class SlotStore:
         return self._select("schedule = ? AND time BETWEEN ? AND ? ORDER BY time", schedule, first, last)
 
     def add(self, slots: Iterable[Slot]) -> None:
-        """A slot that has a record keeps it."""
+        """Adds the slots that have no record yet."""
         for slot in slots:
             self._database.later("INSERT OR IGNORE INTO slots VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(slot))
 
@@ -91,14 +91,13 @@ class SlotStore:
         return unchanged
 
     def update(self, slot: Slot, **changes: Any) -> Slot:
-        """For the slot's owner. Written at once."""
+        """Changes a slot at once. Only its owner may call this."""
         columns = ", ".join(f"{name} = ?" for name in changes)
         statement = f"UPDATE slots SET {columns} WHERE schedule = ? AND time = ?"
         self._database.later(statement, *changes.values(), slot.schedule, slot.time)
         return self.get(slot.schedule, slot.time) or slot
 
-    def put_back(self, taken: Slot, record: Slot | None) -> None:
-        """Undo a swap."""
+    def undo_swap(self, taken: Slot, record: Slot | None) -> None:
         self._database.later("DELETE FROM slots WHERE schedule = ? AND time = ?", taken.schedule, taken.time)
         self.add([record] if record else [])
         self._database.flush()
@@ -113,27 +112,27 @@ class SlotStore:
             statement = f"UPDATE OR IGNORE {table} SET series = ? WHERE series = ? AND day = ?"
             self._database.later(statement, f"schedule:{schedule}", f"schedule:{old}", day)
 
-    def owing(self) -> list[str]:
+    def schedules_with_owed(self) -> list[str]:
         """The schedules that have owed slots, the longest owed first."""
         query = "SELECT schedule FROM slots INDEXED BY slots_owed WHERE owed GROUP BY schedule ORDER BY min(time)"
         return [name for (name,) in self._database.query(query)]
 
     def queue(self, schedule: str, limit: int) -> list[Slot]:
-        """The oldest slots that the scheduler has to see to an end."""
+        """The oldest slots that the scheduler has yet to run to their end."""
         query = "SELECT time FROM slots INDEXED BY slots_owed WHERE owed AND schedule = ?1 AND status != 'missed'"
         return self._select(
             f"schedule = ?1 AND time IN ({query} ORDER BY time LIMIT ?2) ORDER BY time", schedule, limit
         )
 
-    def pass_over(self, schedule: str, status: SlotStatus, note: str = "", later_than: float = -math.inf) -> None:
-        """The waiting slots that have not begun will not."""
+    def skip_waiting(self, schedule: str, status: SlotStatus, note: str = "", later_than: float = -math.inf) -> None:
+        """Gives this status to the waiting slots that have not begun, so that they don't run."""
         self._database.later(
             "UPDATE slots INDEXED BY slots_owed SET status = ?1, owed = ?1 = 'missed', note = ?"
             " WHERE owed AND schedule = ? AND time > ? AND status = 'waiting' AND run IS NULL",
             status, note, schedule, later_than,
         )  # fmt: skip
 
-    def unreported(self, schedule: str) -> list[tuple[str, int, int, int]]:
+    def unreported_misses(self, schedule: str) -> list[tuple[str, int, int, int]]:
         """Missed slots that nobody has been told of: for each reason, how many, the first and the last."""
         return self._database.query(
             "SELECT note, count(*), min(time), max(time) FROM slots INDEXED BY slots_owed"
@@ -141,23 +140,22 @@ class SlotStore:
             schedule,
         ).fetchall()
 
-    def reported(self, schedule: str, note: str) -> None:
+    def mark_reported(self, schedule: str, note: str) -> None:
         self._database.later(
             "UPDATE slots INDEXED BY slots_owed SET owed = 0"
             " WHERE owed AND schedule = ? AND status = 'missed' AND note = ?",
-            schedule,
-            note,
-        )
+            schedule, note,
+        )  # fmt: skip
 
     def missed(self) -> dict[str, int]:
         return dict(self._database.query("SELECT schedule, count(*) FROM slots WHERE status = 'missed' GROUP BY 1"))
 
-    def listings(self) -> dict[str, StoredSchedule]:
+    def schedules(self) -> dict[str, StoredSchedule]:
         rows = self._database.query("SELECT * FROM schedules").fetchall()
-        return {listing.name: listing for listing in msgspec.convert(rows, list[StoredSchedule], strict=False)}
+        return {schedule.name: schedule for schedule in msgspec.convert(rows, list[StoredSchedule], strict=False)}
 
-    def put_listing(self, listing: StoredSchedule) -> None:
-        self._database.later("REPLACE INTO schedules VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(listing))
+    def put_schedule(self, schedule: StoredSchedule) -> None:
+        self._database.later("REPLACE INTO schedules VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(schedule))
 
     def paused(self) -> set[str]:
         return {name for (name,) in self._database.query("SELECT schedule FROM pauses")}
@@ -167,8 +165,8 @@ class SlotStore:
         self._database.query(statement, schedule)
 
     @contextmanager
-    def owning(self) -> Iterator[str]:
-        """A name to take slots under. They are free again when the block, or the process, ends."""
+    def new_owner(self) -> Iterator[str]:
+        """Yields a name to take slots under. They are free again when the block, or the process, ends."""
         for other in self._owners.glob("*"):
             with suppress(FileNotFoundError):
                 # A young one may not have taken its lock yet.
@@ -182,6 +180,6 @@ class SlotStore:
             shutil.rmtree(folder, ignore_errors=True)
 
     def is_taken(self, slot: Slot) -> bool:
-        """Whether a living scheduler or backfill has it, or someone is resuming its run."""
+        """Whether a living scheduler or backfill has the slot, or someone is resuming its run."""
         folders = (slot.owner and self._owners / slot.owner, slot.run and self._owners.parent / slot.run)
         return any(folder and folder.exists() and locks.is_alive(folder) for folder in folders)

@@ -1,4 +1,4 @@
-"""The task tree, as stored."""
+"""Reads and writes the task tree. Writes are queued."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -80,14 +80,13 @@ class TaskStore:
     def steps(self, run: str) -> list[StepTask]:
         return [task for task in self.without_items(run) if isinstance(task, StepTask)]
 
-    def children(self, id: str, limit: int = -1, offset: int = 0) -> list[Task]:
-        return list(self._select("parent = ? AND NOT stale ORDER BY position LIMIT ? OFFSET ?", id, limit, offset))
+    def children(self, id: str, limit: int = -1) -> list[Task]:
+        return list(self._select("parent = ? AND NOT stale ORDER BY position LIMIT ?", id, limit))
 
     def children_after(self, id: str, position: int = -1, *, limit: int, only_failed: bool = False) -> list[Task]:
         """A page of a task's children, in order. `only_failed` leaves out those that succeeded or were skipped."""
-        return list(
-            self._select(f"{_children(only_failed)} AND position > ? ORDER BY position LIMIT ?", id, position, limit)
-        )
+        condition = f"{_children(only_failed)} AND position > ? ORDER BY position LIMIT ?"
+        return list(self._select(condition, id, position, limit))
 
     def previous_page(self, id: str, position: int, *, limit: int, only_failed: bool) -> int:
         """The position to give `children_after` for the page that ends at this one."""
@@ -99,23 +98,18 @@ class TaskStore:
         return (decode(record) for (record,) in self._database.query("SELECT record FROM tasks WHERE parent = ?", loop))
 
     def stale_children(self, id: str) -> list[Task]:
-        """Those of earlier attempts that the latest one has not asked for."""
+        """The children of earlier attempts that the latest attempt has not asked for."""
         return list(self._select("parent = ? AND stale ORDER BY position, rowid", id))
 
     def failed_items(self, id: str) -> list[Task]:
         """The items at any depth below a task that failed or never ended."""
         return list(self._select(f"id IN ({_SUBTREE}) AND kind = 'item' AND {NOT_OK}", id))
 
-    def failed_children(self, task: Task, after: int = -1, limit: int = -1) -> list[Task]:
-        """Those that failed or never ended. Quick however many others there are."""
-        condition = f"run = ? AND +parent = ? AND {NOT_OK} AND NOT stale AND position > ? ORDER BY position LIMIT ?"
-        return list(self._select(condition, task.run, task.id, after, limit))
-
     def subtree(self, id: str, stale: bool = False) -> Iterator[Task]:
         return self._select(f"id IN ({_SUBTREE}) AND (? OR NOT stale)", id, stale)
 
     def without_items(self, run: str) -> list[Task]:
-        """All but the items, of which there may be millions."""
+        """A run's tasks, without its items, of which there may be millions."""
         return list(self._select("run = ? AND kind != 'item' AND NOT stale ORDER BY rowid", run))
 
     def not_ok(self, run: str, limit: int = -1, stale: bool = False) -> list[Task]:
@@ -159,7 +153,7 @@ class TaskStore:
         return found if isinstance(found, StepTask) else None
 
     def mark_children_stale(self, id: str) -> None:
-        """A new attempt begins: its children are stale until it asks for them again."""
+        """Marks a task's children as stale, until its new attempt asks for them again."""
         self._database.later("UPDATE tasks SET stale = 1 WHERE parent = ? AND kind != 'item'", id)
 
     def keep(self, id: str, position: int) -> None:
@@ -182,7 +176,7 @@ class TaskStore:
         )
 
     def mark_for_redo(self, id: str) -> None:
-        """Have the task and all below it run again, if they are asked for again."""
+        """Makes the task and all below it run again, when they are next asked for."""
         self._database.later(
             "UPDATE tasks SET record ="
             " json_set(json_remove(CAST(record AS TEXT), '$.then'), '$.evidence.reopened', 'redo')"
@@ -191,7 +185,7 @@ class TaskStore:
         )
 
     def reopen_above(self, id: str) -> None:
-        """Have a resume reach this task. A notebook's own code runs again only if that is what starts the way down."""
+        """Reopens the tasks above this one. A notebook's own code runs again only if it started the next task down."""
         for child, parent in pairwise(self.lineage(id)):
             evidence = replace(parent.evidence, reopened=parent.evidence.reopened or "below")
             reopened = replace(parent, evidence=evidence)

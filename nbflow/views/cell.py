@@ -13,7 +13,7 @@ _SHOWN = 20
 
 
 def describe_children(store: Store, parent: Task, first: int, folder: Path) -> tuple[str, str]:
-    """As text and as HTML. `folder` holds the notebook that shows it."""
+    """Returns the children from position `first` on, as text and as HTML. Links are relative to `folder`."""
     children = [
         child for child in store.tasks.children(parent.id) if child.position >= first and child.kind != Kind.LOOP
     ]
@@ -28,5 +28,5 @@ def describe_children(store: Store, parent: Task, first: int, folder: Path) -> t
 
 
 def notebook_link(notebook: Path, folder: Path) -> str:
-    """Jupyter opens a relative link in a tab of its own."""
+    """A relative link to a notebook, which Jupyter opens in a tab of its own."""
     return f'<a href="{quote(os.path.relpath(notebook, folder))}">{escape(notebook.name)}</a>'

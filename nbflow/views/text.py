@@ -25,7 +25,7 @@ _FEW = 10
 
 
 def result(task: Task, others: Iterable[Task] = ()) -> str:
-    """How it went, in a few words. The cause of a failure is left out if one of the `others` gives it."""
+    """A task's result, in a few words. The cause of a failure is left out if one of the `others` gives it."""
     if isinstance(task, LoopTask):
         kept = f" ({task.reused} kept from before)" if task.reused else ""
         return ". ".join(filter(None, [_progress(task) + kept, task.note]))
@@ -59,7 +59,7 @@ def rows(count: int) -> str:
 
 
 def saved(store: Store, root: Task, most: int = 10) -> list[str]:
-    """The rows of the run's receipts that stand: in all, and in each data set if there are several."""
+    """How many rows the run has saved: in all, and in each data set if there are several."""
     counts = store.ledger.rows_by_data_set(root.run)
     if not counts:
         return [] if root.rows is None else [f"Saved {rows(root.rows)}."]
@@ -72,7 +72,7 @@ def saved(store: Store, root: Task, most: int = 10) -> list[str]:
 
 
 def gist(failure: Failure) -> str:
-    """One line. A long message loses its middle, since its cause is often at the end."""
+    """A failure's message as one line. A long one loses its middle, since its cause is often at the end."""
     words = " ".join(failure.message.split())
     return words if len(words) <= 160 else f"{words[:79]}…{words[-80:]}"
 
@@ -100,18 +100,17 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
             yield None, f"{indent}  {name} = {brief(value)}  ({task.origins.get(name, 'caller')})"
         for name, value in task.outputs.items():
             yield None, f"{indent}  output {name} = {brief(value)}"
-    if len(children) > LISTED:
-        children[_FEW:] = store.tasks.failed_children(task, after=children[_FEW - 1].position, limit=4 * _FEW)
-        more = [(None, f"{indent}… and more: `nbflow show {task.run} --json` has them all")]
-    else:
-        more = []
+    if shortened := len(children) > LISTED:
+        last = children[_FEW - 1].position
+        children[_FEW:] = store.tasks.children_after(task.id, last, limit=4 * _FEW, only_failed=True)
     for child in children:
-        yield from outline(store, child, details, indent)
-    yield from more
+        yield from outline(store, child, details=details, indent=indent)
+    if shortened:
+        yield None, f"{indent}… and more: `nbflow show {task.run} --json` has them all"
 
 
 def causes(not_ok: Sequence[Task]) -> list[Task]:
-    """The failures that are not just a child's failure again. If some stopped the work, only those."""
+    """The failed tasks that have no failed child. If some failures stopped the work, only those count."""
     failed = [task for task in not_ok if task.error]
     if decisive := [task for task in failed if task.error and task.error.decisive]:
         failed = decisive

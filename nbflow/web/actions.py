@@ -1,4 +1,4 @@
-"""What can be changed from the page. Each is a POST that ends on the page that shows its effect."""
+"""The POST handlers. Each redirects to the page that shows its effect."""
 
 import asyncio
 import threading
@@ -28,8 +28,7 @@ LARGEST_FORM = 4 << 20
 
 
 async def with_store(request: Request, work: Callable[[Request, Store], T]) -> T:
-    """Away from the event loop, which drives the runs."""
-
+    """Calls `work` in a thread with its own store, away from the event loop that drives the runs."""
     future: Future[T] = Future()
 
     def call() -> None:

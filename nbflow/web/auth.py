@@ -1,4 +1,4 @@
-"""Who may use the page: someone who has the token, on a page that this server sent."""
+"""Lets a request through only if it has the token, and comes from no other site's page."""
 
 import hmac
 import re

@@ -35,8 +35,8 @@ class Month(NamedTuple):
 
 
 class CalendarView:
-    def __init__(self, store: Store, series: str, span: tuple[date, date], start: date | None) -> None:
-        """With no start, it shows the latest results."""
+    def __init__(self, store: Store, series: str, *, span: tuple[date, date], start: date | None) -> None:
+        """With no `start`, the view ends with the latest results."""
         calendar, (first, last) = Calendar(store.database), span
         timetable = _timetable(store, series)
         name = series.removeprefix(SCHEDULE)
@@ -48,7 +48,7 @@ class CalendarView:
         self.later = shift(start, MONTHS) if last > end else None
         results = calendar.latest(series, start, end)
         gaps = max(first, start), min(last, end)
-        expected = _due(timetable, *gaps) if timetable else _cadence(results, *gaps)
+        expected = _due(timetable, *gaps) if timetable else _expected_days(results, *gaps)
         missed = set(_missed(calendar, name, timetable, start, end)) if timetable else set()
 
         def day(iso: str, number: int) -> Day:
@@ -65,15 +65,15 @@ class CalendarView:
         days = [day for month in self.months for day in month.days if day.state]
         self.counts = Counter(day.state for day in days)
         self.most_rows = max((result.rows or 0 for result in results.values()), default=0)
-        self.problems = sorted(_stretches(days), key=lambda stretch: PROBLEM_STATES.index(stretch[0].state))
+        self.problems = sorted(_problem_days(days), key=lambda stretch: PROBLEM_STATES.index(stretch[0].state))
 
     def cells(self, days: list[Day]) -> Markup:
-        """Not in the template, where a full calendar took twice as long as a bare one."""
+        """The HTML of a month's days. In the template, this made a full calendar twice as slow as a bare one."""
         return Markup("".join([_cell(day, self.most_rows) for day in days]))
 
 
 def _cell(day: Day, most_rows: int) -> str:
-    """Nothing in it is users' text: it holds a date, a state, numbers and a task's key."""
+    """A day's HTML. It needs no escaping: it holds only a date, a state, numbers and a task's key."""
     iso, number, state, result = day
     if not state:
         return f"<span>{number}</span>"
@@ -87,7 +87,7 @@ def _cell(day: Day, most_rows: int) -> str:
 
 
 def _short(count: int) -> str:
-    """In four characters."""
+    """A count in at most four characters, like 1.2k."""
     if count < 1000:
         return str(count)
     power = min((len(str(count)) - 1) // 3, 4)
@@ -96,13 +96,13 @@ def _short(count: int) -> str:
 
 
 def shift(day: date, months: int) -> date:
-    """The first of the month that many later."""
+    """The first day of the month that is `months` later."""
     year, month = divmod(day.year * 12 + day.month - 1 + months, 12)
     return date(year, month + 1, 1)
 
 
-def _stretches(days: list[Day]) -> Iterator[list[Day]]:
-    """The days that need a look. Those in a row that have no result to look at go together."""
+def _problem_days(days: list[Day]) -> Iterator[list[Day]]:
+    """Yields each day that has a problem. Missing days in a row come as one list."""
     for (state, blank), stretch in groupby(days, key=lambda day: (day.state, day.result is None)):
         if blank:
             yield list(stretch)
@@ -115,8 +115,8 @@ def _days_of(month: date) -> list[str]:
     return [month.replace(day=number + 1).isoformat() for number in range(monthrange(month.year, month.month)[1])]
 
 
-def _cadence(results: dict[str, DayResult], first: date, last: date) -> frozenset[str]:
-    """Every date is expected, unless all that there are fall on one day of the week, or of the month."""
+def _expected_days(results: dict[str, DayResult], first: date, last: date) -> frozenset[str]:
+    """The dates that are expected: all, unless every result falls on one day of the week, or of the month."""
     if len(results) > (last - first).days:
         return frozenset(results)
     span = list(map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1)))

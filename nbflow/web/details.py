@@ -19,9 +19,9 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 class TaskDetails:
     def __init__(
-        self, store: Store, run: Run, task: Task, size: int, after: int = -1, only_failed: bool = False
+        self, store: Store, run: Run, task: Task, *, size: int, after: int = -1, only_failed: bool = False
     ) -> None:
-        """It lists `size` of the task's children, from the position `after`."""
+        """Lists `size` of the task's children, from the position `after`."""
         self._store = store
         self.run = run
         self.task = task
@@ -60,14 +60,14 @@ class TaskDetails:
 
     @property
     def graphs(self) -> list[tuple[Task, GraphLayout]]:
-        """Its own if it is a flow, and those of the first flows that it started."""
+        """The task's own graph if it is a flow, and the graphs of the first flows that it started."""
         flows = [task for task in (self.task, *self.children) if task.kind == Kind.FLOW][:3]
         members = [(flow, self._store.tasks.children_after(flow.id, limit=MOST_BOXES + 1)) for flow in flows]
         return [(flow, lay_out(tasks)) for flow, tasks in members if 0 < len(tasks) <= MOST_BOXES]
 
     @cached_property
     def place(self) -> tuple[str, str] | None:
-        """Its series and date on the calendar."""
+        """The task's series and date on the calendar."""
         return Calendar(self._store.database).place(self.task.id)
 
     @property
@@ -75,7 +75,7 @@ class TaskDetails:
         return Calendar(self._store.database).history(*self.place, limit=5) if self.place else []
 
     def messages(self, limit: int) -> list[Notification]:
-        """A root task's are its whole run's, and a loop's include those of the items that are listed."""
+        """The task's notifications. A root task has its whole run's, and a loop also has its listed items'."""
         messages = NotificationStore(self._store.database)
         if not self.task.parent:
             return messages.since(self.run.id, 0, limit)
@@ -88,7 +88,7 @@ class TaskDetails:
 
     @property
     def log(self) -> tuple[str, bool]:
-        """The end of what it printed, and whether there is more before that."""
+        """The end of the task's log, and whether there is more before that."""
         if not (path := _existing(self._store.log(self.task))):
             return self.task.printed if isinstance(self.task, ItemTask) else "", False
         with path.open("rb") as file:

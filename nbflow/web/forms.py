@@ -47,12 +47,12 @@ class Form:
         self._secrets = known_secrets(project)
         shared = encode_all(project.settings().params, "parameter")
         self.fields = [
-            _field(parameter, shared.get(name, parameter.default), name in shared, self._secrets)
+            _field(parameter, shared.get(name, parameter.default), shared=name in shared, secrets=self._secrets)
             for name, parameter in (self.file.parameters or {}).items()
         ]
 
     def run(self, sent: Mapping[str, str]) -> Run:
-        """Only what was changed is passed, so that defaults keep their exact values."""
+        """The run that the form asks for. Only changed fields are passed, so that defaults keep their exact values."""
         presets = {field.name: field.preset for field in self.fields}
         for name, text in given(sent).items():
             if mask := MASK.search(text):
@@ -85,7 +85,7 @@ def typed_for(run: Run) -> dict[str, str]:
 
 
 def _holds_secret(text: str) -> bool:
-    """Whether it is a dict with a secret under one of its keys."""
+    """Whether the text is a dict with a secret under one of its keys."""
     return any(is_secret_name(key) or key.lower() == "authorization" for key in re.findall(r"([\w-]+)['\"]?\s*:", text))
 
 
@@ -98,7 +98,7 @@ def _inside(project: Project, source: str) -> Path:
     return path
 
 
-def _field(parameter: Parameter, default: Any, shared: bool, secrets: Secrets) -> Field:
+def _field(parameter: Parameter, default: Any, *, shared: bool, secrets: Secrets) -> Field:
     name, written = parameter.name, re.sub(r"\[WhenTyped\[str\], \.\.\.\]", "", parameter.annotation)
     home = "nbflow.toml" if shared else "the file"
     left_empty = f"Leave it empty for the value in {home}."

@@ -30,7 +30,7 @@ class GraphLayout(NamedTuple):
 
 
 def lay_out(tasks: Sequence[Task]) -> GraphLayout:
-    """`tasks` are siblings, in order, and at least one."""
+    """Places the boxes and edges of one or more sibling tasks, which are given in order."""
     sources = _sources(tasks)
     layers = _layers(sources)
     routes = [
@@ -58,7 +58,7 @@ def lay_out(tasks: Sequence[Task]) -> GraphLayout:
 
 
 def _sources(tasks: Sequence[Task]) -> list[list[int]]:
-    """A name may be shared, and then means the earlier tasks that have it."""
+    """The indexes of each task's upstream tasks. A shared name means the earlier tasks that have it."""
     named = defaultdict(list)
     for index, task in enumerate(tasks):
         named[task.name].append(index)

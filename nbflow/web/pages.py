@@ -1,4 +1,4 @@
-"""What can be looked at. These run in worker threads, each with its own store, so that runs never wait for a page."""
+"""The GET handlers. Each runs in a worker thread with its own store, so that runs never wait for a page."""
 
 import re
 from collections.abc import Iterator
@@ -65,9 +65,8 @@ def runs(request: Request, store: Store) -> Response:
 
 def task(request: Request, store: Store) -> Response:
     run, found = locate(request, store)
-    details = TaskDetails(
-        store, run, found, CHILDREN_LISTED, _number(request, "after"), "trouble" in request.query_params
-    )
+    after, only_failed = _number(request, "after"), "trouble" in request.query_params
+    details = TaskDetails(store, run, found, size=CHILDREN_LISTED, after=after, only_failed=only_failed)
     return page(request, "task.html", details=details)
 
 
@@ -103,7 +102,7 @@ def calendar(request: Request, store: Store) -> Response:
     if series and series not in known:
         raise HTTPException(404, f"{series.partition(':')[2] or series} has no dates on the calendar.")
     span = calendar.span(series)
-    view = span and CalendarView(store, series, span, _day(start) if start else None)
+    view = span and CalendarView(store, series, span=span, start=_day(start) if start else None)
     return page(request, "calendar.html", known=known, series=series, view=view)
 
 
@@ -142,7 +141,7 @@ def _file(path: Path | None, what: str) -> Path:
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
-    """The file may grow, or be replaced, meanwhile, so its length is not promised."""
+    """Streams a file, without a promised length: it may grow or be replaced meanwhile."""
     with path.open("rb") as file:
         while chunk := file.read(1 << 18):
             yield chunk

@@ -17,7 +17,7 @@ def render_report(store: Store, run: Run) -> str:
     sections: list[TaskDetails] = []
     waiting = deque([store.runs.root(run)])
     while waiting and len(sections) < MOST_SECTIONS:
-        sections.append(details := TaskDetails(store, run, waiting.popleft(), MOST_CHILDREN))
+        sections.append(details := TaskDetails(store, run, waiting.popleft(), size=MOST_CHILDREN))
         if details.later is not None:
             details.children += store.tasks.children_after(
                 details.task.id, details.later, limit=MOST_CHILDREN, only_failed=True
@@ -40,7 +40,7 @@ def render_report(store: Store, run: Run) -> str:
 
 
 def _has_more(store: Store, task: Task) -> bool:
-    """Whether there is more to show than its row does."""
+    """Whether a task has more to show than its row in the timeline."""
     if not isinstance(task, ItemTask):
         return True
     return bool(task.printed or task.attempt > 1 or store.tasks.children(task.id, limit=1))

@@ -14,7 +14,7 @@ from nbflow.model.tasks import Run, Task
 from nbflow.project.folder import Project
 
 
-class _Beginning(Observer):
+class _StartObserver(Observer):
     def __init__(self) -> None:
         self.begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -37,26 +37,26 @@ class StartedRuns:
             raise NbflowError("The server is stopping, so it starts no more runs.")
         with suppress(NbflowError, OSError):  # the run reports it
             warm_up(self._launcher, self._project.settings(), [self._project.folder / run.source])
-        beginning = _Beginning()
-        work = asyncio.create_task(self._drive(run, resume, beginning))
+        observer = _StartObserver()
+        work = asyncio.create_task(self._drive(run, resume, observer))
         self._driving.add(work)
         work.add_done_callback(self._driving.discard)
-        await asyncio.wait([work, beginning.begun], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([work, observer.begun], return_when=asyncio.FIRST_COMPLETED)
         if work.done():
             work.result()
 
-    async def _drive(self, run: Run, resume: Resume | None, beginning: _Beginning) -> None:
+    async def _drive(self, run: Run, resume: Resume | None, observer: _StartObserver) -> None:
         try:
-            root = await drive(self._project, self._launcher, run, [beginning], resume)
+            root = await drive(self._project, self._launcher, run, [observer], resume)
         except Exception as error:
-            if not beginning.begun.done():
+            if not observer.begun.done():
                 raise
             self._remark(f"Run {run.id} of {run.source} broke off: {describe(error)}")
         else:
             self._remark(f"Run {run.id} of {run.source} {root.status}.")
 
     def cancel_all(self) -> list[asyncio.Task[None]]:
-        """Returns what to wait for."""
+        """Cancels the runs, and returns the asyncio tasks to wait for."""
         self._closed = True
         for work in self._driving:
             work.cancel()

@@ -49,7 +49,7 @@ def _took(task: Task) -> str:
 
 
 def _series(series: str) -> str:
-    """The slots of a notebook that is backfilled by day go under its path and a hash of its parameters."""
+    """A series' name. That of a notebook that is backfilled by day ends in a hash, which is shortened."""
     return re.sub(r"#([0-9a-f]{4})[0-9a-f]{16}$", r" by day (\1)", series.partition(":")[2])
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from nbflow.model.tasks import Kind, Task
 from nbflow.store import Store
 
-_GLIMPSE = 5
+_NESTED_ITEMS = 5
 """Of a nested loop, this many items are shown: those that did not succeed, if there are any."""
 
-_NESTED = 60
+_NESTED_ROWS = 60
 
 
 class TimelineRow(NamedTuple):
@@ -21,14 +21,14 @@ class TimelineRow(NamedTuple):
 
 
 def path_to_cause(store: Store, task: Task) -> list[Task]:
-    """From a task's child down to the first failure that is not just the failure of a child."""
-    way = [task]
-    while way[-1].error:
-        failed = [child for child in store.tasks.children_after(way[-1].id, limit=10, only_failed=True) if child.error]
+    """The failed tasks from a task's child down to the first one that has no failed child."""
+    path = [task]
+    while path[-1].error:
+        failed = [child for child in store.tasks.children_after(path[-1].id, limit=10, only_failed=True) if child.error]
         if not failed:
             break
-        way.append(failed[0])
-    return way[1:]
+        path.append(failed[0])
+    return path[1:]
 
 
 class Timeline:
@@ -37,7 +37,7 @@ class Timeline:
         self._now = time.time()
         self._start = task.started or self._now
         self.length = max((task.ended or self._now) - self._start, 0.001)
-        self._room = _NESTED
+        self._room = _NESTED_ROWS
 
     def rows(self, tasks: list[Task], depth: int = 0) -> Iterator[TimelineRow]:
         for task in tasks:
@@ -46,7 +46,7 @@ class Timeline:
                 yield from self._below(task, depth + 1)
 
     def _below(self, task: Task, depth: int) -> Iterator[TimelineRow]:
-        most = max(0, min(self._room, _GLIMPSE if task.kind == Kind.LOOP else 15))
+        most = max(0, min(self._room, _NESTED_ITEMS if task.kind == Kind.LOOP else 15))
         shown = found = self._store.tasks.children_after(task.id, limit=most + 1)
         if len(found) > most:
             shown = self._store.tasks.children_after(task.id, limit=most, only_failed=True) or found[:most]

@@ -96,7 +96,7 @@ def test_messages_can_move_to_a_new_url_and_outlive_their_run(work, job, hook):
     channel = re.search(r"Webhook (\w+)", work.nbflow("run", job(), "--notify", hook.url).stderr)[1]
     with Store(Project(work.folder)) as store:
         notifications, run = NotificationStore(store.database), store.runs.find()
-        assert [each.unsent for each in notifications.of_run(run.id, 2, 1)] == [True, True]
+        assert [each.unsent for each in notifications.of_run(run.id, 3)[1:]] == [True, True]
         notifications.drop_run(run.id)
         assert notifications.count(run.id) == 0
     work.nbflow("outbox", "--move", channel, "--notify", f"{hook.url}/new")

@@ -72,7 +72,7 @@ def after_downtime(work, settings, years=1):
     project, seen = Project(work.folder), int(datetime(YEAR - years, 12, 31, tzinfo=UTC).timestamp())
     with Store(project, create=True) as store:
         for entry in read_schedules(project.settings()).values():
-            SlotStore(store).put_listing(replace(entry.listing(), seen=seen))
+            SlotStore(store).put_schedule(replace(entry.listing(), seen=seen))
 
 
 def statuses(slots):
