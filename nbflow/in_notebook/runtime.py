@@ -34,7 +34,10 @@ class SeenSecrets:
 
 
 class Runtime(ABC):
-    """Owns the task's connection, outputs, secrets and effects."""
+    """Owns the task's connection, outputs, secrets and effects.
+
+    Both subclasses have the same public methods. `runtime` returns their union, so mypy checks each call against both.
+    """
 
     is_interactive: ClassVar[bool]
 
