@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from urllib.request import urlopen
 
 from benchmarks.checks import expect, saved_orders
-from nbflow.demo.orders import PAGES, orders
+from nbflow.demo.server import PAGES, orders
 
 FIRST_DAY = date(2024, 1, 1)
 

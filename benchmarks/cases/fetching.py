@@ -7,7 +7,7 @@ from benchmarks import notebooks
 from benchmarks.api import DemoApi, days
 from benchmarks.bench import PROGRAMS
 from benchmarks.table import beats, reaches
-from nbflow.demo.orders import PAGES
+from nbflow.demo.server import PAGES
 
 WORKERS, LATENCY, RATE = 16, 0.05, 100
 

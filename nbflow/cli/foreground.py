@@ -18,9 +18,8 @@ from nbflow.cli.show import print_json, print_run
 from nbflow.driver.runs import drive
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import DiskError
-from nbflow.model.observer import Observer
 from nbflow.model.reuse import Resume
-from nbflow.model.tasks import Kind, Run, Status, Task, day_of
+from nbflow.model.tasks import Kind, Observer, Run, Status, Task, day_of
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.replies import Transcripts

@@ -12,8 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nbflow.cli.show import COLOURS
-from nbflow.model.observer import Observer
-from nbflow.model.tasks import Kind, LoopTask, Task
+from nbflow.model.tasks import Kind, LoopTask, Observer, Task
 from nbflow.views import text
 
 _ENDED_SHOWN = 3

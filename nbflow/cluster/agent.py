@@ -24,9 +24,9 @@ from nbflow.cluster.messages import (
     CREDENTIALS_VARIABLE,
     AddSecrets,
     AgentCredentials,
+    AgentHello,
     AssignJob,
     CancelJob,
-    Hello,
     JobFinished,
     OutputFile,
     ProjectReply,
@@ -94,7 +94,7 @@ async def connect_to_driver(credentials: AgentCredentials) -> MessageChannel:
             f" ({str(error) or 'no answer'}). Where the driver runs, set NBFLOW_LISTEN or NBFLOW_ADVERTISE to an"
             " address that it can reach."
         ) from None
-    channel.send(Hello(credentials.token, messages.version(), socket.gethostname()))
+    channel.send(AgentHello(credentials.token, messages.version(), socket.gethostname()))
     return channel
 
 

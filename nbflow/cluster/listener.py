@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from nbflow.cluster.channel import Disconnected, MessageChannel
-from nbflow.cluster.messages import AgentCredentials, Hello
+from nbflow.cluster.messages import AgentCredentials, AgentHello
 from nbflow.model.errors import NbflowError
 
 LISTEN, ADVERTISE = "NBFLOW_LISTEN", "NBFLOW_ADVERTISE"
@@ -27,7 +27,7 @@ _HELLO_TIMEOUT = 10.0  # seconds that an agent has to send its token
 
 
 class ConnectedAgent(NamedTuple):
-    agent: Hello
+    agent: AgentHello
     channel: MessageChannel
 
 
@@ -76,7 +76,7 @@ class Listener:
         with suppress(Disconnected, TimeoutError, asyncio.CancelledError):
             async with asyncio.timeout(_HELLO_TIMEOUT):
                 agent = await channel.receive(largest=4096)
-            if isinstance(agent, Hello) and (connected := self._expected.pop(agent.token, None)):
+            if isinstance(agent, AgentHello) and (connected := self._expected.pop(agent.token, None)):
                 connected.set_result(ConnectedAgent(agent, channel))
                 return
         channel.close()

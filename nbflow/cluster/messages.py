@@ -50,7 +50,7 @@ class StreamData(_TaggedMessage, frozen=True):
     content: bytes
 
 
-class Hello(_TaggedMessage, frozen=True, tag="Arrive"):
+class AgentHello(_TaggedMessage, frozen=True, tag="Arrive"):
     """The agent's first message. Its tag and fields never change, so that any version can report a mismatch."""
 
     token: str
@@ -112,7 +112,7 @@ class CancelJob(_TaggedMessage, frozen=True):
 Message = (
     Heartbeat
     | StreamData
-    | Hello
+    | AgentHello
     | ProjectRequest
     | OutputFile
     | JobFinished

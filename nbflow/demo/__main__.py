@@ -22,7 +22,8 @@ def main() -> None:
     if not 0 <= options.faults <= 1:
         parser.error("--faults is a share between 0 and 1, like 0.1.")
     try:
-        server = DemoServer(options.port, seconds(options.latency), _rate(options.rate), options.faults, options.seed)
+        latency, rate = seconds(options.latency), _rate(options.rate)
+        server = DemoServer(options.port, latency=latency, rate=rate, faults=options.faults, seed=options.seed)
     except NbflowError as error:
         parser.error(str(error))
     except (OSError, OverflowError) as error:

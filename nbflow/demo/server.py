@@ -10,10 +10,12 @@ from collections import Counter, deque
 from contextlib import suppress
 from datetime import date
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import parse_qsl
 
-from nbflow.demo.orders import PAGES, orders
-
+PAGES = 2
+_CURRENCIES = ("EUR", "USD", "GBP", "JPY")
+_COUNTRIES = ("DE", "US", "GB", "JP")
 _LONGEST_LINE = 65536
 _CURSORS = {"": 1} | {f"page-{page}": page for page in range(2, PAGES + 1)}
 
@@ -24,7 +26,7 @@ class DemoServer(socketserver.ThreadingTCPServer):
     request_queue_size = 512
 
     def __init__(
-        self, port: int = 0, latency: float = 0, rate: float | None = None, faults: float = 0, seed: int = 0
+        self, port: int = 0, *, latency: float = 0, rate: float | None = None, faults: float = 0, seed: int = 0
     ) -> None:
         super().__init__(("127.0.0.1", port), _Connection)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
@@ -121,3 +123,26 @@ def _reply(status: int, document: object, headers: str = "") -> bytes:
         f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n{headers}\r\n{body}"
     ).encode()
+
+
+def orders(day: date, account: str, page: int) -> list[dict[str, Any]]:
+    """Returns a page of synthetic orders, the same every time: twenty on page 1, and five to twenty on the last."""
+    draw = random.Random(f"{day}/{account}/{page}").random
+    text = day.isoformat()
+    rows = []
+    first = (page - 1) * 20
+    for number in range(first, first + (20 if page < PAGES else 5 + int(draw() * 16))):
+        market, minute = int(draw() * len(_COUNTRIES)), int((number + draw()) * 36)
+        rows.append(
+            {
+                "id": f"{account}-{text}-{number + 1:02}",
+                "date": text,
+                "account": account,
+                "customer": f"customer-{int(draw() * 500):03}",
+                "amount": int(100 + draw() * 49_900) / 100,
+                "currency": _CURRENCIES[market],
+                "created_at": f"{text}T{minute // 60:02}:{minute % 60:02}:00Z",
+                "shipping": {"country": _COUNTRIES[market], "express": draw() < 0.2},
+            }
+        )
+    return rows

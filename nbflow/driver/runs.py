@@ -26,12 +26,11 @@ from nbflow.driver.tree import TaskTree
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.model.observer import Observer
 from nbflow.model.protocol import NotebookCall
 from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Resume
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Run, Status, Task, Values
+from nbflow.model.tasks import Observer, Run, Status, Task, Values
 from nbflow.model.values import encode_all
 from nbflow.notifications import check_channels, notifying
 from nbflow.project.folder import Project

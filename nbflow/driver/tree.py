@@ -14,11 +14,11 @@ from nbflow.driver.node import AttemptNode
 from nbflow.driver.owed_items import owed_items
 from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.model.observer import Observer
 from nbflow.model.reuse import Resume
 from nbflow.model.tasks import (
     Failure,
     Kind,
+    Observer,
     Status,
     Task,
     notebook_of,

@@ -13,8 +13,7 @@ from papermill.engines import NotebookExecutionManager
 
 from nbflow.compat.nbclient import ReplyCheckingClient
 from nbflow.engine.kernels import Kernel, KernelDied
-from nbflow.model.excerpts import Excerpt
-from nbflow.model.scraps import from_scrap
+from nbflow.model.cell_outputs import Excerpt, from_scrap
 from nbflow.model.tasks import Failure, Values
 from nbflow.model.values import brief
 

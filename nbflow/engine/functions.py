@@ -17,11 +17,10 @@ from nbflow.engine.output_writer import INTERVAL, OutputWriter
 from nbflow.engine.preload import TASK_MAIN
 from nbflow.engine.processes import EXECUTE, GRACE, Process, spawn
 from nbflow.model import values
-from nbflow.model.excerpts import Excerpt
+from nbflow.model.cell_outputs import Excerpt, to_scrap
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
 from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE, AnyCall, FlowCall, FunctionCall
-from nbflow.model.scraps import to_scrap
 from nbflow.model.tasks import Failure
 from nbflow.project import files
 

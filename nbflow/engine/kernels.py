@@ -23,7 +23,7 @@ from nbflow.engine.kernel_client import KernelClient
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.processes import EXECUTE, GRACE, Process, server_with, spawn
 from nbflow.in_notebook.process import task_hooks
-from nbflow.model.environment import Changes, apply_changes
+from nbflow.in_notebook.process.environment import Changes, apply_changes
 from nbflow.model.errors import NbflowError, suggestion
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from nbflow.model.cell_outputs import PREFIX, from_scrap, to_scrap
 from nbflow.model.masking import Secrets
-from nbflow.model.scraps import PREFIX, from_scrap, to_scrap
 from nbflow.model.values import tag
 from nbflow.project import files
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from nbflow.model.environment import Changes
+from nbflow.in_notebook.process.environment import Changes
 
 FORKS = sys.platform == "linux"
 """Elsewhere, system libraries are not safe in a forked child, and kernels start as programs."""

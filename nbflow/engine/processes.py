@@ -10,7 +10,7 @@ from pathlib import Path
 from nbflow.engine.forkserver import kill_group
 from nbflow.engine.launcher import Launcher, request
 from nbflow.engine.preload import KERNEL, TASK_MAIN, Preload
-from nbflow.model.environment import BASELINE_VARIABLE, Changes, apply_changes, checksums
+from nbflow.in_notebook.process.environment import BASELINE_VARIABLE, Changes, apply_changes, checksums
 from nbflow.model.errors import NbflowError
 
 EXECUTE = "nbflow.engine.forkserver:execute"

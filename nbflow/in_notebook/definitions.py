@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self, TypeVar
 
-from nbflow.model.environment import changed_variables
+from nbflow.in_notebook.process.environment import changed_variables
 from nbflow.model.errors import NbflowError, closest
 from nbflow.model.protocol import AnyCall, Call
 from nbflow.model.retry import RetryPolicy

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.jupyter import in_kernel, shell
 from nbflow.in_notebook.runtime import runtime
-from nbflow.model.scraps import from_scrap, to_scrap
+from nbflow.model.cell_outputs import from_scrap, to_scrap
 from nbflow.model.tasks import Status
 from nbflow.model.values import encode_all
 

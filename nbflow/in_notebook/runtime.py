@@ -14,9 +14,9 @@ from typing import Any, ClassVar
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import DriverConnection
 from nbflow.in_notebook.jupyter import Panel, in_kernel, notebook_path, shell
+from nbflow.in_notebook.process.environment import set_baseline
 from nbflow.in_notebook.tracking import effects
 from nbflow.model import protocol, tokens
-from nbflow.model.environment import set_baseline
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Status, Values
 from nbflow.model.values import decode

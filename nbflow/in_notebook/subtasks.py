@@ -14,11 +14,11 @@ import msgspec
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.definitions import TaskDefinition
 from nbflow.in_notebook.jupyter import Panel, notebook_path
+from nbflow.in_notebook.process.environment import changed_variables
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import for_variables
 from nbflow.in_notebook.tracking.captures import describe_variables
-from nbflow.model.environment import changed_variables
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
 from nbflow.model.masking import MASK
 from nbflow.model.protocol import (

@@ -1,4 +1,4 @@
-"""The seam that decides where a task runs: a `Executor` turns a `Job` into an `Outcome`."""
+"""The seam that decides where a task runs: an `Executor` turns a `Job` into an `Outcome`."""
 
 import asyncio
 from typing import Any, Protocol
@@ -36,7 +36,7 @@ class Outcome(Struct, frozen=True):
 
 
 class Interrupted(asyncio.CancelledError):
-    """A cancelled job says how far it had come."""
+    """The cancellation of a job, with the cell that it had reached."""
 
     def __init__(self, cell: int | None, traceback: str) -> None:
         self.cell = cell

@@ -16,7 +16,7 @@ Secret = Annotated[str, "secret"]
 """Annotate a parameter with this to have it masked."""
 
 SHORTEST = 4
-"""Masking shorter text would riddle every output."""
+"""The shortest text that is masked. Anything shorter would match all over every output."""
 
 MASK = re.compile(r"\[secret:([^\[\]\n]{0,200})\]")
 """What `placeholder` makes. The group is the secret's name."""
@@ -54,11 +54,12 @@ def _spellings(character: str) -> str:
     forms = {character, quoted, quote(quoted), quote_plus(character, errors="replace"), entity, html.escape(entity)}
     forms |= {f"&#{ord(character)};", *escapes}
     patterns = (re.escape(form).replace(r"\\", r"\\{1,8}") for form in sorted(forms, key=len, reverse=True))
-    return r"\\{0,8}" * (character in "'\"/") + f"(?i:{'|'.join(patterns)})"
+    backslashes = r"\\{0,8}" if character in "'\"/" else ""
+    return backslashes + f"(?i:{'|'.join(patterns)})"
 
 
 def _usual_spellings(secret: str) -> set[str]:
-    """Those in which a part of the secret is recognised: as it is, in a URL, in HTML, and escaped for Python."""
+    """Returns the forms in which a secret is recognised even in part: plain, URL, HTML and Python-escaped."""
     escaped = (secret, repr(secret)[1:-1], secret.replace("\n", r"\n"))
     in_html = (html.escape(form, quote=quotes) for form in escaped for quotes in (True, False))
     return {*escaped, *in_html, quote(secret, safe="", errors="replace")}
@@ -128,7 +129,7 @@ class _Prefixes:
         self._longest = max(self._longest, len(form))
 
     def at_end(self, text: str, least: int) -> _Match | None:
-        """The longest, if it has at least so many characters."""
+        """Returns the longest such start, if it has at least `least` characters."""
         for start in range(max(len(text) - self._longest, 0), len(text) - least + 1):
             if text[start : start + SHORTEST] in self._heads:
                 end = text[start:]
@@ -151,7 +152,7 @@ class Secrets:
         self._renamable = set(known)
 
     def add(self, name: str, value: str) -> None:
-        """The name that the run first gives a value stands."""
+        """Registers a secret. A value that is known already keeps its first name."""
         if len(value.strip()) < SHORTEST or (value in self.known and value not in self._renamable):
             return
         if value not in self.known:

@@ -1,8 +1,6 @@
 """Receipts: what the ledger keeps of each save."""
 
-import zlib
 from enum import StrEnum
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -75,20 +73,3 @@ class Written(Struct, frozen=True, omit_defaults=True):
 
     receipts: tuple[Receipt, ...]
     restamps: tuple[Restamp, ...] = ()
-
-
-def file_stamp(path: Path, start: int = 0, end: int | None = None) -> str:
-    """The place and checksum of a part of a file, or of that part's last 8 MB. "" if it can't be read.
-
-    Not its time, which differs between a cluster's copy of the file and the project's.
-    """
-    if not path.is_file():
-        return "0:0:0" if path.is_dir() else ""
-    try:
-        with path.open("rb") as file:
-            end = path.stat().st_size if end is None else end
-            first = file.seek(max(start, end - (8 << 20)))
-            checksum = zlib.crc32(file.read(max(0, end - first)))
-            return f"{first}:{file.tell()}:{checksum}"
-    except OSError:
-        return ""

@@ -1,4 +1,4 @@
-"""The one model: a run is a tree of tasks."""
+"""The records of a run and its tasks. A run is a tree of tasks."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -46,12 +46,12 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     decisive: bool = False  # it stopped the work, so it is shown in place of other failures: an outage, or a question
 
     def passed_up(self, name: str) -> str:
-        """For the message of the task that waited for this one. The cause is at the end, however deep it lay."""
+        """Returns the text for the message of the task that waited for this one. It ends with the root cause."""
         cause = self.message if len(self.message) < 600 else f"… {self.message[-500:].partition(' ')[2]}"
         return f"{name} failed{f' in cell {self.cell}' if self.cell else ''}: {cause}"
 
     def repeats(self, other: "Failure") -> bool:
-        """Whether this only passes on the other's cause."""
+        """Whether this failure only repeats the other's cause."""
         return self.message.endswith(other.message[-100:])
 
 
@@ -165,7 +165,7 @@ def source_of(task: Task) -> str:
 
 
 class Run(Struct, frozen=True, omit_defaults=True):
-    """What was asked for. How it went is its root task's record."""
+    """A run as it was requested. Its status and result are in its root task's record."""
 
     id: str
     source: str  # relative to the project
@@ -196,3 +196,16 @@ class Run(Struct, frozen=True, omit_defaults=True):
     def moment(self) -> datetime:
         """The logical date, in its zone."""
         return self.logical_date.astimezone(ZoneInfo(self.timezone)) if self.timezone else self.logical_date
+
+
+class Observer:
+    """Is told of a run's progress, with secrets masked. It runs on the driver's event loop, so it must not wait."""
+
+    def changed(self, task: Task, parent: Task | None) -> None:
+        """A record was queued for the store. Writes that are queued here commit together with it."""
+
+    def notified(self, task: Task, text: str, send: bool) -> None:
+        """The task called `notify`."""
+
+    def remark(self, text: str) -> None:
+        """The driver has a line of text for the person who watches the run."""

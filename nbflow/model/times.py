@@ -49,7 +49,7 @@ def parse_moment(text: str) -> datetime:
 
 
 def day_in(value: object) -> str:
-    """The one date that an item's plain value is or holds, in ISO form; else nothing."""
+    """Returns the ISO date that an item's plain value is or holds, or "" unless there is exactly one."""
     if isinstance(value, dict | list):
         days = {day_in(member) for member in (value.values() if isinstance(value, dict) else value)} - {""}
         return days.pop() if len(days) == 1 else ""

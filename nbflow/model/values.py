@@ -253,6 +253,12 @@ def decode(encoded: Any) -> Any:
     return {key: decode(inner) for key, inner in encoded.items()}
 
 
+def read_spilled(path: Path) -> Any:
+    """Reads the encoded value in a `$file`. The one read in this package: stored notebooks have `decode` do it."""
+    content = path.read_bytes()
+    return {"$frame": b64encode(content).decode()} if path.suffix == ".parquet" else msgspec.json.decode(content)
+
+
 def plain(encoded: Any) -> Any:
     """The nearest ordinary JSON, for people and other programs: a date is its text, a tuple a list."""
     if isinstance(encoded, list):
@@ -285,7 +291,7 @@ def plain(encoded: Any) -> Any:
 
 
 def brief(encoded: Any, width: int = 60) -> str:
-    """One short line."""
+    """Returns the value as one short line of text."""
     if type(encoded) is int:
         return str(encoded)[:width]
     value = plain(encoded)
@@ -432,5 +438,5 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$frame": _frame,
     "$series": _series,
     "$table": lambda text: _library("pyarrow.parquet").read_table(BytesIO(b64decode(text))),
-    "$file": lambda name: decode(_library("nbflow.project.files").load(Path(name))),
+    "$file": lambda name: decode(read_spilled(Path(name))),
 }

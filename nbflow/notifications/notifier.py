@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 from nbflow.model.errors import AlreadyNotified, DiskError, NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.model.observer import Observer
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Kind, LoopTask, Run, Status, Task
+from nbflow.model.tasks import Kind, LoopTask, Observer, Run, Status, Task
 from nbflow.notifications import delivery, templates
 from nbflow.notifications.channel_urls import COMMAND_LINE, channel_urls, conceal
 from nbflow.notifications.formatting import FAILURES_LISTED, NotificationFormatter

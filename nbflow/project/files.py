@@ -2,19 +2,20 @@
 
 import hashlib
 import os
-from base64 import b64decode, b64encode
+import zlib
+from base64 import b64decode
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from nbflow.model.values import tag
+from nbflow.model.values import read_spilled, tag
 
 LARGE = 1 << 20
 
 
 def replace(path: Path, content: bytes) -> None:
-    """A reader, a kill or a full disk sees the old file or the new one."""
+    """Writes the file atomically: even after a kill or a full disk, it has its old content or the new."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_bytes(content)
@@ -25,7 +26,7 @@ def replace(path: Path, content: bytes) -> None:
 
 
 def spill(encoded: Any, folder: Path) -> Any:
-    """The value itself if it is small; else a reference to a file, named for its content, in `folder`."""
+    """Returns a small value as it is. Writes a large one to a file in `folder`, and returns a reference to that."""
     content, suffix = msgspec.json.encode(encoded), ".json"
     if len(content) <= LARGE:
         return encoded
@@ -38,9 +39,21 @@ def spill(encoded: Any, folder: Path) -> Any:
 
 
 def unspill(encoded: Any, folder: Path) -> Any:
-    return load(folder / encoded["$file"]) if tag(encoded) == "$file" else encoded
+    return read_spilled(folder / encoded["$file"]) if tag(encoded) == "$file" else encoded
 
 
-def load(path: Path) -> Any:
-    content = path.read_bytes()
-    return {"$frame": b64encode(content).decode()} if path.suffix == ".parquet" else msgspec.json.decode(content)
+def file_stamp(path: Path, start: int = 0, end: int | None = None) -> str:
+    """Returns the range and checksum of a part of a file, or of that part's last 8 MB; "" if it can't be read.
+
+    The file's time is left out, since it differs between a cluster's copy and the project's.
+    """
+    if not path.is_file():
+        return "0:0:0" if path.is_dir() else ""
+    try:
+        with path.open("rb") as file:
+            end = path.stat().st_size if end is None else end
+            first = file.seek(max(start, end - (8 << 20)))
+            checksum = zlib.crc32(file.read(max(0, end - first)))
+            return f"{first}:{file.tell()}:{checksum}"
+    except OSError:
+        return ""

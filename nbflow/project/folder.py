@@ -16,7 +16,7 @@ from nbflow.model.settings import Section, Settings
 SETTINGS_FILE = "nbflow.toml"
 RUNS_FOLDER = "nbflow-runs"
 
-_STRAYS = {"\xa0": "a no-break space", "[\u201c\u201d]": "curly quotes", "(?m)^```": "a Markdown fence"}
+_PASTED = {"\xa0": "a no-break space", "[\u201c\u201d]": "curly quotes", "(?m)^```": "a Markdown fence"}
 
 
 class Project(msgspec.Struct, frozen=True):
@@ -24,7 +24,7 @@ class Project(msgspec.Struct, frozen=True):
 
     @classmethod
     def find(cls, notebook: Path | None = None) -> "Project":
-        """The nearest marked folder at or above the notebook, else the working directory; failing that, the latter."""
+        """Finds the nearest project above the notebook or the working directory. Without one, uses the latter."""
         here = Path.cwd()
         above = notebook.resolve().parents if notebook else ()
         for folder in (*above, here, *here.parents):
@@ -49,7 +49,7 @@ class Project(msgspec.Struct, frozen=True):
         return path.read_bytes()
 
     def relative(self, path: Path) -> str:
-        """Stored paths are relative, so that a project can be moved."""
+        """Returns the path as it is stored: relative, so that a project can be moved."""
         return os.path.relpath(path.resolve(), self.folder)
 
     def settings(self) -> Settings:
@@ -64,7 +64,7 @@ class Project(msgspec.Struct, frozen=True):
             _check_keys(table, Settings, "")
             return msgspec.convert(table, Settings)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise NbflowError(f"{SETTINGS_FILE}: {error}.{strays(text)}") from None
+            raise NbflowError(f"{SETTINGS_FILE}: {error}.{paste_hints(text)}") from None
 
     def variables(self) -> dict[str, str]:
         """Where secrets come from: the environment, over the project's .env file."""
@@ -82,7 +82,7 @@ class Project(msgspec.Struct, frozen=True):
     def secret(self, name: str) -> str:
         if not (value := self.variables().get(name)):
             raise NbflowError(f"The secret {name} is not set. Put it in the environment, or in {self.folder / '.env'}.")
-        return straight(value, f"The secret {name}")
+        return refuse_curly_quotes(value, f"The secret {name}")
 
 
 def read_text(path: Path) -> str:
@@ -94,14 +94,14 @@ def read_text(path: Path) -> str:
         raise NbflowError(f"Can't read {path}: {error.strerror}.") from None
 
 
-def strays(text: str) -> str:
-    """For a syntax error: a sentence on each thing that pasting from a document or a chat may have left in the text."""
-    found = ((re.search(pattern, text), name) for pattern, name in _STRAYS.items())
+def paste_hints(text: str) -> str:
+    """Returns sentences for a syntax error, on what pasting from a document or a chat may have left in the text."""
+    found = ((re.search(pattern, text), name) for pattern, name in _PASTED.items())
     return "".join(f" Line {len(text[: match.end()].splitlines())} has {name}." for match, name in found if match)
 
 
-def straight(value: str, where: str) -> str:
-    """Curly quotes are no syntax error: they would silently become part of the value."""
+def refuse_curly_quotes(value: str, where: str) -> str:
+    """Returns the value, unless it is in curly quotes, which would silently become part of it."""
     if re.fullmatch("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]", value):
         raise NbflowError(f"{where} has curly quotes around its value. Use straight ones.")
     return value

@@ -13,7 +13,7 @@ from typing import Any
 from nbflow.model.errors import NbflowError
 from nbflow.model.times import parse_date, parse_moment
 from nbflow.model.values import Typed
-from nbflow.project.folder import read_text, straight, strays
+from nbflow.project.folder import paste_hints, read_text, refuse_curly_quotes
 
 MOST_REPEATED = 100_000
 
@@ -34,7 +34,7 @@ def read_yaml(text: str) -> Any:
 
     def scalar(loader: Any, node: Any) -> str:
         value = loader.construct_scalar(node)
-        return str(value) if node.style else Typed(straight(value, f"line {node.start_mark.line + 1}"))
+        return str(value) if node.style else Typed(refuse_curly_quotes(value, f"line {node.start_mark.line + 1}"))
 
     for kind in ("bool", "int", "float", "timestamp", "str", "value"):
         Loader.add_constructor(f"tag:yaml.org,2002:{kind}", scalar)
@@ -43,14 +43,14 @@ def read_yaml(text: str) -> Any:
         _limit(value, len(text) + MOST_REPEATED)
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise NbflowError(problem + strays(text)) from None
+        raise NbflowError(problem + paste_hints(text)) from None
     except RecursionError:
         raise NbflowError("it is nested too deeply, or contains itself.") from None
     return value
 
 
 def _limit(value: Any, room: int) -> int:
-    """Aliases of aliases let a few lines stand for billions of values. Gives the room that is left."""
+    """Counts values, since nested aliases let a few lines stand for billions. Returns the room that is left."""
     if room <= 0:
         raise NbflowError(f"its aliases repeat more than {MOST_REPEATED:,} values.")
     for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
@@ -59,7 +59,7 @@ def _limit(value: Any, room: int) -> int:
 
 
 def _read_json(text: str) -> Any:
-    """Not as YAML, which refuses tabs and splits an escaped emoji in two."""
+    """Parses JSON without YAML, which refuses tabs and splits an escaped emoji in two."""
 
     def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         _once(name for name, _ in pairs)
@@ -70,7 +70,7 @@ def _read_json(text: str) -> Any:
     except (ValueError, RecursionError) as error:
         loose = re.search(r",\s*[]}]|^[ \t]*(//|/\*|#)", text, re.MULTILINE)
         advice = " JSON allows no comments, and no comma before a closing bracket." if loose else ""
-        raise NbflowError(f"{error}.{strays(text)}{advice}") from None
+        raise NbflowError(f"{error}.{paste_hints(text)}{advice}") from None
 
 
 def _once(names: Iterable[str]) -> None:
@@ -87,12 +87,12 @@ def read_params(path: Path) -> dict[str, Any]:
     except NbflowError as error:
         raise NbflowError(f"{path.name} is not valid {form}: {error}") from None
     if not isinstance(params, dict | None):
-        raise NbflowError(f"{path.name} must hold one `name: value` for each parameter.{strays(text)}")
+        raise NbflowError(f"{path.name} must hold one `name: value` for each parameter.{paste_hints(text)}")
     return {str(name): value for name, value in (params or {}).items()}
 
 
 def coerce(value: Any, annotation: str) -> Any:
-    """`annotation` is Python source, read and never run. One that isn't understood accepts anything."""
+    """Converts a value to the type in `annotation`, which is parsed and never run. Unknown types accept anything."""
     try:
         node = ast.parse(annotation, mode="eval").body
     except (SyntaxError, ValueError):
@@ -127,7 +127,7 @@ def _coerce(value: Any, node: ast.expr) -> Any:
         base, arguments = node.value, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
     name = ast.unparse(base).rpartition(".")[2].lower()
     if name in ("optional", "union") and arguments:
-        return _either(value, [*arguments, *[ast.Constant(None)] * (name == "optional")])
+        return _either(value, [*arguments, ast.Constant(None)] if name == "optional" else arguments)
     if name in ("annotated", "final") and arguments:
         return _coerce(value, arguments[0])
     if name == "whentyped" and arguments:
@@ -156,7 +156,7 @@ def _coerce(value: Any, node: ast.expr) -> Any:
 
 
 def _either(value: Any, options: list[ast.expr]) -> Any:
-    """None if allowed and meant; else the type that the value has already; else the first that takes it."""
+    """Coerces to a union: None if allowed and meant, else the value's own type, else the first that accepts it."""
     names = [ast.unparse(option) for option in options]
     if "None" in names and (value is None or (isinstance(value, Typed) and value.lower() in _NOTHING)):
         return None

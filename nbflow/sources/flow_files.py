@@ -26,7 +26,7 @@ class FlowFile:
 
     @cached_property
     def defaults(self) -> dict[str, ast.expr | None]:
-        """The signature's, under the arguments of the file's own call."""
+        """Each parameter's default: the argument in the file's own call of the flow, else the signature's."""
         arguments = self._arguments
         names = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
         found: dict[str, ast.expr | None] = dict.fromkeys(names)

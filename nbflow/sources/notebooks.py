@@ -63,7 +63,7 @@ class Notebook:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter] | None:
-        """None when no cell is tagged."""
+        """The declared parameters, or None when no cell is tagged "parameters"."""
         cells = self.parameter_cells.values()
         return {name: parameter for declared in cells for name, parameter in declared.items()} if cells else None
 

@@ -1,4 +1,4 @@
-"""The outputs that code can give, read from its source. None wherever only running it would tell."""
+"""Reads the names of a task's outputs from its source. Returns None where only running it would tell."""
 
 import ast
 import re
@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from nbflow.sources.notebooks import Notebook
 
-_GIVERS = ("output", "exit", "glue", "push")
-_GIVES = re.compile(rf"\b(?:{'|'.join(_GIVERS)})\b")
+_OUTPUT_FUNCTIONS = ("output", "exit", "glue", "push")
+_OUTPUT_FUNCTION = re.compile(rf"\b(?:{'|'.join(_OUTPUT_FUNCTIONS)})\b")
 
 
 @lru_cache(maxsize=64)
@@ -18,7 +18,7 @@ def outputs_of_notebook(notebook: Notebook) -> frozenset[str] | None:
     own = any((notebook.path.parent / f"{name}{end}").exists() for name in imported for end in (".py", "/__init__.py"))
     if notebook.language != "python" or own or re.search(r"%run\b|\bexec\(", notebook.text):
         return None
-    calls = [(function, call) for _, function, call in notebook.calls(*_GIVERS)]
+    calls = [(function, call) for _, function, call in notebook.calls(*_OUTPUT_FUNCTIONS)]
     # A mention that is not one of these calls may be the function under another name.
     mentions = re.findall(r"\.(?:output|glue|push|reglue)\b|\b(?:output|glue|push)(?:\(| as )", notebook.text)
     return None if len(mentions) > sum(function != "exit" for function, _ in calls) else _named(calls)
@@ -26,7 +26,7 @@ def outputs_of_notebook(notebook: Notebook) -> frozenset[str] | None:
 
 @lru_cache(maxsize=256)
 def outputs_of_function(source: str, surroundings: str) -> frozenset[str] | None:
-    """Known if each `return` gives a dict that is written out, and nothing around it pushes more."""
+    """Returns the names if each `return` gives a dict literal, and the code around it pushes no others."""
     try:
         function = ast.parse(textwrap.dedent(source)).body[0]
     except (SyntaxError, IndexError):
@@ -35,7 +35,7 @@ def outputs_of_function(source: str, surroundings: str) -> frozenset[str] | None
         return None
     if not all(re.match(r"(\w+\.)?task\b", ast.unparse(each)) for each in function.decorator_list):
         return None
-    if re.search(rf"{_GIVES.pattern}\s*(?:\(|as\b)", surroundings):
+    if re.search(rf"{_OUTPUT_FUNCTION.pattern}\s*(?:\(|as\b)", surroundings):
         return None
     returned = [node.value for node in ast.walk(function) if isinstance(node, ast.Return) and node.value]
     keys = [key for value in returned for key in (value.keys if isinstance(value, ast.Dict) else [None])]

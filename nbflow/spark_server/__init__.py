@@ -18,9 +18,9 @@ def remote(settings: SparkSettings) -> str | None:
 
 def prestart(folder: Path, settings: SparkSettings) -> None:
     """Begin to start the server that a notebook in `folder` will ask for. That notebook reports any problem."""
-    from nbflow.spark_server.recipe import Recipe
+    from nbflow.spark_server.config import ServerConfig
     from nbflow.spark_server.registry import provide
 
     if not remote(settings):
         with suppress(NbflowError, OSError):
-            provide(Recipe.of(folder, settings))
+            provide(ServerConfig.of(folder, settings))

@@ -14,7 +14,7 @@ _KEPT = 3  # installations; an archive takes about 200 MB
 _ANSWERED = "org/apache/arrow/vector/VectorSchemaRoot"  # loaded once a query has given rows
 
 
-class Archive:
+class ClassArchive:
     def __init__(self, java_home: Path, spark_home: Path, listing: Path) -> None:
         self._java, self._listing = java_home / "bin/java", listing
         # Java uses an archive only if its class path starts with the archive's. This is spark-submit's.
@@ -32,7 +32,7 @@ class Archive:
         return [f"-XX:SharedArchiveFile={self._path}"] if self._path.stat().st_size else []
 
     def build(self) -> None:
-        """Once, in the background. Spark works without an archive, so a failure here troubles nobody."""
+        """Builds the archive once, in the background. Failures are ignored, since Spark works without one."""
         if self._wanted:
             with suppress(OSError):
                 classes = self._listing.read_text(errors="replace").rpartition("\n")[0]  # Java may be in mid-line

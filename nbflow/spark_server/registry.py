@@ -1,4 +1,4 @@
-"""This user's servers: find the one for a recipe, or start it."""
+"""This user's servers: find the one for a config, or start it."""
 
 import os
 import re
@@ -13,22 +13,22 @@ from typing import BinaryIO
 import msgspec
 
 from nbflow.model.errors import NbflowError
-from nbflow.spark_server.recipe import Recipe
-from nbflow.spark_server.server import Mark, Record, Server, locked
+from nbflow.spark_server.config import ServerConfig
+from nbflow.spark_server.server import Mark, ServerInfo, SparkServer, locked
 
 STATE_VARIABLE = "NBFLOW_SPARK_DIR"
 _MOST_IDLE = 3  # each holds up to a gigabyte
 
 
-def provide(recipe: Recipe) -> None:
+def provide(config: ServerConfig) -> None:
     with running() as servers:
-        _choose(servers, recipe)
+        _choose(servers, config)
 
 
-def join(recipe: Recipe, clear: Callable[[Server], None]) -> tuple[Server, BinaryIO]:
-    """A server as good as new, perhaps still starting, and the open file that keeps it up."""
+def join(config: ServerConfig, clear: Callable[[SparkServer], None]) -> tuple[SparkServer, BinaryIO]:
+    """Returns a clean server, perhaps still starting, and an open file that keeps it running."""
     with running() as servers:
-        server = _choose(servers, recipe)
+        server = _choose(servers, config)
         if server.has(Mark.CACHED):
             # Spent until proven clear, in case this fails or the process is killed.
             (server.state / Mark.CACHED).rename(server.state / Mark.SPENT)
@@ -51,12 +51,12 @@ def stop_all() -> int:
 
 
 @contextmanager
-def running() -> Iterator[list[Server]]:
-    """The live servers, which stay as they are meanwhile. Clears away the dead."""
+def running() -> Iterator[list[SparkServer]]:
+    """Yields the live servers, under a lock that keeps them as they are. Removes the state of dead ones."""
     home = _home()
     with locked(home):
         live = []
-        for server in (Server(state) for state in sorted(home.glob("server-*"))):
+        for server in (SparkServer(state) for state in sorted(home.glob("server-*"))):
             if server.held("alive"):
                 live.append(server)
                 continue
@@ -75,33 +75,33 @@ def _home() -> Path:
     return home
 
 
-def _choose(servers: list[Server], recipe: Recipe) -> Server:
-    prefix = f"server-{recipe.key()}-"
+def _choose(servers: list[SparkServer], config: ServerConfig) -> SparkServer:
+    prefix = f"server-{config.key()}-"
     usable = [server for server in servers if not server.has(Mark.SPENT)]
     for server in usable:
         # What a live session has cached is neither to be wiped nor to be seen.
         if server.state.name.startswith(prefix) and not (server.has(Mark.CACHED) and server.held("users")):
             return server
-    idle = sorted((server for server in usable if not server.held("users")), key=Server.last_used)
+    idle = sorted((server for server in usable if not server.held("users")), key=SparkServer.last_used)
     for server in idle[:-_MOST_IDLE]:
         server.mark(Mark.SPENT)
-    return _start(Server(_home() / f"{prefix}{os.urandom(4).hex()}"), recipe)
+    return _start(SparkServer(_home() / f"{prefix}{os.urandom(4).hex()}"), config)
 
 
-def _start(server: Server, recipe: Recipe) -> Server:
+def _start(server: SparkServer, config: ServerConfig) -> SparkServer:
     server.state.mkdir(0o700)
-    record = Record(str(recipe.folder), recipe.conf["spark.master"], os.urandom(32).hex(), recipe.idle, time.time())
+    record = ServerInfo(str(config.folder), config.conf["spark.master"], os.urandom(32).hex(), config.idle, time.time())
     server.write("record", msgspec.json.encode(record))
     # In a file, since settings can hold passwords and anyone can read a command line.
-    server.write("conf", "".join(f"{_escape(name)}={_escape(value)}\n" for name, value in recipe.conf.items()).encode())
+    server.write("conf", "".join(f"{_escape(name)}={_escape(value)}\n" for name, value in config.conf.items()).encode())
     server.hold("users").close()
     supervisor = [sys.executable, "-P", "-m", "nbflow.spark_server.supervisor", str(server.state)]
     with server.hold("alive") as alive, server.log.open("ab") as log:
         # The shell leaves at once, so the supervisor is nobody's child and outlives this process's tree.
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *supervisor, str(alive.fileno())],
-            cwd=recipe.folder,
-            env=recipe.environment(),
+            cwd=config.folder,
+            env=config.environment(),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -1,4 +1,4 @@
-"""One server, as its folder of state shows it. File locks say who is alive, since no kill can leave one behind."""
+"""One Spark server's folder of state. File locks show who is alive, since a killed process leaves none behind."""
 
 import fcntl
 import os
@@ -30,7 +30,7 @@ class Mark(StrEnum):
     SPENT = "spent"  # anything else: the server takes no new user, and ends with its last one
 
 
-class Record(msgspec.Struct, frozen=True):
+class ServerInfo(msgspec.Struct, frozen=True):
     folder: str
     master: str
     token: str
@@ -38,18 +38,18 @@ class Record(msgspec.Struct, frozen=True):
     started: float
 
 
-class Server(msgspec.Struct, frozen=True):
+class SparkServer(msgspec.Struct, frozen=True):
     state: Path
 
     @property
     def log(self) -> Path:
         return self.state / "log"
 
-    def record(self) -> Record:
-        return msgspec.json.decode((self.state / "record").read_bytes(), type=Record)
+    def record(self) -> ServerInfo:
+        return msgspec.json.decode((self.state / "record").read_bytes(), type=ServerInfo)
 
     def write(self, name: str, content: bytes) -> None:
-        """Readers see all of it or none, and only this user can be one."""
+        """Writes a state file atomically. Only this user can read it."""
         draft = self.state / f"{name}.draft"
         draft.touch(0o600)
         draft.write_bytes(content)
@@ -105,7 +105,7 @@ class Server(msgspec.Struct, frozen=True):
         return port
 
     def await_end(self) -> str | None:
-        """The cause, if it ends within moments."""
+        """Returns why the server ended, or None if it is still running after three seconds."""
         deadline = time.monotonic() + 3
         while self.held("alive"):
             if time.monotonic() > deadline:
@@ -114,7 +114,7 @@ class Server(msgspec.Struct, frozen=True):
         return self.cause()
 
     def cause(self) -> str:
-        """Why it ended, in one line."""
+        """Returns one line on why the server ended."""
         log = self.log.read_text(errors="replace") if self.log.exists() else ""
         if "UnsupportedClassVersionError" in log:
             return "this Java is too old. Install Java 17 or later, and point JAVA_HOME at it."
@@ -139,7 +139,7 @@ class Server(msgspec.Struct, frozen=True):
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Held by whoever looks at the servers in `folder`, joins one, starts one or decides to end one."""
+    """Takes the lock that is needed to list, join, start or end the servers in `folder`."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -150,7 +150,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def end(pid: int) -> None:
-    """Ask first, so that Spark removes its scratch files."""
+    """Terminates Java, so that Spark removes its scratch files, and kills it after ten seconds."""
     import psutil
 
     with suppress(psutil.NoSuchProcess):

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from nbflow.spark_server.archive import Archive
-from nbflow.spark_server.server import Mark, Record, Server, end
+from nbflow.spark_server.archive import ClassArchive
+from nbflow.spark_server.server import Mark, ServerInfo, SparkServer, end
 
 _MAIN = "org.apache.spark.sql.connect.service.SparkConnectServer"
 _READY = re.compile(rb"Spark Connect server started at: .*:(\d+)")
@@ -29,9 +29,9 @@ _COMPILER = [
 ]
 
 
-def supervise(server: Server, alive: int) -> None:
+def supervise(server: SparkServer, alive: int) -> None:
     record = server.record()
-    archive = Archive(Path(os.environ["JAVA_HOME"]), Path(os.environ["SPARK_HOME"]), server.state / "classes")
+    archive = ClassArchive(Path(os.environ["JAVA_HOME"]), Path(os.environ["SPARK_HOME"]), server.state / "classes")
     java = _launch(server, record, archive.options())
     server.write("pid", str(java.pid).encode())
     signal.signal(signal.SIGTERM, lambda *_: java.terminate())
@@ -51,10 +51,10 @@ def supervise(server: Server, alive: int) -> None:
     status = java.wait()
     reader.join(1)
     archive.build()
-    stopped = status in (128 + signal.SIGTERM, -signal.SIGTERM)
-    how = (
-        "was stopped" if stopped else f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-    )
+    if status in (128 + signal.SIGTERM, -signal.SIGTERM):
+        how = "was stopped"
+    else:
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     print(f"its Java process {how}", flush=True)
     os.close(alive)
     with suppress(FileNotFoundError), server.exclusively():
@@ -62,7 +62,7 @@ def supervise(server: Server, alive: int) -> None:
             server.discard()
 
 
-def _launch(server: Server, record: Record, options: list[str]) -> subprocess.Popen[bytes]:
+def _launch(server: SparkServer, record: ServerInfo, options: list[str]) -> subprocess.Popen[bytes]:
     logging = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}"
     quoted = ['"' + re.sub(r'(["\\])', r"\\\1", option) + '"' for option in [*_COMPILER, *options, logging]]
     submit = Path(os.environ["SPARK_HOME"], "bin/spark-submit")
@@ -81,8 +81,8 @@ def _launch(server: Server, record: Record, options: list[str]) -> subprocess.Po
     )
 
 
-def _read(output: Iterable[bytes], server: Server) -> None:
-    """Java picks its own port, so that nobody can take it first."""
+def _read(output: Iterable[bytes], server: SparkServer) -> None:
+    """Logs Java's output and notes its port. Java picks the port itself, so that nobody can take it first."""
     for line in output:
         # Java would block if a full disk ended this loop.
         with suppress(OSError):
@@ -98,8 +98,8 @@ def _children(pid: int) -> int:
     return len(psutil.Process(pid).children())
 
 
-def _finished(server: Server, record: Record) -> bool:
-    """Whether to end it now. If so, nobody can join it any more."""
+def _finished(server: SparkServer, record: ServerInfo) -> bool:
+    """Whether to end the server now. If so, it is marked so that nobody joins it any more."""
     try:
         with server.exclusively():
             if server.held("users"):
@@ -114,4 +114,4 @@ def _finished(server: Server, record: Record) -> bool:
 
 
 if __name__ == "__main__":
-    supervise(Server(Path(sys.argv[1])), int(sys.argv[2]))
+    supervise(SparkServer(Path(sys.argv[1])), int(sys.argv[2]))

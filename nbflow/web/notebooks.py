@@ -8,8 +8,8 @@ import msgspec
 from markupsafe import Markup, escape
 from nbconvert.filters import Highlight2HTML, ansi2html, markdown2html_mistune
 
+from nbflow.model.cell_outputs import from_scrap
 from nbflow.model.errors import NbflowError
-from nbflow.model.scraps import from_scrap
 from nbflow.model.values import brief
 from nbflow.project.folder import read_text
 from nbflow.web.templating import render

@@ -8,9 +8,8 @@ from nbflow.driver.runs import drive
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.warming import warm_up
 from nbflow.model.errors import NbflowError, describe
-from nbflow.model.observer import Observer
 from nbflow.model.reuse import Resume
-from nbflow.model.tasks import Run, Task
+from nbflow.model.tasks import Observer, Run, Task
 from nbflow.project.folder import Project
 
 

@@ -108,7 +108,7 @@ def test_libraries_that_read_the_environment_on_import_see_the_callers_change(wo
 
 @pytest.mark.parametrize("env", [None, sys.executable], ids=["forked", "stock"])
 def test_kernel_that_changes_nothing_reports_no_changes(work, env):
-    code = "import nbflow, pandas\nfrom nbflow.model.environment import changed_variables"
+    code = "import nbflow, pandas\nfrom nbflow.in_notebook.process.environment import changed_variables"
     work.notebook("sub.ipynb", code, "nbflow.output(changes=changed_variables())")
     work.notebook("a.ipynb", f"import nbflow; nbflow.notebook('sub.ipynb', env={env!r})()")
     assert work.run("a.ipynb")["children"][0]["outputs"] == {"changes": {}}

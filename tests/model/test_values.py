@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbflow.model.cell_outputs import from_scrap, to_scrap
 from nbflow.model.keys import Keys
-from nbflow.model.scraps import from_scrap, to_scrap
 from nbflow.model.values import Unstorable, decode, encode, encode_all, encode_exactly, plain, source
 from nbflow.project.files import spill, unspill
 

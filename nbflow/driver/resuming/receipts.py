@@ -16,8 +16,9 @@ from nbflow.driver.node import AttemptNode
 from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import Saved
-from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt, file_stamp
+from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt
 from nbflow.model.tasks import Run
+from nbflow.project.files import file_stamp
 from nbflow.store import Store
 from nbflow.store.ledger import LatestReceipt, SealedReceipt, StoredReceipt
 

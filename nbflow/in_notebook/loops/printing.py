@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from nbflow.in_notebook import scope
-from nbflow.model.excerpts import Excerpt
+from nbflow.model.cell_outputs import Excerpt
 
 KEPT = 32_000
 """The characters from each end of an item's text that its record keeps. The task's log has them all."""

@@ -14,7 +14,7 @@ from nbflow.compat.pyspark import ConnectClient, LoopbackChannel
 from nbflow.in_notebook.spark import marks
 from nbflow.in_notebook.spark.sequence import wrong_way
 from nbflow.model.errors import NbflowError
-from nbflow.spark_server.server import Mark, Server
+from nbflow.spark_server.server import Mark, SparkServer
 
 _BOUNDARIES = re.compile(r"Illegal sequence boundaries: (-?\d+) to (-?\d+)")
 
@@ -57,7 +57,7 @@ class RemoteClient(SparkClient):
 class WarmClient(SparkClient):
     """A client of our own server. It keeps the server up by holding `use`, and marks it before leaving state on it."""
 
-    def __init__(self, server: Server, use: BinaryIO | None = None) -> None:
+    def __init__(self, server: SparkServer, use: BinaryIO | None = None) -> None:
         self._server, self._use = server, use
         super().__init__(LoopbackChannel(server.await_port(), server.record().token))
         # Both guard against a slow or broken network, at the price of extra requests. Without

@@ -12,8 +12,8 @@ from nbflow.in_notebook import scope
 from nbflow.in_notebook.runtime import runtime
 from nbflow.model.errors import NbflowError
 from nbflow.spark_server import registry, remote
-from nbflow.spark_server.recipe import Recipe, spelled
-from nbflow.spark_server.server import Server
+from nbflow.spark_server.config import ServerConfig, spelled
+from nbflow.spark_server.server import SparkServer
 
 _PANDAS_WARNING = "PySpark does not yet fully support pandas"
 
@@ -77,7 +77,7 @@ def _open(options: dict[str, str]) -> ConnectSession:
         for name, value in spelled(settings).items():
             session.conf.set(name, value)
     else:
-        recipe = Recipe.of(Path.cwd(), replace(settings, conf=settings.conf | options))
+        recipe = ServerConfig.of(Path.cwd(), replace(settings, conf=settings.conf | options))
         session = compat.session_of(WarmClient(*registry.join(recipe, _clear)))
     _client = cast(SparkClient, session.client)
     compat.make_default(session)
@@ -85,7 +85,7 @@ def _open(options: dict[str, str]) -> ConnectSession:
     return session
 
 
-def _clear(server: Server) -> None:
+def _clear(server: SparkServer) -> None:
     session = compat.session_of(WarmClient(server))
     session.catalog.clearCache()
     views = session.conf.get("spark.sql.globalTempDatabase")

@@ -25,10 +25,10 @@ from enum import Enum
 from typing import Any
 
 from nbflow.in_notebook.definitions import TaskDefinition
+from nbflow.in_notebook.process.environment import changed_variables
 from nbflow.in_notebook.tracking import libraries
 from nbflow.in_notebook.tracking.bytecode import Usage, usage
 from nbflow.in_notebook.tracking.libraries import Verdict
-from nbflow.model.environment import changed_variables
 from nbflow.model.keys import digest
 
 _LONGEST_TEXT = 2000

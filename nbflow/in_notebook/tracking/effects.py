@@ -16,8 +16,9 @@ from nbflow.in_notebook.tracking import libraries
 from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import FileOpened
-from nbflow.model.receipts import OPENED, DataSet, Mode, Receipt, file_stamp
+from nbflow.model.receipts import OPENED, DataSet, Mode, Receipt
 from nbflow.model.tasks import ANY_FILE
+from nbflow.project.files import file_stamp
 
 CONSUMED = "moved or removed a file"
 

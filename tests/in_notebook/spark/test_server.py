@@ -17,7 +17,7 @@ from nbflow.cli.servers import spark
 from nbflow.model.settings import SparkSettings
 from nbflow.spark_server import CLIENT_MODULES, prestart, registry
 from nbflow.spark_server.archive import Archive
-from nbflow.spark_server.recipe import Recipe
+from nbflow.spark_server.config import ServerConfig
 from tests.workspace import wait_until
 
 PRESTART = "from nbflow.spark_server import *; prestart(Path.cwd(), SparkSettings())"
@@ -66,7 +66,7 @@ def test_remote_points_at_any_connect_server(kernel, tmp_path):
 
 def test_the_class_archive_fits_the_class_path_that_spark_uses(kernel, tmp_path, monkeypatch):
     command = psutil.Process(kernel().server()).cmdline()
-    recipe, listing = Recipe.of(tmp_path, SparkSettings()), tmp_path / "classes"
+    recipe, listing = ServerConfig.of(tmp_path, SparkSettings()), tmp_path / "classes"
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path)
     listing.write_text("java/lang/Object\norg/apache/arrow/vector/VectorSchemaRoot\ncut/off/in/mid-li")
     Archive(recipe.java.parent.parent, recipe.home, listing).build()
@@ -136,7 +136,7 @@ def test_missing_java_is_one_line_for_the_notebook_and_nothing_for_the_command(m
     monkeypatch.setenv(variable, str(tmp_path))
     prestart(tmp_path, SparkSettings())
     with pytest.raises(NbflowError, match=r"\ASpark needs Java.*conda install.*\Z"):
-        Recipe.of(tmp_path, SparkSettings())
+        ServerConfig.of(tmp_path, SparkSettings())
 
 
 def test_the_conda_environments_java_goes_before_the_machines(monkeypatch, tmp_path):
@@ -145,18 +145,18 @@ def test_the_conda_environments_java_goes_before_the_machines(monkeypatch, tmp_p
     java.touch(0o755)
     monkeypatch.delenv("JAVA_HOME", raising=False)
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    assert Recipe.of(tmp_path, SparkSettings()).java == java
+    assert ServerConfig.of(tmp_path, SparkSettings()).java == java
 
 
 def test_settings_cannot_open_the_server_to_others(tmp_path):
     with pytest.raises(NbflowError, match="private"):
-        Recipe.of(tmp_path, SparkSettings(conf={"spark.connect.grpc.binding.address": "0.0.0.0"}))
+        ServerConfig.of(tmp_path, SparkSettings(conf={"spark.connect.grpc.binding.address": "0.0.0.0"}))
 
 
 def test_a_rebuilt_jar_takes_a_new_server(tmp_path):
     jar = Path(tmp_path, "mine.jar")
     jar.touch()
-    recipe = Recipe.of(tmp_path, SparkSettings(conf={"spark.jars": "other.jar,mine.jar"}))
+    recipe = ServerConfig.of(tmp_path, SparkSettings(conf={"spark.jars": "other.jar,mine.jar"}))
     before = recipe.key()
     os.utime(jar, (0, 0))
     assert recipe.key() != before

@@ -1,19 +1,21 @@
-"""Outputs as scrapbook scraps.
+"""What an output notebook's cells hold: outputs as scrapbook scraps, and excerpts of what was printed.
 
 scrapbook refuses a whole notebook over one encoder that it doesn't know. So a scrap holds the nearest of its own
 kinds, and the exact value rides in the output's metadata.
 """
 
 import json
+import re
 from typing import Any
 
 from nbflow.model.values import brief, encode, plain, tag
 
 PREFIX = "application/scrapbook.scrap."
+_CUT = "\n[... too long to keep here: the log has everything ...]\n"
 
 
 def to_scrap(name: str, encoded: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The data and metadata of a display output."""
+    """Returns the data and metadata of the display output that holds this value."""
     if tag(encoded) == "$frame":
         encoder, data, exact = "pandas", encoded["$frame"], {}
     else:
@@ -28,7 +30,7 @@ def to_scrap(name: str, encoded: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def from_scrap(data: dict[str, Any], metadata: dict[str, Any]) -> tuple[str, Any] | None:
-    """The name and encoded value in a display output, whether nbflow or scrapbook glued it."""
+    """Returns the name and encoded value in a display output, whether nbflow or scrapbook glued it."""
     for kind, payload in data.items():
         if kind.startswith(PREFIX):
             name, value = payload["name"], payload["data"]
@@ -45,3 +47,28 @@ def _parsed(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
+
+
+class Excerpt:
+    """Keeps the first `head` and the last `tail` characters of a text that grows."""
+
+    def __init__(self, head: int, tail: int, text: str = "") -> None:
+        self._head, self._tail = head, tail
+        self._text, self._cut = "", False
+        self.add(text)
+
+    def add(self, text: str) -> None:
+        self._text += text
+        if len(self._text) > self._head + self._tail:
+            self._text, self._cut = self._text[: self._head] + self._text[-self._tail :], True
+
+    def __str__(self) -> str:
+        if not self._cut:
+            return self._text
+        # Cuts fall between words, so that they never leave half a secret.
+        head, tail = self._text[: self._head], self._text[self._head :]
+        return _whole_words(head[::-1])[::-1] + _CUT + _whole_words(tail)
+
+
+def _whole_words(text: str) -> str:
+    return re.sub(r"\A\S*\s?", "", text, count=1)

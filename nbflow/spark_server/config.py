@@ -1,4 +1,4 @@
-"""All that decides a server's answers. Notebooks share a server only if they would each start the same one."""
+"""All the settings that affect a Spark server's results. Notebooks share a server only if theirs are equal."""
 
 import hashlib
 import importlib.util
@@ -32,7 +32,7 @@ _FIXED = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc
 _GET_JAVA = "Install Java 17 or later (`conda install -c conda-forge openjdk=17`, `apt install default-jre-headless`)"
 
 
-class Recipe(msgspec.Struct, frozen=True):
+class ServerConfig(msgspec.Struct, frozen=True):
     folder: Path
     java: Path
     home: Path
@@ -41,7 +41,7 @@ class Recipe(msgspec.Struct, frozen=True):
     idle: float
 
     @classmethod
-    def of(cls, folder: Path, settings: SparkSettings) -> "Recipe":
+    def of(cls, folder: Path, settings: SparkSettings) -> "ServerConfig":
         conf = {"spark.master": settings.master} | spelled(settings)
         if reserved := conf.keys() & {*_FIXED, "spark.connect.authenticate.token", "spark.remote"}:
             raise NbflowError(
@@ -81,7 +81,7 @@ class Recipe(msgspec.Struct, frozen=True):
 
 
 def spelled(settings: SparkSettings) -> dict[str, str]:
-    """`spark.conf` as Spark writes it."""
+    """Returns `spark.conf` with its values as Spark writes them."""
     return {
         name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
     }

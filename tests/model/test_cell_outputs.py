@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbflow.model.excerpts import Excerpt
+from nbflow.model.cell_outputs import Excerpt
 
 
 @given(st.lists(st.sampled_from(["alpha ", "beta\n", "gamma-delta "]), max_size=30))
