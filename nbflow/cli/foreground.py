@@ -94,7 +94,7 @@ def follow(project: Project, launcher: Launcher, run: Run, *, as_json: bool, res
     """Drive the run and report on it. Returns the exit status."""
     try:
         with _progress() as progress:
-            root, signalled = until_signalled(drive(project, launcher, run, [progress], resume))
+            root, signalled = until_signalled(drive(project, launcher, run, observers=[progress], resume=resume))
     except DiskError as error:
         from nbflow.notifications.refusals import notify_failure
 

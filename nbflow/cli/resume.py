@@ -59,7 +59,7 @@ def resume(
             import asyncio
 
             from nbflow.cli.foreground import report
-            from nbflow.notifications import deliver
+            from nbflow.notifications.delivery import deliver
 
             asyncio.run(deliver(project, notify, hurry=True))
             click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)

@@ -24,13 +24,13 @@ async def executor_of(project: Project, launcher: Launcher, run: Run, settings: 
             with _needing("dask"):
                 from nbflow.cluster import dask
             usual = await stack.enter_async_context(dask.connect(address, project, run))
-        yield _ExecutorRouter(here, usual, project, run, stack)
+        yield _ExecutorRouter(here, usual, project=project, run=run, stack=stack)
 
 
 class _ExecutorRouter:
     """A task that asks for a pod gets one. Kubernetes is first contacted then."""
 
-    def __init__(self, here: Executor, usual: Executor, project: Project, run: Run, stack: AsyncExitStack) -> None:
+    def __init__(self, here: Executor, usual: Executor, *, project: Project, run: Run, stack: AsyncExitStack) -> None:
         self._here = here
         self._usual = usual
         self._project = project

@@ -13,7 +13,6 @@ from nbflow.model.tasks import Kind, Status, StepTask
 class FlowRecorder:
     def __init__(self, tree: TaskTree) -> None:
         self._tree = tree
-        self._tasks = tree.tasks
 
     def begin(self, parent: AttemptNode, request: BeginFlow) -> str:
         secrets, graph_position, position = self._tree.secrets, request.graph_position, parent.next_position()
@@ -24,7 +23,7 @@ class FlowRecorder:
         id, _ = parent.keys.next(
             Kind.FLOW, graph_position.key if graph_position else request.name, None, secrets.value(params), {}
         )
-        stored = self._tasks.get(id)
+        stored = self._tree.tasks.get(id)
         task = StepTask(
             id=id,
             run=parent.task.run,
@@ -61,7 +60,7 @@ class FlowRecorder:
         return task
 
     def reject(self, flow: AttemptNode, request: RejectResult) -> None:
-        if task := self._tasks.step(request.child):
+        if task := self._tree.tasks.step(request.child):
             self._tree.write(replace(task, status=Status.FAILED, error=request.error, then=None), flow)
 
     def end(self, node: AttemptNode, request: EndFlow) -> StepTask:

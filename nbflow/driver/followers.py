@@ -44,9 +44,10 @@ def check_early_exit(notebook: Notebook, cell: int, followers: list[Then], avail
     for call in notebook.subtasks:
         if call.function == "then" and call.cell >= cell and call.path not in (then.path for then in followers):
             missing = ", ".join(repr(name) for name in call.names if name not in available)
+            detail = f", with no output {missing}" if missing else ""
             raise NbflowError(
-                f"sys.exit() in cell {cell} ended it before it handed over to {call.path}"
-                f"{missing and f', with no output {missing}'}. To stop on purpose, call nbflow.exit()."
+                f"sys.exit() in cell {cell} ended it before it handed over to {call.path}{detail}."
+                " To stop on purpose, call nbflow.exit()."
             )
 
 

@@ -20,13 +20,8 @@ def pending_child(state: RunState, parent: AttemptNode, plan: TaskPlan, *, follo
     pending = pending_task(state, plan)
     passed = {name: value for name, value in pending.params.items() if pending.origins[name] != "default"}
     call, mask, position = plan.call, state.tree.secrets.value, parent.next_position()
-    identity = [
-        pending.kind,
-        call.graph_position.key if call.graph_position else pending.name,
-        pending.source,
-        passed,
-        follows,
-    ]
+    key = call.graph_position.key if call.graph_position else pending.name
+    identity = [pending.kind, key, pending.source, passed, follows]
     digests, names = state.tree.digests, parent.secret_names()
     for name, value in call.variables.items():
         state.tree.secrets.find(name, value)

@@ -33,10 +33,9 @@ class _Siblings:
 
 class LoopRecorder:
     def __init__(self, state: RunState) -> None:
+        self._state = state
         self._tree = state.tree
         self._tasks = state.tree.tasks
-        self._receipts = state.receipts
-        self._claims = state.claims
         self._forecasts: set[tuple[str, str]] = set()
         self._siblings: WeakKeyDictionary[AttemptNode, _Siblings] = WeakKeyDictionary()
         self._kept: WeakKeyDictionary[AttemptNode, dict[str, list[CheckedReceipt]]] = WeakKeyDictionary()  # by item
@@ -115,7 +114,7 @@ class LoopRecorder:
     ) -> None:
         """Fill in what the loop's earlier attempts left, and the facts about each finished item."""
         receipts: dict[str, list[CheckedReceipt]] = defaultdict(list)
-        for receipt in await self._receipts.check(loop.path, request.texts):
+        for receipt in await self._state.receipts.check(loop.path, request.texts):
             receipts[receipt.stored.path[len(loop.path) + 1 :].partition("/")[0]].append(receipt)
         self._kept[loop] = kept = {}
         changed = _changed_inputs(stored, loop.loop)
@@ -177,7 +176,7 @@ class LoopRecorder:
         gone = {*request.again, *request.dropped}
         for id, receipts in self._kept.pop(loop, {}).items():
             if id not in gone:
-                self._claims.adopt(loop, (receipt.stored for receipt in receipts))
+                self._state.claims.adopt(loop, (receipt.stored for receipt in receipts))
         if request.reused:
             loop.loop.counts[Status.SUCCEEDED] = loop.loop.counts.get(Status.SUCCEEDED, 0) + request.reused
         self._tree.update(loop, total=request.total, reused=request.reused, reason=request.reason)
@@ -187,7 +186,7 @@ class LoopRecorder:
         receipts = self._awaiting_turn[loop].pop(item, [])
         if overtaken := [each for each in receipts if reuse.is_overtaken(each, loop) and not each.newer_run]:
             return overtaken[0].data_set
-        self._claims.adopt(loop, (receipt.stored for receipt in receipts))
+        self._state.claims.adopt(loop, (receipt.stored for receipt in receipts))
         return ""
 
     def record(self, loop: AttemptNode, item: ItemTask) -> None:

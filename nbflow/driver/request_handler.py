@@ -75,7 +75,8 @@ class RequestHandler:
                     self._tree.digests.names | node.secret_names(),
                 )
             case protocol.StartTask():
-                return self._start(node, request.call)
+                _check_open(node, request.call.name or request.call.target)
+                return _as_request(node, self._child(node, self._with_function(node.process, request.call)))
             case protocol.CancelChildren():
                 node.cancel_children()
             case protocol.AddFollower():
@@ -134,10 +135,6 @@ class RequestHandler:
             case protocol.LastParams():
                 return self._last_params(node, request.path)
         return None
-
-    def _start(self, node: AttemptNode, call: protocol.AnyCall) -> asyncio.Task[Task]:
-        _check_open(node, call.name or call.target)
-        return _as_request(node, self._child(node, self._with_function(node.process, call)))
 
     def _with_function(self, process: AttemptNode, call: protocol.AnyCall) -> protocol.AnyCall:
         """The call with its function filled in: a flow sends a function only with its first call."""

@@ -32,7 +32,7 @@ from nbflow.model.reuse import Resume
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Observer, Run, Status, Task, Values
 from nbflow.model.values import encode_all
-from nbflow.notifications import check_channels, notifying
+from nbflow.notifications.notifier import check_channels, notifying
 from nbflow.project.folder import Project
 from nbflow.sources.parameters import Origin, check_names
 from nbflow.store import Store, locks
@@ -42,12 +42,13 @@ def new_run(
     project: Project,
     source: Path,
     params: Values,
+    *,
     origin: Origin = Origin.COMMAND,
     logical_date: datetime | None = None,
     settings: Settings | None = None,
     **fields: Any,
 ) -> Run:
-    """`fields` are those of `Run`. Unless given, the data interval is the day that ends at the logical date."""
+    """A run that is not stored yet. `fields` are those of `Run`; `interval` defaults to the day up to its date."""
     now = datetime.now().astimezone()
     moment = logical_date or now.replace(microsecond=0)
     shared = encode_all((settings or project.settings()).params, "parameter")
@@ -92,7 +93,8 @@ async def open_session(
         listener = await asyncio.get_running_loop().create_unix_server(new_connection, str(address), backlog=1024)
         stack.callback(address.unlink, missing_ok=True)
         stack.callback(listener.close)
-        tree.observers.append(await stack.enter_async_context(notifying(store, run, secrets, tree.remark, settings)))
+        notifier = notifying(store, run, secrets, remark=tree.remark, settings=settings)
+        tree.observers.append(await stack.enter_async_context(notifier))
         stack.callback(tree.commit)
         yield RunSession(state, runner, new_connection)
 
@@ -101,6 +103,7 @@ async def drive(
     project: Project,
     launcher: Launcher,
     run: Run,
+    *,
     observers: Sequence[Observer] = (),
     resume: Resume | None = None,
     settings: Settings | None = None,
@@ -110,7 +113,7 @@ async def drive(
     Returns the root task, masked. Raises NbflowError only if nothing ran. Cancelling it ends the run as cancelled.
     """
     settings, secrets = settings or project.settings(), known_secrets(project)
-    check_channels(project, run, secrets, settings)
+    check_channels(project, run, secrets, settings=settings)
     plan, stored = _check(project, run, secrets)
     async with open_session(project, launcher, run, settings=settings, secrets=secrets, observers=observers) as session:
         store, tree = session.state.store, session.state.tree

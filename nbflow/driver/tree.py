@@ -15,14 +15,7 @@ from nbflow.driver.owed_items import owed_items
 from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.reuse import Resume
-from nbflow.model.tasks import (
-    Failure,
-    Kind,
-    Observer,
-    Status,
-    Task,
-    notebook_of,
-)
+from nbflow.model.tasks import Failure, Kind, Observer, Status, Task, notebook_of
 from nbflow.store import Store
 
 

@@ -11,13 +11,9 @@ class WorkerPool:
         self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
 
-    @property
-    def full(self) -> bool:
-        return self._free <= 0
-
     async def acquire(self, depth: int) -> None:
         """Waits for a free worker. Deeper tasks go first, so that parents who wait for them don't pile up."""
-        if not self.full:
+        if self._free > 0:
             self._free -= 1
             return
         turn = asyncio.get_running_loop().create_future()
@@ -31,7 +27,7 @@ class WorkerPool:
 
     def release(self) -> None:
         self._free += 1
-        while self._queue and not self.full:
+        while self._queue and self._free > 0:
             turn = heapq.heappop(self._queue)[2]
             if not turn.cancelled():
                 self._free -= 1

@@ -40,7 +40,7 @@ def connect(found: Sequence[ChannelUrl], project: Project, secrets: Secrets, *, 
     return list({channel.id: channel for channel in usable}.values())
 
 
-def post(store: Store, schedule_name: str, key: str, text: str, settings: Settings | None = None) -> None:
+def post(store: Store, schedule_name: str, key: str, text: str, *, settings: Settings | None = None) -> None:
     """Commit a message that belongs to no run, once for each key. It goes out with the next `deliver`."""
     project, secrets = store.project, secrets_in_variables(store.project)
     channels = connect(channel_urls(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
@@ -65,7 +65,7 @@ def secrets_in_variables(project: Project) -> Secrets:
 
 
 async def deliver(
-    project: Project, urls: Sequence[str] = (), hurry: bool = False, settings: Settings | None = None
+    project: Project, urls: Sequence[str] = (), *, hurry: bool = False, settings: Settings | None = None
 ) -> None:
     """Send what is due, or in a hurry all that is unsent. It never raises: what fails stays in the outbox."""
     with suppress(Exception), Store(project) as store:

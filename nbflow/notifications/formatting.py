@@ -34,7 +34,7 @@ class NotificationFormatter:
             values = {"item": brief(item.params.get("item"), _LONGEST_VALUE), "index": item.position, "loop": loop.name}
             body = render(template, "item", self._values(item) | values | {"attempt": item.attempt})
         else:
-            body = _sentence(subject, item.status, _error(item) or item.note or _result(item))
+            body = f"{subject} {item.status}: {_error(item) or item.note or _result(item)}".removesuffix(": ")
         return NewNotification(self._ended("item", item, subject, body), outcome=item.status)
 
     def summary(self, loop: LoopTask, loop_name: str, failed: Sequence[Task]) -> NewNotification:
@@ -126,10 +126,6 @@ def notification(
     title = " ".join(f"[nbflow {kind}] {title}".split())
     # Services refuse an empty message.
     return Notification(run, task, kind, level, subject, title, _cut(body.strip(), LONGEST) or title, time.time())
-
-
-def _sentence(subject: str, status: Status, detail: str) -> str:
-    return f"{subject} {status}: {detail}".removesuffix(": ")
 
 
 def _result(item: Task) -> str:

@@ -27,9 +27,8 @@ SHOWN = 40
 """How many of each kind and level the terminal shows, so that thousands of successes don't hide a failure."""
 
 
-def check_channels(project: Project, run: Run, secrets: Secrets, settings: Settings | None = None) -> list["Channel"]:
+def check_channels(project: Project, run: Run, secrets: Secrets, *, settings: Settings) -> list["Channel"]:
     """Refuse a URL or template that can't work, and have the URLs masked."""
-    settings = settings or project.settings()
     for kind, template in settings.notify.templates.items():
         try:
             templates.parse(template, kind)
@@ -40,10 +39,10 @@ def check_channels(project: Project, run: Run, secrets: Secrets, settings: Setti
 
 @asynccontextmanager
 async def notifying(
-    store: Store, run: Run, secrets: Secrets, remark: Callable[[str], None], settings: Settings | None = None
+    store: Store, run: Run, secrets: Secrets, *, remark: Callable[[str], None], settings: Settings
 ) -> AsyncIterator[Observer]:
     """An observer that sends the run's notifications. Leaving the block waits a short while for the last ones."""
-    notifier = RunNotifier(store, run, secrets, remark, settings or store.project.settings())
+    notifier = RunNotifier(store, run, secrets, remark=remark, settings=settings)
     try:
         yield notifier
         await notifier.finish()
@@ -58,7 +57,7 @@ async def notifying(
 
 class RunNotifier(Observer):
     def __init__(
-        self, store: Store, run: Run, secrets: Secrets, remark: Callable[[str], None], settings: Settings
+        self, store: Store, run: Run, secrets: Secrets, *, remark: Callable[[str], None], settings: Settings
     ) -> None:
         conceal(channel_urls(settings, settings.schedules, run.notify), store.project, secrets)
         self._store = store
@@ -119,9 +118,8 @@ class RunNotifier(Observer):
     def _channels(self) -> list[str]:
         """The ids of the channels that this run notifies. The first use starts their senders."""
         project, outbox = self._store.project, self._outbox
-        channels = {
-            channel.id: channel for channel in check_channels(project, self._run, self._secrets, self._settings)
-        }
+        opened = check_channels(project, self._run, self._secrets, settings=self._settings)
+        channels = {channel.id: channel for channel in opened}
         absent = [channel for channel in outbox.subscribers(self._run.id) if channel.id not in channels]
         for missing in absent:
             self._remark(

@@ -129,7 +129,7 @@ class Backfill:
                 self._problems[slot.time] = f"It runs after {after}, which has not succeeded for that time."
                 self._log(slot)
                 return True
-        run, stored = dispatcher.new_run(schedule, settings, slot, given=self._given), dispatcher.stored_run(slot)
+        run, stored = dispatcher.new_run(schedule, settings, slot, given=self._given), self._store.runs.get(slot.run)
         if stored and not self._redo and self._can_resume(stored, run):
             run = dispatcher.resumed_run(stored, run, settings)
         if not (taken := dispatcher.take(slot, run, record=record)):

@@ -65,18 +65,15 @@ class SlotDispatcher:
     def root(self, slot: Slot) -> Task | None:
         return self._store.tasks.get(slot.run) if slot.run else None
 
-    def stored_run(self, slot: Slot) -> Run | None:
-        return self._store.runs.get(slot.run)
-
     def new_run(self, schedule: CheckedSchedule, settings: Settings, slot: Slot, *, given: Values) -> Run:
-        """`given` are parameters from the command line."""
+        """A new run for the slot. `given` are parameters from the command line."""
         project, config, moment = self._project, schedule.config, schedule.timetable.moment
         run = new_run(
             project,
             project.folder / config.run,
             schedule.params | given,
-            Origin.SCHEDULE,
-            moment(slot.time),
+            origin=Origin.SCHEDULE,
+            logical_date=moment(slot.time),
             settings=settings,
             schedule=schedule.name if schedule.named else None,
             timezone=schedule.timetable.timezone,

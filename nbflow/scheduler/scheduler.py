@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.settings import Settings
-from nbflow.notifications import deliver
+from nbflow.notifications.delivery import deliver
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.catchup import come_due, edited
 from nbflow.scheduler.dispatcher import SlotDispatcher
@@ -56,9 +56,8 @@ class SettingsWatcher:
         if self._content() != self._seen:
             return False
         if schedules or self.schedules:
-            self._remark(
-                f"Read {len(schedules)} {'schedule' if len(schedules) == 1 else 'schedules'} from {SETTINGS_FILE}."
-            )
+            noun = "schedule" if len(schedules) == 1 else "schedules"
+            self._remark(f"Read {len(schedules)} {noun} from {SETTINGS_FILE}.")
         self.settings, self.schedules, self._read, self.ever_good = settings, schedules, self._seen, True
         return True
 
@@ -71,28 +70,21 @@ class SettingsWatcher:
 async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:
     """Runs the project's schedules until cancelled, then stops their runs. The next start resumes them."""
     with Store(project, create=True) as store, ExitStack() as held:
-        slots, watcher = SlotStore(store), SettingsWatcher(project, remark)
-        await _wait_for_lock(held, slots, watcher, remark=remark)
+        slots, watcher, stood_by = SlotStore(store), SettingsWatcher(project, remark), False
+        # One scheduler of a project works at a time. The others keep reading the settings, ready to take over.
+        while True:
+            watcher.poll()
+            with suppress(NbflowError):
+                held.enter_context(locks.own(slots.scheduler_lock))
+                break
+            if not stood_by:
+                remark("Another scheduler is running this project's schedules. This one takes over when it stops.")
+            stood_by = True
+            await asyncio.sleep(POLL)
+        if stood_by:
+            remark("This scheduler has taken over.")
         dispatcher = SlotDispatcher(store, launcher, owner=held.enter_context(slots.new_owner()))
         await Scheduler(store, dispatcher, watcher, remark=remark).run()
-
-
-async def _wait_for_lock(
-    held: ExitStack, slots: SlotStore, watcher: SettingsWatcher, *, remark: Callable[[str], None]
-) -> None:
-    """One scheduler of a project works at a time. The others keep reading the settings, ready to take over."""
-    stood_by = False
-    while True:
-        watcher.poll()
-        with suppress(NbflowError):
-            held.enter_context(locks.own(slots.scheduler_lock))
-            break
-        if not stood_by:
-            remark("Another scheduler is running this project's schedules. This one takes over when it stops.")
-        stood_by = True
-        await asyncio.sleep(POLL)
-    if stood_by:
-        remark("This scheduler has taken over.")
 
 
 class Scheduler:

@@ -10,7 +10,7 @@ from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.model.errors import describe
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Status, Task
-from nbflow.notifications import post
+from nbflow.notifications.delivery import post
 from nbflow.scheduler.dispatcher import SlotDispatcher
 from nbflow.scheduler.schedules import CheckedSchedule
 from nbflow.store import Store, locks
@@ -74,7 +74,7 @@ class SlotQueue:
         return slot.status == SlotStatus.WAITING or root.status.active or root.retrying or root.error == KILLED
 
     async def _run(self, schedule: CheckedSchedule, settings: Settings, slot: Slot) -> None:
-        dispatcher, stored = self._dispatcher, self._dispatcher.stored_run(slot)
+        dispatcher, stored = self._dispatcher, self._store.runs.get(slot.run)
         new = dispatcher.new_run(schedule, settings, slot, given={})
         if not (taken := dispatcher.take(slot, stored or new, record=slot)):
             return
@@ -82,13 +82,13 @@ class SlotQueue:
         try:
             await dispatcher.drive(dispatcher.resumed_run(stored, new, settings) if stored else new, settings)
         except Exception as error:  # whatever it is, it must cost only this slot
-            if self._dispatcher.is_free(taken):  # else a `nbflow resume` got there first, and its end counts
+            if dispatcher.is_free(taken):  # else a `nbflow resume` got there first, and its end counts
                 latest = self._slots.get(slot.schedule, slot.time) or taken
                 self._end_without_run(schedule, settings, latest, problem=describe(error))
             return
         root = dispatcher.root(taken)
         # Failed counts too: a shutdown may signal the kernel a moment before the server.
-        if self._dispatcher.stopping and not (root and self._is_final(root)):
+        if dispatcher.stopping and not (root and self._is_final(root)):
             dispatcher.release(taken, status=SlotStatus.WAITING, owed=True)
             self._log(schedule, slot, "was stopped, and will be resumed at the next start")
         else:
@@ -105,22 +105,20 @@ class SlotQueue:
             return
         note, when = known_secrets(self._store.project).text(problem), schedule.label(slot.time)
         what = f"could not run for {when}. {note}"
-        self._notify(schedule, settings, f"failed {slot.time}", what=what, times=(when, when))
+        self._notify(schedule, settings, f"failed {slot.time}", what=what, start=when, end=when)
         self._dispatcher.release(slot, status=SlotStatus.FAILED, note=note)
 
     def _report_missed(self, schedule: CheckedSchedule, settings: Settings) -> None:
         for note, count, first, last in self._slots.unreported_misses(schedule.name):
             start, end = schedule.label(first), schedule.label(last)
             which = f"its slot at {start}" if count == 1 else f"{count:,} slots, from {start} to {end}"
-            self._notify(
-                schedule, settings, f"missed {first} {last}", what=f"missed {which}. {note}", times=(start, end)
-            )
+            what = f"missed {which}. {note}"
+            self._notify(schedule, settings, f"missed {first} {last}", what=what, start=start, end=end)
             self._slots.mark_reported(schedule.name, note)
 
     def _notify(
-        self, schedule: CheckedSchedule, settings: Settings, key: str, *, what: str, times: tuple[str, str]
+        self, schedule: CheckedSchedule, settings: Settings, key: str, *, what: str, start: str, end: str
     ) -> None:
-        start, end = times
         command = shlex.join(["nbflow", "backfill", schedule.name, "--from", start, "--to", end])
         text = f"Schedule {schedule.name} {what}\nTo make up for it: {command}"
         post(self._store, schedule.name, key, text, settings=settings)

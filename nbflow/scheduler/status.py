@@ -2,7 +2,6 @@
 
 import time
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -47,9 +46,9 @@ def overview(store: Store) -> Overview:
     paused, missed = slots.paused(), slots.missed()
 
     def status_of(listing: StoredSchedule) -> ScheduleStatus:
-        name, zone, slot = listing.name, ZoneInfo(listing.timezone), slots.last(listing.name)
+        name, slot = listing.name, slots.last(listing.name)
+        timetable = Timetable(listing.cron or "", listing.timezone)
         held = listing.held or name in paused
-        due = Timetable(listing.cron, listing.timezone).after(now) if listing.cron and not held else None
         return ScheduleStatus(
             name,
             listing.source,
@@ -57,8 +56,8 @@ def overview(store: Store) -> Overview:
             listing.after,
             listing.timezone,
             paused=held,
-            next=datetime.fromtimestamp(due, zone) if due else None,
-            last=LastSlot(datetime.fromtimestamp(slot.time, zone), slot.status, slot.run, slot.note) if slot else None,
+            next=timetable.moment(timetable.after(now)) if listing.cron and not held else None,
+            last=LastSlot(timetable.moment(slot.time), slot.status, slot.run, slot.note) if slot else None,
             missed=missed.get(name, 0),
         )
 

@@ -46,7 +46,7 @@ class StartedRuns:
 
     async def _drive(self, run: Run, resume: Resume | None, observer: _StartObserver) -> None:
         try:
-            root = await drive(self._project, self._launcher, run, [observer], resume)
+            root = await drive(self._project, self._launcher, run, observers=[observer], resume=resume)
         except Exception as error:
             if not observer.begun.done():
                 raise

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from nbflow.notifications import deliver, post
+from nbflow.notifications.delivery import deliver, post
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
