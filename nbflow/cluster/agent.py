@@ -20,18 +20,7 @@ from msgspec.structs import replace
 
 from nbflow.cluster import folders, messages
 from nbflow.cluster.channel import Disconnected, MessageChannel
-from nbflow.cluster.messages import (
-    CREDENTIALS_VARIABLE,
-    AddSecrets,
-    AgentCredentials,
-    AgentHello,
-    AssignJob,
-    CancelJob,
-    JobFinished,
-    OutputFile,
-    ProjectReply,
-    StreamData,
-)
+from nbflow.cluster.messages import AgentCredentials, AssignJob, JobFinished, OutputFile, ProjectReply, StreamData
 from nbflow.cluster.relay import Relay
 from nbflow.cluster.working_copy import WorkingCopy
 from nbflow.engine.launcher import Launcher
@@ -94,12 +83,12 @@ async def connect_to_driver(credentials: AgentCredentials) -> MessageChannel:
             f" ({str(error) or 'no answer'}). Where the driver runs, set NBFLOW_LISTEN or NBFLOW_ADVERTISE to an"
             " address that it can reach."
         ) from None
-    channel.send(AgentHello(credentials.token, messages.version(), socket.gethostname()))
+    channel.send(messages.AgentHello(credentials.token, messages.version(), socket.gethostname()))
     return channel
 
 
 def _add_secrets(secrets: Secrets, message: object) -> None:
-    if isinstance(message, AddSecrets):
+    if isinstance(message, messages.AddSecrets):
         for value, name in message.secrets.items():
             secrets.add(name, value)
 
@@ -138,7 +127,7 @@ class _JobRunner:
                 match message := await self._channel.receive():
                     case StreamData() | ProjectReply():
                         self._relay.deliver(message)
-                    case CancelJob():
+                    case messages.CancelJob():
                         self._stop.set_result(None)
                     case _:
                         _add_secrets(self._secrets, message)
@@ -239,7 +228,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     with Launcher() as launcher, tempfile.TemporaryDirectory(prefix="nbflow-") as folder:
         try:
-            asyncio.run(Agent(launcher, Path(folder)).serve(os.environ.pop(CREDENTIALS_VARIABLE)))
+            asyncio.run(Agent(launcher, Path(folder)).serve(os.environ.pop(messages.CREDENTIALS_VARIABLE)))
         except NbflowError as error:
             sys.exit(str(error))
 

@@ -62,10 +62,8 @@ class Listener:
         token = secrets.token_hex()
         connected = self._expected[token] = asyncio.get_running_loop().create_future()
         try:
-            yield (
-                msgspec.json.encode(AgentCredentials(self._host, self._port, self._certificate, token)).decode(),
-                connected,
-            )
+            credentials = AgentCredentials(self._host, self._port, certificate=self._certificate, token=token)
+            yield msgspec.json.encode(credentials).decode(), connected
         finally:
             self._expected.pop(token, None)
             if connected.done():

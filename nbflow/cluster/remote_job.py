@@ -9,19 +9,7 @@ from pathlib import Path
 from nbflow.cluster import messages
 from nbflow.cluster.channel import Disconnected
 from nbflow.cluster.listener import ConnectedAgent
-from nbflow.cluster.messages import (
-    AddSecrets,
-    AssignJob,
-    CancelJob,
-    JobFinished,
-    Message,
-    OutputFile,
-    ProjectReply,
-    ProjectRequest,
-    Pull,
-    Push,
-    StreamData,
-)
+from nbflow.cluster.messages import AssignJob, JobFinished, OutputFile, ProjectReply, StreamData
 from nbflow.cluster.project_sync import ProjectSync
 from nbflow.engine.processes import GRACE
 from nbflow.in_notebook.connection import RemoteSave
@@ -51,7 +39,7 @@ class RemoteJob:
                 self._share_secrets()
             finished = listening.result()
         except asyncio.CancelledError:
-            self._send(CancelJob())
+            self._send(messages.CancelJob())
             await asyncio.wait([listening], timeout=2 * GRACE)
             if listening.done() and not listening.exception() and (stopped := listening.result().stopped):
                 raise Interrupted(*stopped) from None
@@ -87,20 +75,20 @@ class RemoteJob:
             match message := await self._channel.receive():
                 case StreamData():
                     await self._pass_on(message)
-                case ProjectRequest():
+                case messages.ProjectRequest():
                     self._track(asyncio.create_task(self._answer(message)))
                 case OutputFile():
                     self._store(message)
                 case JobFinished():
                     return message
 
-    def _send(self, message: Message) -> None:
+    def _send(self, message: messages.Message) -> None:
         self._share_secrets()  # first, so that the agent can mask a secret by the time that its task has it
         self._channel.send(message)
 
     def _share_secrets(self) -> None:
         if self._sent_secrets != self._secrets.known:
-            self._channel.send(AddSecrets(dict(self._secrets.known.items() - self._sent_secrets.items())))
+            self._channel.send(messages.AddSecrets(dict(self._secrets.known.items() - self._sent_secrets.items())))
             self._sent_secrets = dict(self._secrets.known)
 
     def _track(self, task: asyncio.Task[None]) -> None:
@@ -121,13 +109,13 @@ class RemoteJob:
             while content := await reader.read(1 << 20):
                 self._send(StreamData(stream, content))
 
-    async def _answer(self, message: ProjectRequest) -> None:
+    async def _answer(self, message: messages.ProjectRequest) -> None:
         answer = ProjectReply(message.number)
         try:
             match message.request:
-                case Pull():
+                case messages.Pull():
                     answer = ProjectReply(message.number, self._project_sync.changes(message.request.held))
-                case Push():
+                case messages.Push():
                     self._project_sync.accept(message.request)
                 case RemoteSave():
                     answer = ProjectReply(

@@ -94,12 +94,9 @@ class Kernel:
                 await asyncio.wait([doing], timeout=0.05)  # for the last that it printed
             if doing.done():
                 return doing.result()
-            cause = (
-                self.process.describe_exit()
-                if self.process.ended.done()
-                else f"gave no sign of life for {SILENCE:.0f}s"
-            )
-            raise KernelDied(f"The kernel {cause}.")
+            if self.process.ended.done():
+                raise KernelDied(f"The kernel {self.process.describe_exit()}.")
+            raise KernelDied(f"The kernel gave no sign of life for {SILENCE:.0f}s.")
         except asyncio.CancelledError:
             self.process.interrupt()
             await asyncio.wait(
