@@ -16,7 +16,7 @@ from nbflow import NbflowError
 from nbflow.cli.servers import spark
 from nbflow.model.settings import SparkSettings
 from nbflow.spark_server import CLIENT_MODULES, prestart, registry
-from nbflow.spark_server.archive import Archive
+from nbflow.spark_server.archive import ClassArchive
 from nbflow.spark_server.config import ServerConfig
 from tests.workspace import wait_until
 
@@ -66,14 +66,14 @@ def test_remote_points_at_any_connect_server(kernel, tmp_path):
 
 def test_the_class_archive_fits_the_class_path_that_spark_uses(kernel, tmp_path, monkeypatch):
     command = psutil.Process(kernel().server()).cmdline()
-    recipe, listing = ServerConfig.of(tmp_path, SparkSettings()), tmp_path / "classes"
+    config, listing = ServerConfig.of(tmp_path, SparkSettings()), tmp_path / "classes"
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path)
     listing.write_text("java/lang/Object\norg/apache/arrow/vector/VectorSchemaRoot\ncut/off/in/mid-li")
-    Archive(recipe.java.parent.parent, recipe.home, listing).build()
+    ClassArchive(config.java.parent.parent, config.home, listing).build()
     wait_until(lambda: list(tmp_path.glob("spark/*.jsa")), 200)
-    (option,) = Archive(recipe.java.parent.parent, recipe.home, listing).options()
+    (option,) = ClassArchive(config.java.parent.parent, config.home, listing).options()
     class_path = command[command.index("-cp") + 1]
-    subprocess.run([recipe.java, "-Xshare:on", option, "-cp", class_path, "-version"], check=True)
+    subprocess.run([config.java, "-Xshare:on", option, "-cp", class_path, "-version"], check=True)
 
 
 def test_the_first_query_imports_nothing_beyond_the_client_modules(home):
@@ -156,7 +156,7 @@ def test_settings_cannot_open_the_server_to_others(tmp_path):
 def test_a_rebuilt_jar_takes_a_new_server(tmp_path):
     jar = Path(tmp_path, "mine.jar")
     jar.touch()
-    recipe = ServerConfig.of(tmp_path, SparkSettings(conf={"spark.jars": "other.jar,mine.jar"}))
-    before = recipe.key()
+    config = ServerConfig.of(tmp_path, SparkSettings(conf={"spark.jars": "other.jar,mine.jar"}))
+    before = config.key()
     os.utime(jar, (0, 0))
-    assert recipe.key() != before
+    assert config.key() != before
