@@ -30,3 +30,16 @@ def test_reference_has_every_public_name_and_command():
 def test_stub_lists_exactly_the_public_names():
     imports = ast.parse((ROOT / "nbflow/__init__.pyi").read_text("utf-8")).body
     assert sorted(alias.asname for line in imports for alias in line.names) == sorted(nbflow.__all__)
+
+
+def test_architecture_names_every_package_and_only_files_and_classes_that_exist():
+    quoted = set(re.findall(r"`([^`\n]+)`", (ROOT / "docs/architecture.md").read_text("utf-8")))
+    package = ROOT / "nbflow"
+    assert {path.parent.name for path in package.glob("*/__init__.py")} - quoted == set()
+
+    paths = [name for name in quoted if re.fullmatch(r"[\w/]+(\.py|/)", name)]
+    assert [path for path in paths if not any(package.rglob(path))] == []
+
+    source = "\n".join(path.read_text("utf-8") for path in package.rglob("*.py"))
+    classes = {name for name in quoted if re.fullmatch(r"[A-Z]\w+", name)}
+    assert classes - set(re.findall(r"^class (\w+)", source, re.MULTILINE)) == set()
