@@ -38,7 +38,7 @@ def test_architecture_names_every_package_and_only_files_and_classes_that_exist(
     assert {path.parent.name for path in package.glob("*/__init__.py")} - quoted == set()
 
     paths = [name for name in quoted if re.fullmatch(r"[\w/]+(\.py|/)", name)]
-    assert [path for path in paths if not any(package.rglob(path))] == []
+    assert [path for path in paths if not (ROOT / path).exists() and not any(package.rglob(path))] == []
 
     source = "\n".join(path.read_text("utf-8") for path in package.rglob("*.py"))
     classes = {name for name in quoted if re.fullmatch(r"[A-Z]\w+", name)}
