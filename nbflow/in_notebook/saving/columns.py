@@ -14,7 +14,7 @@ from pyarrow import types
 
 from nbflow.in_notebook.saving.cells import ENCODER, encodes_exactly, json_text, plain, text
 from nbflow.in_notebook.saving.conversions import convert
-from nbflow.in_notebook.saving.inference import Typed
+from nbflow.in_notebook.saving.inference import TypedValues
 from nbflow.in_notebook.saving.widening import DIGITS, JSON, leaves, portable, with_leaves
 from nbflow.model import exactjson
 from nbflow.model.errors import NbflowError
@@ -33,16 +33,16 @@ class JsonLines(NamedTuple):
     kind: pa.DataType
 
 
-def build(columns: Mapping[str, Typed | JsonLines | pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
+def build(columns: Mapping[str, TypedValues | JsonLines | pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
     """All of a table's columns at once, because each call of a reader has a cost."""
-    typed = {name: column for name, column in columns.items() if isinstance(column, Typed)}
+    typed = {name: column for name, column in columns.items() if isinstance(column, TypedValues)}
     lines = {name: column for name, column in columns.items() if isinstance(column, JsonLines)}
     built = _from_json({name: column for name, column in typed.items() if column.finite and is_json_type(column.kind)})
     built |= {name: _array(name, column) for name, column in typed.items() if name not in built}
     return dict(columns) | built | _from_lines(lines)
 
 
-def _from_json(columns: dict[str, Typed]) -> dict[str, pa.ChunkedArray]:
+def _from_json(columns: dict[str, TypedValues]) -> dict[str, pa.ChunkedArray]:
     """`pa.array` imports pandas, which takes as long as a year of small saves. So a few rows go by way of JSON."""
     if "pandas" in sys.modules or not columns or any(len(column.values) > FEW_ROWS for column in columns.values()):
         return {}
@@ -77,7 +77,7 @@ def _from_lines(columns: dict[str, JsonLines]) -> dict[str, pa.ChunkedArray]:
 
 
 def strings(name: str, values: list[str | None]) -> pa.ChunkedArray:
-    return build({name: Typed(values, pa.string())})[name]
+    return build({name: TypedValues(values, pa.string())})[name]
 
 
 def as_json(name: str, values: list[Any], kind: pa.DataType = JSON) -> JsonLines:
@@ -87,14 +87,14 @@ def as_json(name: str, values: list[Any], kind: pa.DataType = JSON) -> JsonLines
         return JsonLines(ENCODER.encode_lines(values), len(values), kind)
 
 
-def as_text(name: str, values: list[Any]) -> Typed | JsonLines:
+def as_text(name: str, values: list[Any]) -> TypedValues | JsonLines:
     """Each value as the text of a CSV cell."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {str}:
-        return Typed(values, pa.string())
+        return TypedValues(values, pa.string())
     if kinds <= {bool, int, dict, list} or (kinds <= {int, float} and encodes_exactly(values)):
         return as_json(name, values, pa.string())
-    return Typed([_cell(plain(value)) for value in values], pa.string())
+    return TypedValues([_cell(plain(value)) for value in values], pa.string())
 
 
 def _cell(value: Any) -> str | None:
@@ -125,7 +125,7 @@ def cast(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArr
     if column.type == kind:
         return column
     if _is_spelled_out(column.type, kind):
-        return _array(name, Typed([convert(plain(value), kind) for value in values_of(column)], kind))
+        return _array(name, TypedValues([convert(plain(value), kind) for value in values_of(column)], kind))
     with naming(name):
         if _has(column.type, types.is_dictionary):  # Arrow can't decode those of Polars as they are
             column = column.cast(with_leaves(column.type, _with_portable_labels))
@@ -167,7 +167,7 @@ def naming(name: str) -> Iterator[None]:
         ) from None
 
 
-def _array(name: str, column: Typed) -> pa.ChunkedArray:
+def _array(name: str, column: TypedValues) -> pa.ChunkedArray:
     with naming(name):
         built = pa.array(column.values, _with_json_as_text(column.kind))
         built = built if isinstance(built, pa.ChunkedArray) else pa.chunked_array([built])

@@ -29,7 +29,7 @@ _FIXED = {
 }
 
 
-class Typed(NamedTuple):
+class TypedValues(NamedTuple):
     """Plain values, and a type that holds each of them."""
 
     values: list[Any]
@@ -41,7 +41,7 @@ class _NotPlain(Exception):
     """Most columns need no visit of each value in Python. This one does."""
 
 
-def infer(name: str, values: list[Any], declared: Mapping[str, pa.DataType]) -> Typed:
+def infer(name: str, values: list[Any], declared: Mapping[str, pa.DataType]) -> TypedValues:
     """`declared` has the types of fields whose values are already converted."""
     inference = _Inference(declared)
     try:
@@ -49,7 +49,7 @@ def infer(name: str, values: list[Any], declared: Mapping[str, pa.DataType]) -> 
     except _NotPlain:
         values = [_without_empty_dicts(plain(value)) for value in values]
         kind = inference.type_of(values, (name,), 0)
-    return Typed(values, kind, inference.finite)
+    return TypedValues(values, kind, inference.finite)
 
 
 class _Inference:

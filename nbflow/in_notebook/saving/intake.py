@@ -18,7 +18,7 @@ from nbflow.in_notebook.saving import columns
 from nbflow.in_notebook.saving.cells import SCALARS, plain
 from nbflow.in_notebook.saving.conversions import truth
 from nbflow.in_notebook.saving.declarations import Declarations
-from nbflow.in_notebook.saving.inference import Typed, infer
+from nbflow.in_notebook.saving.inference import TypedValues, infer
 from nbflow.in_notebook.saving.partitions import Level
 from nbflow.in_notebook.saving.rows import DELETED, GIVEN, LONG_FLOATS, PARTITION, Rows
 from nbflow.in_notebook.saving.sources import FIRST_RECORDS, Chunk, Column, Source
@@ -141,7 +141,7 @@ class _Intake:
             ) from None
         return converted
 
-    def _stored(self, name: str, column: Column) -> pa.ChunkedArray | Typed | columns.JsonLines:
+    def _stored(self, name: str, column: Column) -> pa.ChunkedArray | TypedValues | columns.JsonLines:
         if not isinstance(column, list):
             if self._takes(stored := portable(column.type)):
                 return columns.cast(name, column, stored)
@@ -177,7 +177,9 @@ class _Intake:
         if destination.delete in found:
             values = _values(found[destination.delete])
             flags[DELETED] = self._each(destination.delete, values, lambda value: truth(value or 0), "true or false")
-        sparse = columns.build({name: Typed([flag or None for flag in flags[name]], pa.bool_()) for name in flags})
+        sparse = columns.build(
+            {name: TypedValues([flag or None for flag in flags[name]], pa.bool_()) for name in flags}
+        )
         everywhere = pa.nulls(chunk.rows).is_null()
         masks = dict.fromkeys(found, everywhere) | {DELETED: pa.nulls(chunk.rows, pa.bool_())}
         masks |= {name: mask.chunk(0) for name, mask in sparse.items()}
@@ -212,7 +214,7 @@ class _Intake:
             places[spelling] = self._places.setdefault(tuple(level.text for level in levels), len(self._places))
             if len(self._places) > len(self._rows.partitions):
                 self._rows.add_partition(levels)
-        return columns.build({PARTITION: Typed(list(map(places.get, spellings)), pa.int64())})[PARTITION]
+        return columns.build({PARTITION: TypedValues(list(map(places.get, spellings)), pa.int64())})[PARTITION]
 
 
 def _values(column: Column) -> list[Any]:
