@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from nbflow.driver.node import AttemptNode
-from nbflow.driver.resuming import reuse
+from nbflow.driver.resuming.facts import from_evidence, is_overtaken, read_something_newer, with_receipts
 from nbflow.driver.resuming.receipts import CheckedReceipt
 from nbflow.driver.run_state import RunState
 from nbflow.model.keys import digest
@@ -136,18 +136,18 @@ class LoopRecorder:
             old_code += item.code != request.code
             if evidence not in facts_of:
                 facts_of[evidence] = replace(
-                    reuse.from_evidence(evidence),
+                    from_evidence(evidence),
                     other_inputs=changed if evidence.inputs != state.inputs else "",
                     ambiguous=ambiguous,
                     # Format 1 did not observe what its items did.
                     effect="may have sent something" if request.may_send and not evidence.inputs else evidence.effect,
                 )
             facts = facts_of[evidence]
-            if (item.started or 0) < revised and reuse.read_something_newer(evidence.reads, item.started or 0):
+            if (item.started or 0) < revised and read_something_newer(evidence.reads, item.started or 0):
                 facts = replace(facts, stale=True)
             if item.id in receipts:
                 kept[item.id] = receipts[item.id]
-                facts = reuse.with_receipts(facts, receipts[item.id], loop, f"{loop.path}/{item.id}")
+                facts = with_receipts(facts, receipts[item.id], loop, f"{loop.path}/{item.id}")
                 if loop.in_order and any(map(_may_be_overtaken, receipts[item.id])):
                     state.ordered.add(item.id)
             if facts != _NO_FACTS:
@@ -184,7 +184,7 @@ class LoopRecorder:
 
     def keep(self, loop: AttemptNode, item: str) -> str:
         receipts = self._awaiting_turn[loop].pop(item, [])
-        if overtaken := [each for each in receipts if reuse.is_overtaken(each, loop) and not each.newer_run]:
+        if overtaken := [each for each in receipts if is_overtaken(each, loop) and not each.newer_run]:
             return overtaken[0].data_set
         self._state.claims.adopt(loop, (receipt.stored for receipt in receipts))
         return ""

@@ -15,7 +15,7 @@ from nbflow.driver.followers import plan_followers
 from nbflow.driver.identity import named_secrets, next_attempt, pending_child
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.plans import TaskPlan, plan_task
-from nbflow.driver.resuming.reuse import SubtaskReuse, is_stale
+from nbflow.driver.resuming.facts import SubtaskReuse, is_stale
 from nbflow.driver.run_state import RunState
 from nbflow.driver.worker_pool import WorkerPool
 from nbflow.model.errors import NbflowError, WorkerLost

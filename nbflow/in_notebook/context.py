@@ -5,8 +5,8 @@ from typing import Any
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.runtime import driver, runtime
+from nbflow.model.date_tokens import expand
 from nbflow.model.protocol import Notify
-from nbflow.model.tokens import expand
 
 
 class Context:

@@ -16,7 +16,7 @@ from nbflow.in_notebook.connection import DriverConnection
 from nbflow.in_notebook.jupyter import Panel, in_kernel, notebook_path, shell
 from nbflow.in_notebook.process.environment import set_baseline
 from nbflow.in_notebook.tracking import effects
-from nbflow.model import protocol, tokens
+from nbflow.model import date_tokens, protocol
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Status, Values
 from nbflow.model.values import decode
@@ -255,7 +255,7 @@ class InteractiveRuntime(Runtime):
         """Fills in the date tokens of a parameter's default."""
         if isinstance(value, list | tuple):
             return [self.expand_default(member) for member in value]
-        return tokens.expand(value, self.logical_date()) if type(value) is str else value
+        return date_tokens.expand(value, self.logical_date()) if type(value) is str else value
 
     def locate(self, path: str) -> str:
         """Resolves a subtask's path against the script's folder, or else the kernel's working directory."""

@@ -19,6 +19,7 @@ from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import for_variables
 from nbflow.in_notebook.tracking.captures import describe_variables
+from nbflow.model.date_tokens import expand
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
 from nbflow.model.masking import MASK
 from nbflow.model.protocol import (
@@ -32,7 +33,6 @@ from nbflow.model.protocol import (
 )
 from nbflow.model.tasks import ANY_FILE, Task, Then, Values
 from nbflow.model.times import Duration
-from nbflow.model.tokens import expand
 from nbflow.model.values import Unstorable, brief, decode, encode, encode_all
 
 NotebookPath = str | os.PathLike[str]

@@ -107,7 +107,7 @@ def _by_recipient(url: str, origin: str, secrets: Secrets) -> Iterator[tuple[str
         reason = next((f" {line.rstrip('.')}." for line in logged if "URL" not in line), "")
         raise NbflowError(
             secrets.text(
-                f"{origin}: the {scheme[0] + '… ' if scheme else ''}URL is not one that can be notified.{reason}"
+                f"{origin}: the {scheme[0] + ' ' if scheme else ''}URL is not one that can be notified.{reason}"
                 " Write it like https://HOST/PATH, mailtos://USER:PASSWORD@HOST?to=ADDRESS or slack://A/B/C."
             )
         )

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
+from nbflow.model.date_tokens import expand
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.masking import Secrets, is_secret_name, placeholder
 from nbflow.model.tasks import Values
-from nbflow.model.tokens import expand
 from nbflow.model.values import Typed, Unstorable, decode, encode, tag
 from nbflow.sources.coercion import coerce
 

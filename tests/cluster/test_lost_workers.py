@@ -56,9 +56,10 @@ def test_losing_a_worker_keeps_finished_items_with_their_files_and_uses_no_retry
         """
         import os, time, nbflow
         DONE = os.path.abspath("done")  # another path on each worker
+        print(os.environ["WORKER_NAME"], flush=True)
         def body(n):
             if n == 2 and not os.path.exists("go"):
-                print("stuck on", os.environ["WORKER_NAME"], flush=True)
+                print("stuck", flush=True)
                 time.sleep(120)
             with open(DONE, "a") as done:
                 print(n, file=done)
@@ -70,7 +71,7 @@ def test_losing_a_worker_keeps_finished_items_with_their_files_and_uses_no_retry
         driver = work.start("run", "loop.ipynb", "--cluster", cluster.address, "--json")
         [log] = wait_until(lambda: [p for p in work.folder.glob("nbflow-runs/*/*.log") if "stuck" in p.read_text()])
         work.write("go", "")
-        cluster.kill(log.read_text().split()[-1])
+        cluster.kill(log.read_text().split()[0])
         output, errors = driver.communicate(timeout=120)
     assert driver.returncode == 0, errors
     assert json.loads(output)["outputs"] == {"results": [0, 1, 2, 3]}

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbflow.model.date_tokens import expand
 from nbflow.model.errors import NbflowError
 from nbflow.model.retry import backoff
 from nbflow.model.times import parse_date, parse_moment, seconds
-from nbflow.model.tokens import expand
 
 moments = st.datetimes(datetime(1990, 1, 1), datetime(2090, 1, 1))
 

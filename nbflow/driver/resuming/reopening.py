@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nbflow.driver.resuming.reuse import from_evidence
+from nbflow.driver.resuming.facts import from_evidence
 from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.receipts import Mode

@@ -139,7 +139,10 @@ class ItemAttempts:
             self._report_files(observed)
         if result is not None and inspect.iscoroutine(result):
             result.close()
-            raise NbflowError("The body returned a coroutine, which nothing runs. Call it with asyncio.run(...).")
+            raise NbflowError(
+                "The body returned a coroutine, which nothing runs. Call it with asyncio.run(...), and give the loop"
+                " two or more workers, since a kernel's own thread has an event loop already."
+            )
         return result
 
     def _report_files(self, observed: Effects) -> None:

@@ -8,7 +8,7 @@ from nbflow.in_notebook import scope
 from nbflow.in_notebook.runtime import runtime
 from nbflow.in_notebook.spark.lexer import Kind, pieces
 from nbflow.in_notebook.spark.literals import Unwritable, as_literal, as_text, escape, plain
-from nbflow.model import tokens
+from nbflow.model import date_tokens
 from nbflow.model.errors import NbflowError, suggestion
 
 _PLACEHOLDER = re.compile(r"(?P<kept>\$?)\$\{(?P<name>[^{}]*)\}")
@@ -45,8 +45,8 @@ def _look_up(name: str, values: Mapping[str, object]) -> object:
     variables = scope.variables()
     if name in variables:
         return runtime().expand_default(variables[name])
-    if tokens.is_token(name):
-        return tokens.render(name, runtime().logical_date())
+    if date_tokens.is_token(name):
+        return date_tokens.render(name, runtime().logical_date())
     near = suggestion(name, [*values, *variables]).partition(" It has")[0]
     raise NbflowError(
         f"The SQL uses ${{{name}}}, which is no keyword value, notebook variable or date token.{near}"
