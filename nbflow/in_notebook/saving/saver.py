@@ -26,7 +26,7 @@ from nbflow.model.receipts import Written
 MOST_SENT = 1_000_000_000
 """Bytes that one save may send to the project from another machine."""
 
-_turn = threading.Semaphore(4)  # with one at a time, every worker would wait for each fsync
+_turn = threading.Lock()
 
 
 def save(
@@ -114,7 +114,7 @@ def write(rows: Rows, refusal: str = "") -> Written:
 
 @contextmanager
 def _taking_turns() -> Iterator[None]:
-    """A small write is many short system calls, and among many writes each one is a fight for the interpreter."""
+    """A small write is many short system calls, and side by side each one is a fight for the interpreter."""
     turn = _turn.acquire(timeout=0.25)  # behind a widening or a slow disk, waiting gains nothing
     try:
         yield
