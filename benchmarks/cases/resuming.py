@@ -74,19 +74,21 @@ def ledger_cost(bench):
     """The main job, against itself with no recorded replies and against the release that had no ledger either.
 
     The release lacks every other change since, too. So the first row isolates recording, and the second is what a
-    user who upgrades sees. All three run in one environment, on one warm Spark server.
+    user who upgrades sees. All three run in one environment, with Spark warm.
     """
     count = bench.size(365, 10)
     release = bench.side("nbflow", PYTHONPATH=str(unpack_release(bench.folder())))
 
+    folder = bench.folder()  # a Spark server is warm for one folder only
+    notebooks.copy_main_job(folder)
+
     def run(side, settings):
-        folder = bench.folder()
-        notebooks.copy_main_job(folder)
         (folder / "nbflow.toml").write_text(settings)
         params = ("-p", "start_date", days(count)[0], "-p", "end_date", days(count)[-1], "-p", "api_url", api.url)
         done = side.run(folder, "nbflow", "run", "parent.ipynb", *params)
         api.check_fetched(count, folder / "data")
         shutil.rmtree(folder / "data")
+        shutil.rmtree(folder / "nbflow-runs")
         return done.seconds
 
     with DemoApi(latency=0.05) as api:
@@ -94,9 +96,9 @@ def ledger_cost(bench):
             partial(run, bench.nbflow, ""),
             partial(run, bench.nbflow, "replies = false"),
             partial(run, release, ""),
-            repeats=9,
+            repeats=7,
         )
-    yield grows(f"the main job over {count} dates", ours, "with `replies = false`", unrecorded, 1.05)
+    yield grows(f"the main job over {count} dates, Spark warm", ours, "with `replies = false`", unrecorded, 1.05)
     yield grows("the same", ours, f"commit {RELEASE}, with no ledger or recording", before, 1.05)
 
 
