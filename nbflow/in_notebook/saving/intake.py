@@ -107,7 +107,11 @@ class _Intake:
         for level in self._destination.partition:
             level.check(_values(found.pop(level.name, [])))
         if self._format == "sql" and (texts := _long_floats(found)):
-            marks[LONG_FLOATS] = pa.StructArray.from_arrays(list(texts.values()), list(texts))
+            # Null in the rows that have none, as in a chunk that has none, so that the fingerprint is the same.
+            without = pa.array(
+                [not any(row) for row in zip(*(each.to_pylist() for each in texts.values()), strict=True)]
+            )
+            marks[LONG_FLOATS] = pa.StructArray.from_arrays(list(texts.values()), list(texts), mask=without)
         stored = columns.build({name: self._stored(name, column) for name, column in found.items()})
         if not stored and not marks:  # a table with no columns would forget how many rows it has
             return pa.table([pa.nulls(chunk.rows)], [""]).drop_columns("")

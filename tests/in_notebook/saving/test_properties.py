@@ -194,6 +194,7 @@ def for_a_table(source, **options):
 @settings(max_examples=200)
 @given(PAGES, st.sampled_from([1, 2, 100]), st.sampled_from([None, "a"]))
 @example([['{"a":["\\u00e9"],"b":[1.50],"c":[1E2],"d":[-0]}'] * 3], 1, None)
+@example([['{"a":0.5}'], ['{"a":0.10000000000000001}']], 1, None)
 def test_json_pages_and_dicts_give_a_table_the_same(pages, size, key):
     whole = for_a_table([exactjson.loads(text) for page in pages for text in page], key=key)
     with small_chunks(size):
