@@ -12,9 +12,9 @@ import pyarrow.csv
 import pyarrow.json
 from pyarrow import types
 
-from nbflow.in_notebook.saving.cells import ENCODER, encodes_exactly, json_text, plain, text
 from nbflow.in_notebook.saving.conversions import convert
 from nbflow.in_notebook.saving.inference import TypedValues
+from nbflow.in_notebook.saving.plain_values import ENCODER, encodes_exactly, json_text, plain, text
 from nbflow.in_notebook.saving.widening import DIGITS, JSON, leaves, portable, with_leaves
 from nbflow.model import exactjson
 from nbflow.model.errors import NbflowError

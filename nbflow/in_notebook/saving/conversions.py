@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from nbflow.in_notebook.saving.cells import json_text, text
+from nbflow.in_notebook.saving.plain_values import json_text, text
 from nbflow.in_notebook.saving.widening import DIGITS, JSON
 from nbflow.model.exactjson import LongFloat
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from nbflow.in_notebook.saving.cells import DEEPEST, by_type, plain
+from nbflow.in_notebook.saving.plain_values import DEEPEST, by_type, plain
 from nbflow.in_notebook.saving.widening import DIGITS, Clash, FieldPath, check_distinct, check_width, widen
 from nbflow.model.errors import NbflowError
 from nbflow.model.exactjson import LongFloat

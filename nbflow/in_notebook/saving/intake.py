@@ -15,13 +15,13 @@ from typing import Any
 import pyarrow as pa
 
 from nbflow.in_notebook.saving import columns
-from nbflow.in_notebook.saving.cells import SCALARS, plain
+from nbflow.in_notebook.saving.chunks import FIRST_RECORDS, Chunk, ChunkReader, Column
 from nbflow.in_notebook.saving.conversions import truth
 from nbflow.in_notebook.saving.declarations import Declarations
 from nbflow.in_notebook.saving.inference import TypedValues, infer
 from nbflow.in_notebook.saving.partitions import Level
+from nbflow.in_notebook.saving.plain_values import SCALARS, plain
 from nbflow.in_notebook.saving.rows import DELETED, GIVEN, LONG_FLOATS, PARTITION, Rows
-from nbflow.in_notebook.saving.sources import FIRST_RECORDS, Chunk, Column, Source
 from nbflow.in_notebook.saving.widening import JSON, Clash, check_distinct, check_width, portable
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.exactjson import LongFloat
@@ -33,7 +33,7 @@ _GAPLESS = frozenset({type(None), bool, int, str, dict, list})  # no value of th
 def collect(source: Any, rows: Rows, declared: Mapping[str, pa.DataType]) -> None:
     """Reads the source to its end, so a generator that raises half way changes nothing."""
     intake = _Intake(rows, declared)
-    chunks = Source(source, rows.destination, declared)
+    chunks = ChunkReader(source, rows.destination, declared)
     with ExitStack() as stack:
         for chunk in chunks:
             if not rows.count and chunk.rows >= FIRST_RECORDS:

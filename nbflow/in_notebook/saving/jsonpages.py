@@ -17,9 +17,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from nbflow.in_notebook.saving.cells import ENCODER
 from nbflow.in_notebook.saving.columns import JsonLines, build, is_json_type, read_json
 from nbflow.in_notebook.saving.inference import EXACT_IN_FLOAT, field_of, infer, keys_of
+from nbflow.in_notebook.saving.plain_values import ENCODER
 from nbflow.in_notebook.saving.widening import JSON, widen_schema
 from nbflow.model import exactjson
 from nbflow.model.errors import NbflowError

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nbflow.in_notebook.saving.cells import text
 from nbflow.in_notebook.saving.columns import conform, values_of
 from nbflow.in_notebook.saving.destination import Destination
+from nbflow.in_notebook.saving.plain_values import text
 from nbflow.in_notebook.saving.rows import Batch
 from nbflow.model.errors import NbflowError, suggestion
 

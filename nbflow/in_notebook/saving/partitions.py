@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from nbflow.in_notebook.saving.cells import plain, text
+from nbflow.in_notebook.saving.plain_values import plain, text
 from nbflow.model.errors import NbflowError
 
 # Readers pass over folders that begin with "_" or ".", and not all of them unescape a name.

@@ -372,8 +372,8 @@ def test_a_long_stream_is_stored_all_or_nothing(database, key, monkeypatch):
     monkeypatch.setattr("nbflow.in_notebook.saving.sql.upsert._MOST_KEYS_IN_MEMORY", 10)
     monkeypatch.setattr("nbflow.in_notebook.saving.rows.BATCH_BYTES", 10_000)
     monkeypatch.setattr("nbflow.in_notebook.saving.rows.MOST_IN_MEMORY", 10_000)
-    monkeypatch.setattr("nbflow.in_notebook.saving.sources.FIRST_RECORDS", 100)
-    monkeypatch.setattr("nbflow.in_notebook.saving.sources.MOST_RECORDS", 100)
+    monkeypatch.setattr("nbflow.in_notebook.saving.chunks.FIRST_RECORDS", 100)
+    monkeypatch.setattr("nbflow.in_notebook.saving.chunks.MOST_RECORDS", 100)
     database("create table t (id integer, n smallint, body text)")
 
     def rows(last):

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 from nbflow import NbflowError, save
 from nbflow.in_notebook import ledger
-from nbflow.in_notebook.saving import intake, jsonpages, rows, sources
+from nbflow.in_notebook.saving import chunks, intake, jsonpages, rows
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.model import exactjson
 from tests.in_notebook.saving import model
@@ -32,7 +32,7 @@ DUCKDB = duckdb.connect(config={"threads": 1})
 def small_chunks(size):
     """Chunk borders, spilling and Arrow's JSON reader, with a handful of rows."""
     with (
-        patch.multiple(sources, FIRST_RECORDS=size, MOST_RECORDS=size, LEAST_RECORDS=1, CHUNK_BYTES=40 * size),
+        patch.multiple(chunks, FIRST_RECORDS=size, MOST_RECORDS=size, LEAST_RECORDS=1, CHUNK_BYTES=40 * size),
         patch.object(rows, "MOST_IN_MEMORY", 30 * size),
         patch.object(jsonpages, "SAMPLE", 1),
         tempfile.TemporaryDirectory() as folder,

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from nbflow.in_notebook.saving.cells import json_text, text
+from nbflow.in_notebook.saving.plain_values import json_text, text
 from nbflow.in_notebook.saving.widening import JSON
 from nbflow.model.exactjson import LongFloat
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from pyarrow import types
 
-from nbflow.in_notebook.saving.cells import text
+from nbflow.in_notebook.saving.plain_values import text
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.saving.sql.column_types import Integer, Numeric, Text, Timestamp, spelling
 from nbflow.in_notebook.saving.sql.table import Chunk, Column, Filter, Table

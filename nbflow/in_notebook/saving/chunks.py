@@ -1,4 +1,4 @@
-"""Whatever was passed as rows, read in chunks of a few megabytes."""
+"""Reads whatever `save` was given as rows, in chunks of a few megabytes."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import pyarrow as pa
 
-from nbflow.in_notebook.saving.cells import record
 from nbflow.in_notebook.saving.columns import naming
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.inference import field_of, keys_of
 from nbflow.in_notebook.saving.jsonpages import JsonReader, SqlJsonReader, parse
+from nbflow.in_notebook.saving.plain_values import record
 from nbflow.in_notebook.saving.widening import check_distinct, check_width
 from nbflow.model.errors import NbflowError
 
@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
     given: dict[str, list[bool]]  # in an upsert, for each column that some rows lack: true for those that have it
 
 
-class Source:
+class ChunkReader:
     """Iterate once. Set `row_bytes` to what a row turned out to take, and the next chunks are sized by it."""
 
     def __init__(self, rows: Any, destination: Destination, declared: Mapping[str, pa.DataType]) -> None:
