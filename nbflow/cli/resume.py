@@ -116,7 +116,7 @@ def _resume_run(
         from nbflow.cli.foreground import follow
         from nbflow.driver.resuming.withheld import restore
 
-        run = restore(project, run, typed_params(pairs), notify)
+        run = restore(project, run, typed_params(pairs), notify=notify)
         return follow(project, launcher, run, as_json=as_json, resume=asked)
 
 

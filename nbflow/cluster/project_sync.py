@@ -15,6 +15,7 @@ from nbflow.cluster.folders import Stamp
 from nbflow.cluster.messages import Changes, Push
 from nbflow.in_notebook.connection import RemoteSave
 from nbflow.model.errors import NbflowError
+from nbflow.model.locations import on_disk
 from nbflow.model.receipts import Written
 from nbflow.model.tasks import Run
 from nbflow.project.folder import Project, read_text
@@ -90,14 +91,13 @@ class ProjectSync:
         from nbflow.in_notebook.saving.rows import Rows
 
         destination, refusal = msgspec.json.decode(request.destination, type=tuple[Destination, str])
-        parts = saver.on_disk(destination)
-        assert parts, "only paths are sent to the driver"
-        path = parts[1]
-        self.inside(Path(path))
+        local = on_disk(destination.resolved())
+        assert local, "only paths are sent to the driver"
+        self.inside(Path(local.path))
         rows = Rows.deserialize(request.rows, destination)
         if destination.format != "sql":
             for partition in rows.partitions:
-                self.inside(Path(path, *(level.folder for level in partition)))
+                self.inside(Path(local.path, *(level.folder for level in partition)))
         return saver.write(rows, refusal)
 
     def inside(self, path: Path) -> Path:

@@ -147,7 +147,7 @@ class LoopRecorder:
                 facts = replace(facts, stale=True)
             if item.id in receipts:
                 kept[item.id] = receipts[item.id]
-                facts = with_receipts(facts, receipts[item.id], loop, f"{loop.path}/{item.id}")
+                facts = with_receipts(facts, receipts[item.id], parent=loop, path=f"{loop.path}/{item.id}")
                 if loop.in_order and any(map(_may_be_overtaken, receipts[item.id])):
                     state.ordered.add(item.id)
             if facts != _NO_FACTS:

@@ -3,8 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from nbflow.driver.run_state import RunState
 from nbflow.driver.worker_pool import WorkerPool
 from nbflow.model.errors import NbflowError, WorkerLost
 from nbflow.model.jobs import Outcome
-from nbflow.model.protocol import AnyCall, SensorCall
+from nbflow.model.protocol import AnyCall, ExitEarly, SensorCall
 from nbflow.model.reuse import Action, still_owed
 from nbflow.model.tasks import Failure, Kind, Status, StepTask, notebook_of
 from nbflow.model.times import spell
@@ -160,43 +160,25 @@ class TaskRunner:
         self, node: AttemptNode, plan: TaskPlan, *, chain: tuple[str, ...], last: bool, until: float
     ) -> StepTask:
         """Runs the task's own code, and then its followers. `until` is when a sensor gives up."""
-        tree, call = self._tree, plan.call
-        is_sensor = isinstance(call, SensorCall)
-        runs_own_code = node.step.then is None
-        tree.open(node, runs_own_code)
+        call, runs_own_code = plan.call, node.step.then is None
+        self._tree.open(node, runs_own_code)
         try:
             async with asyncio.timeout(None) as deadline:
-                await self._workers.acquire(len(node.lineage()))
-                try:
-                    if call.timeout is not None:
-                        allowed = max(until - time.monotonic(), _SHORTEST_POLL) if is_sensor else call.timeout
-                        deadline.reschedule(asyncio.get_running_loop().time() + allowed)
-                    tree.update(node, status=Status.RUNNING, started=time.time())
+                async with self._worker(node):
+                    deadline.reschedule(_deadline(call, until))
+                    self._tree.update(node, status=Status.RUNNING, started=time.time())
                     outcome = await self._own_code.run(node, plan) if runs_own_code else Outcome()
-                finally:
-                    self._workers.release()
-                if outcome.waiting and time.monotonic() >= until:
-                    raise TimeoutError
                 if outcome.waiting and isinstance(call, SensorCall):
+                    if time.monotonic() >= until:
+                        raise TimeoutError
                     return self._close(node, Status.PENDING, note=f"Not yet. It looks every {spell(call.every)}.")
                 if outcome.refused and not node.parent and not node.position and outcome.error:
                     self._refusal, last = outcome.error.message, True
-                error = outcome.error
-                skipped = not error and node.early_exit is not None and node.early_exit.status == Status.SKIPPED
                 if runs_own_code:
-                    self._state.receipts.add_opened(node)
-                    # With no receipts to compare, a task that the user had redone counts as changed.
-                    tree.revise(node, [bool(error), skipped, node.task.outputs], node.redo and not node.saved)
-                if not error and not skipped:
-                    tree.update(node)
-                    error = await self._follow(node, chain)
-                error = error or self._owed(node)
-                if not node.parent and node.again:  # so that the run's total counts only what is still there
-                    await self._state.receipts.check(node.path, earlier=True)
-                if skipped and node.early_exit and not error:
-                    return self._close(node, Status.SKIPPED, note=node.early_exit.note)
+                    self._record_own_code(node, outcome)
+                error = await self._finish(node, outcome, chain)
         except TimeoutError:
-            error, last = _timed_out(node, call), last or is_sensor
+            error, last = _timed_out(node, call), last or isinstance(call, SensorCall)
         except WorkerLost:
             raise
         except NbflowError as refusal:
@@ -204,14 +186,44 @@ class TaskRunner:
         except OSError as failure:
             error = Failure(f"{failure.strerror or failure}: {failure.filename or node.step.notebook}")
         except asyncio.CancelledError:
-            where = f"in cell {node.interrupted.cell}" if node.interrupted and node.interrupted.cell else ""
-            if node.parent:
-                node.parent.process.awaited = node.awaited or f"{node.task.name} was {where or 'under way'}"
-            self._close(node, Status.CANCELLED, note=f"It was stopped {where}." if where else "")
+            self._close_cancelled(node)
             raise
         if error:
             return self._close(node, Status.FAILED, error, retrying=not last)
+        if skip := _skip(node):
+            return self._close(node, Status.SKIPPED, note=skip.note)
         return self._close(node, Status.SUCCEEDED)
+
+    @asynccontextmanager
+    async def _worker(self, node: AttemptNode) -> AsyncIterator[None]:
+        await self._workers.acquire(len(node.lineage()))
+        try:
+            yield
+        finally:
+            self._workers.release()
+
+    def _record_own_code(self, node: AttemptNode, outcome: Outcome) -> None:
+        self._state.receipts.add_opened(node)
+        result = [bool(outcome.error), not outcome.error and bool(_skip(node)), node.task.outputs]
+        # With no receipts to compare, a task that the user had redone counts as changed.
+        self._tree.revise(node, result, regardless=node.redo and not node.saved)
+
+    async def _finish(self, node: AttemptNode, outcome: Outcome, chain: tuple[str, ...]) -> Failure | None:
+        """Runs the task's followers, unless its own code failed or skipped. Returns the attempt's error, if any."""
+        error = outcome.error
+        if not error and not _skip(node):
+            self._tree.update(node)
+            error = await self._follow(node, chain)
+        error = error or self._owed(node)
+        if not node.parent and node.again:  # so that the run's total counts only what is still there
+            await self._state.receipts.check(node.path, earlier=True)
+        return error
+
+    def _close_cancelled(self, node: AttemptNode) -> None:
+        where = f"in cell {node.interrupted.cell}" if node.interrupted and node.interrupted.cell else ""
+        if node.parent:
+            node.parent.process.awaited = node.awaited or f"{node.task.name} was {where or 'under way'}"
+        self._close(node, Status.CANCELLED, note=f"It was stopped {where}." if where else "")
 
     def _close(self, node: AttemptNode, status: Status, error: Failure | None = None, **changes: Any) -> StepTask:
         self._tree.close(node, status, error, **changes)
@@ -231,6 +243,19 @@ class TaskRunner:
             if child.error:
                 return Failure(child.error.passed_up(child.name))
         return None
+
+
+def _deadline(call: AnyCall, until: float) -> float | None:
+    """When an attempt that starts now times out, by the event loop's clock."""
+    if call.timeout is None:
+        return None
+    allowed = max(until - time.monotonic(), _SHORTEST_POLL) if isinstance(call, SensorCall) else call.timeout
+    return asyncio.get_running_loop().time() + allowed
+
+
+def _skip(node: AttemptNode) -> ExitEarly | None:
+    """The task's call of `nbflow.skip`, if it made one."""
+    return node.early_exit if node.early_exit and node.early_exit.status == Status.SKIPPED else None
 
 
 def _at(call: AnyCall, message: str) -> Failure:

@@ -119,7 +119,7 @@ async def drive(
         store, tree = session.state.store, session.state.tree
         pending = pending_task(session.state, plan)
         if store.tasks.get(run.id):
-            reopening.reopen(store, tree, run, resume or Resume())
+            reopening.reopen(store, tree, run, resume=resume or Resume())
         else:
             store.runs.add(stored)
             tree.write(pending, None)
@@ -165,4 +165,4 @@ def _check(project: Project, run: Run, secrets: Secrets) -> tuple[TaskPlan, Run]
     later = {name: parameter for plan in chain for name, parameter in plan.declared.items()}
     check_names(" or ".join(plan.name for plan in chain) or "--pass needs --then, and this run", later, run.renames)
     hidden = {name for plan in (root, *chain) for name in plan.binding.secret}
-    return root, withhold(run, hidden, secrets, project)
+    return root, withhold(project, run, hidden=hidden, secrets=secrets)

@@ -1,6 +1,8 @@
 """Receipts: what the ledger keeps of each save."""
 
+import time
 from enum import StrEnum
+from typing import Self
 
 from msgspec import Struct
 
@@ -57,6 +59,11 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
     upsert: bool = False
     into_empty: bool = False  # an upsert found no rows in the partition
     fetched: float | None = None  # for replayed rows, when they were fetched
+
+    @classmethod
+    def of_file(cls, path: str, stamp: str) -> Self:
+        """The receipt of a file or folder that a task wrote by itself."""
+        return cls(DataSet(path, OPENED), {}, rows=0, time=time.time(), stamp=stamp, fingerprint=stamp)
 
 
 class Restamp(Struct, frozen=True):

@@ -39,12 +39,12 @@ class Claims:
         targets = [(self._receipts.target(claim.data_set, partition), partition) for partition in claim.partitions]
         refusal = ""
         if self._tree.resumed and not self._tree.resume.force and claim.mode != Mode.NEWEST:
-            for target, partition in targets:
-                refusal = refusal or self._protect_later_run(node, claim, target, partition)
+            for partition in claim.partitions:
+                refusal = refusal or self._protect_later_run(node, claim, partition)
         if claim.mode == Mode.REPLACE:
             for target, partition in targets:
                 if holder := self._holder(target):
-                    self._check_sharing(node, claim, partition, holder)
+                    self._check_sharing(node, claim, partition, holder=holder)
             holder = PartitionHolder(node.path, claim.site, claim.fingerprint, self._tree.clock)
             self._holders.update((target, holder) for target, _ in targets)
         return refusal
@@ -71,7 +71,7 @@ class Claims:
         return holder if holder and not self._tree.restarted(holder.path, holder.since) else None
 
     def _check_sharing(
-        self, node: AttemptNode, claim: ClaimPartitions, partition: Partition, holder: PartitionHolder
+        self, node: AttemptNode, claim: ClaimPartitions, partition: Partition, *, holder: PartitionHolder
     ) -> None:
         same_rows = bool(claim.fingerprint) and claim.fingerprint == holder.fingerprint
         other_lines = claim.site != holder.site
@@ -86,7 +86,7 @@ class Claims:
                 " To replace them on purpose, pass replace=True."
             )
         ours, theirs = (self._store.tasks.lineage(path.rpartition("/")[2]) for path in (node.path, holder.path))
-        repeated = _meaning(ours) == _meaning(theirs) and (same_rows or any(task.kind == Kind.LOOP for task in ours))
+        repeated = _identity(ours) == _identity(theirs) and (same_rows or any(task.kind == Kind.LOOP for task in ours))
         if repeated or (claim.replace and other_lines):
             return
         what = "items" if all(any(task.kind == Kind.ITEM for task in each) for each in (ours, theirs)) else "tasks"
@@ -96,9 +96,10 @@ class Claims:
             + (" To replace them on purpose, pass replace=True." if other_lines else "")
         )
 
-    def _protect_later_run(self, node: AttemptNode, claim: ClaimPartitions, target: str, partition: Partition) -> str:
+    def _protect_later_run(self, node: AttemptNode, claim: ClaimPartitions, partition: Partition) -> str:
         data_set = self._receipts.data_set_key(claim.data_set)
-        targets = (target, self._receipts.target(claim.data_set, {})) if partition else None
+        part, whole = (self._receipts.target(claim.data_set, each) for each in (partition, {}))
+        targets = (part, whole) if partition else None
         later = self._store.ledger.later_run(self._run.id, self._run.created, data_set, targets)
         if not later:
             return ""
@@ -117,8 +118,8 @@ def _title(claim: ClaimPartitions, partition: Partition) -> str:
     return "/".join([str(claim.data_set), *(f"{name}={value}" for name, value in partition.items())])
 
 
-def _meaning(lineage: list[Task]) -> list[object]:
-    """What a task is, whichever of several equal items or calls it sits under."""
+def _identity(lineage: list[Task]) -> list[object]:
+    """What identifies a task, leaving out which of several equal items or calls it is under."""
     loops = [index for index, task in enumerate(lineage) if task.kind == Kind.LOOP]
     inner = lineage[: loops[-1]] if loops else lineage
     tasks = [(task.name, task.params, task.evidence.identity, task.evidence.inputs) for task in inner]
@@ -126,7 +127,7 @@ def _meaning(lineage: list[Task]) -> list[object]:
 
 
 def _name(lineage: list[Task], other: list[Task]) -> str:
-    """The way down to a task. Those that share a name with one above the other task are told apart."""
+    """A task's path, for messages. Where the `other` path has the same name, it adds what differs."""
     below_root = lineage[-2::-1] or lineage
     return " > ".join(task.name + _difference(task, other) for task in below_root)
 

@@ -26,7 +26,7 @@ def from_evidence(evidence: Evidence) -> Facts:
     )
 
 
-def with_receipts(facts: Facts, receipts: Iterable[CheckedReceipt], parent: AttemptNode | None, path: str) -> Facts:
+def with_receipts(facts: Facts, receipts: Iterable[CheckedReceipt], *, parent: AttemptNode | None, path: str) -> Facts:
     """Add what the ledger says of the task at `path`."""
     for receipt in receipts:
         stored = receipt.stored
@@ -65,7 +65,7 @@ class SubtaskReuse:
         self._remarked: set[tuple[str, str]] = set()
 
     async def judge(
-        self, stored: StepTask, node: AttemptNode, own_code: bool = False
+        self, stored: StepTask, node: AttemptNode, *, own_code: bool = False
     ) -> tuple[Decision, list[CheckedReceipt]]:
         """Decide for the whole task, or with `own_code` for all but the subtasks that follow it."""
         receipts = await self._receipts.check(node.path)
@@ -82,7 +82,7 @@ class SubtaskReuse:
             )
             receipts = [receipt for receipt in receipts if not receipt.stored.path.startswith(followers)]
             facts = replace(facts, unfinished_below=False)
-        return decide(with_receipts(facts, receipts, node.parent, node.path), reuse=True), receipts
+        return decide(with_receipts(facts, receipts, parent=node.parent, path=node.path), reuse=True), receipts
 
     async def answer(self, stored: StepTask, node: AttemptNode, parent: AttemptNode) -> StepTask | Decision:
         """The finished task's record if this call can reuse it, else the decision that says why not."""

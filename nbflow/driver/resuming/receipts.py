@@ -1,11 +1,11 @@
-"""Puts a run's receipts in the ledger, and finds out whether they still stand."""
+"""Puts a run's receipts in the ledger, and checks whether the data still matches them."""
 
 import asyncio
 import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError
+from nbflow.model.locations import on_disk, passwords
 from nbflow.model.protocol import Saved
 from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt
 from nbflow.model.tasks import Run
@@ -22,7 +23,6 @@ from nbflow.project.files import file_stamp
 from nbflow.store import Store
 from nbflow.store.ledger import LatestReceipt, SealedReceipt, StoredReceipt
 
-_LOCAL = re.compile(r"((?:sqlite|duckdb)[+\w]*:///|(?!.*://))(.*)", re.DOTALL)
 _URL = re.compile(r"\w+://[^\s'\"\\]+")
 
 
@@ -58,7 +58,7 @@ class Receipts:
         return self._digests.exact(self.data_set_key(data_set), partition)
 
     def add(self, node: AttemptNode, saved: Saved) -> None:
-        url = saved.url and self._digests.seal(saved.url, _passwords(saved.url))
+        url = saved.url and self._digests.seal(saved.url, passwords(saved.url))
         for receipt in saved.receipts:
             data_set, target = self.data_set_key(receipt.data_set), self.target(receipt.data_set, receipt.partition)
             revised = 0.0
@@ -98,12 +98,12 @@ class Receipts:
         self._tree.commit_soon()
 
     def add_opened(self, node: AttemptNode) -> None:
-        """Call once the task's own code has ended."""
+        """Adds receipts for the files that the task's own code has written. Call it once that has ended."""
         stamps = {path: file_stamp(Path(path)) for path in node.opened}
-        receipts = [Receipt(DataSet(path, OPENED), {}, 0, time.time(), stamp, stamp) for path, stamp in stamps.items()]
-        self.add(node, Saved(node.task.id, Mode.WRITE, tuple(receipt for receipt in receipts if receipt.stamp)))
+        receipts = tuple(Receipt.of_file(path, stamp) for path, stamp in stamps.items() if stamp)
+        self.add(node, Saved(node.task.id, Mode.WRITE, receipts))
 
-    async def check(self, path: str, texts: Sequence[str] = (), earlier: bool = False) -> list[CheckedReceipt]:
+    async def check(self, path: str, texts: Sequence[str] = (), *, earlier: bool = False) -> list[CheckedReceipt]:
         """Check the receipts of a task and of all inside it. `texts` may hold the passwords that this takes."""
         receipts = self._ledger.below(path, earlier)
         if not receipts:
@@ -153,17 +153,17 @@ class Receipts:
             return CheckedReceipt(stored, lost=stored.lost, unchecked=True)
         stamp, other_run = stamps[stored.target], latest.run != self._run.id
         if stored.lost:
-            stands = False
+            intact = False
         elif stored.mode.merges and not (stored.entry.receipt.rows and stored.stamp):
-            stands = True
+            intact = True
         elif stored.mode.merges or latest.mode.merges:
-            stands = bool(stamp) or not latest.stamp
+            intact = bool(stamp) or not latest.stamp
         elif other_run and not stored.entry.receipt.partition:
             # What follows may read a whole file back, and would get the other run's rows.
-            stands = stamp == latest.stamp and latest.fingerprint == stored.fingerprint
+            intact = stamp == latest.stamp and latest.fingerprint == stored.fingerprint
         else:
-            stands = stamp == latest.stamp
-        return CheckedReceipt(stored, lost=not stands, newer_run=other_run and latest.run_created > self._run.created)
+            intact = stamp == latest.stamp
+        return CheckedReceipt(stored, lost=not intact, newer_run=other_run and latest.run_created > self._run.created)
 
     def _check_file(
         self, group: list[StoredReceipt], texts: Sequence[str], latest: LatestReceipt
@@ -177,11 +177,11 @@ class Receipts:
         for stored in group:
             if stored.mode == Mode.APPEND or latest.mode == Mode.APPEND:
                 start, end, _ = map(int, stored.stamp.split(":"))
-                stands = file_stamp(path, start, end) == stored.stamp
+                intact = file_stamp(path, start, end) == stored.stamp
             else:
                 whole = file_stamp(path) if whole is None else whole
-                stands = whole == (latest.stamp if latest.run == self._run.id else group[-1].stamp)
-            checked.append(CheckedReceipt(stored, lost=not stands))
+                intact = whole == (latest.stamp if latest.run == self._run.id else group[-1].stamp)
+            checked.append(CheckedReceipt(stored, lost=not intact))
         return checked
 
     def _candidates(self, texts: Sequence[str]) -> list[str]:
@@ -191,7 +191,7 @@ class Receipts:
         for source in {task.source for task in self._store.tasks.steps(self._run.id) if task.source}:
             if (file := project.folder / source).is_file():
                 found += _URL.findall(file.read_text(encoding="utf-8", errors="replace"))
-        return [*found, *(password for text in found if "://" in text for password in _passwords(text))]
+        return [*found, *(password for text in found if "://" in text for password in passwords(text))]
 
     def _is_sealed(self, group: list[StoredReceipt]) -> bool:
         receipts = (stored.entry.receipt for stored in group)
@@ -201,15 +201,9 @@ class Receipts:
 
     def _relative(self, location: str) -> str:
         """Paths in the project are stored relative to it, so that it can be moved."""
-        local, folder = _LOCAL.fullmatch(location), f"{self._store.project.folder}{os.sep}"
-        return local[1] + local[2].removeprefix(folder) if local else location
+        local, folder = on_disk(location), f"{self._store.project.folder}{os.sep}"
+        return local.moved_to(local.path.removeprefix(folder)) if local else location
 
     def _absolute(self, location: str) -> str:
-        local = _LOCAL.fullmatch(location)
-        return local[1] + str(self._store.project.folder / local[2]) if local else location
-
-
-def _passwords(url: str) -> Iterable[str]:
-    from nbflow.in_notebook.saving.stamps import passwords
-
-    return passwords(url)
+        local = on_disk(location)
+        return local.moved_to(self._store.project.folder / local.path) if local else location

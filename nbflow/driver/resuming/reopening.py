@@ -18,8 +18,8 @@ from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
 
 
-def reopen(store: Store, tree: TaskTree, run: Run, resume: Resume) -> None:
-    """The caller owns the run."""
+def reopen(store: Store, tree: TaskTree, run: Run, *, resume: Resume) -> None:
+    """Marks what is to run again, and drops what the user gave up. The caller must hold the run's lock."""
     tasks = store.tasks
     again = [task for name in resume.redo for task in named(store, run, name)]
     given_up = [item for name in resume.drop for item in _owed_items(store, run, name)]
@@ -30,13 +30,9 @@ def reopen(store: Store, tree: TaskTree, run: Run, resume: Resume) -> None:
     for task in again:
         tasks.mark_for_redo(task.id)
         NotificationStore(store.database).redo(task.id)
-    # One way up for each parent is enough.
-    unfinished = (
-        {}
-        if resume.alone
-        else {(task.parent, isinstance(task, StepTask) and task.follows): task for task in tasks.not_ok(run.id)}
-    )
-    for task in (*again, *unfinished.values()):
+    # Siblings have the same ancestors, so one of them is enough.
+    unfinished = {(task.parent, isinstance(task, StepTask) and task.follows): task for task in tasks.not_ok(run.id)}
+    for task in again if resume.alone else [*again, *unfinished.values()]:
         tasks.reopen_above(task.id)
     for item in given_up:
         tasks.drop(item.id)
@@ -68,10 +64,11 @@ def _check_alone(store: Store, again: list[Task]) -> None:
             notebook = next((task for task in lineage[index:] if isinstance(task, StepTask) and task.source), None)
             edited = notebook is None or _changed(store.project.folder / notebook.source, notebook.code)
             if index and isinstance(loop, LoopTask) and not edited:
-                _check_other_items(store, loop, "/".join(task.id for task in reversed(lineage[index:])), on_the_way)
+                path = "/".join(task.id for task in reversed(lineage[index:]))
+                _check_other_items(store, loop, path, on_the_way=on_the_way)
 
 
-def _check_other_items(store: Store, loop: LoopTask, path: str, on_the_way: set[str]) -> None:
+def _check_other_items(store: Store, loop: LoopTask, path: str, *, on_the_way: set[str]) -> None:
     overtaken: dict[str, str] = {}
     upserted: set[str] = set()
     for receipt in () if loop.options.parallel else store.ledger.below(path):
@@ -133,9 +130,8 @@ _day_in = lru_cache(maxsize=16)(day_in)
 
 
 def point_out_unfinished(store: Store, tree: TaskTree, run: Run) -> None:
-    earlier = [other for other in store.runs.newest(source=run.source, by_hand=False, limit=51) if other.id != run.id][
-        :50
-    ]
+    """Tells the user if one of the last 50 runs of the notebook has the same parameters and is unfinished."""
+    earlier = (other for other in store.runs.newest(source=run.source, by_hand=False, limit=51) if other.id != run.id)
     same = next((other for other in earlier if (other.params, other.chain) == (run.params, run.chain)), None)
     if same and not run.schedule and store.runs.is_unfinished(same.id):
         if store.runs.root(same).status in (Status.PENDING, Status.RUNNING):

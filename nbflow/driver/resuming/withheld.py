@@ -31,7 +31,7 @@ def known_secrets(project: Project) -> Secrets:
     )
 
 
-def withhold(run: Run, hidden: set[str], secrets: Secrets, project: Project) -> Run:
+def withhold(project: Project, run: Run, *, hidden: set[str], secrets: Secrets) -> Run:
     """The run as it may be stored. `hidden` names the parameters that its notebooks declare as secrets."""
     masked = {
         name: placeholder(name) if name in hidden or is_secret_name(name) else secrets.value(value)
@@ -47,7 +47,7 @@ def value_digest(project: Project, encoded: Any) -> str:
 
 
 def restore(
-    project: Project, run: Run, given: Values, notify: Sequence[str] = (), settings: Settings | None = None
+    project: Project, run: Run, given: Values, *, notify: Sequence[str] = (), settings: Settings | None = None
 ) -> Run:
     """The stored run with its withheld parameters, other than those `given`, found again.
 
@@ -70,8 +70,9 @@ def restore(
     for name in sorted(set(run.withheld) - given.keys(), key=lambda name: (not _is_secret(run, name), name)):
         source = sources[Origin(run.origins[name])]
         found = [encode(source[name])] if source.get(name) is not None else []
-        if text := variables.get(name.upper(), variables.get(name)):
-            found += [] if name.upper() in _SYSTEM_VARIABLES else [encode(Typed(text))]
+        text = variables.get(name.upper(), variables.get(name))
+        if text and name.upper() not in _SYSTEM_VARIABLES:
+            found.append(encode(Typed(text)))
         if not _is_secret(run, name):
             found = _own_values(project, run, name, found=found, secrets=secrets)
             if not found and not run.digests and name in source:  # a run from before digests were kept

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal, Self, get_args
-from urllib.parse import unquote
 
 import msgspec
 
 from nbflow.in_notebook.saving.partitions import Level, Levels, check_name, levels
+from nbflow.model import locations
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.receipts import DataSet
 
@@ -31,11 +31,6 @@ _OTHER_SUFFIXES = {
     ".orc",
     ".avro",
 }
-_DATABASE = re.compile(r"(sqlite|duckdb|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
-DATABASE_FILE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)([^?]*)(.*)")
-_BACKENDS = {"postgres": "postgresql", "mariadb": "mysql"}
-_LOGIN = re.compile(r"(?<=://)[^:/]*:([^@]*(?:@[^@/?]*)*)@")
-_PASSWORD_OPTION = re.compile(r"(?<=[?&])\w*(?:password|pwd)=([^&]*)", re.IGNORECASE)
 
 
 class Destination(msgspec.Struct, frozen=True, dict=True):
@@ -126,10 +121,10 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _place(self) -> str:
-        if file := DATABASE_FILE.fullmatch(self.location):
-            return file[1] + _absolute(file[2]) + file[3]
-        path = re.sub(r"^(file|local)://", "", self.location)
-        return path.rstrip("/") if "://" in path else _absolute(path)
+        location = re.sub(r"^(file|local)://", "", self.location)
+        if local := locations.on_disk(location):
+            return local.moved_to(os.path.realpath(os.path.expanduser(local.path)))  # noqa: PTH111
+        return location.rstrip("/")
 
     def data_set(self) -> DataSet:
         """The same record for every spelling of this folder, file or table, with no password."""
@@ -137,11 +132,10 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _data_set(self) -> DataSet:
-        place = _PASSWORD_OPTION.sub("", _LOGIN.sub("", self.resolved())).rstrip("?&")
+        place = locations.without_passwords(self.resolved())
         if self.format == "sql":
-            scheme, _, rest = place.partition("://")
-            backend = scheme.partition("+")[0]
-            place = f"{_BACKENDS.get(backend, backend)}://{re.sub(r'^[^/@]*@', '', rest)}"
+            without_user = re.sub(r"^[^/@]*@", "", place.partition("://")[2])
+            place = f"{locations.backend(place)}://{without_user}"
         return DataSet(place, self.format, self.table.lower())
 
     def target(self, partition: Levels | None = None) -> str:
@@ -165,27 +159,17 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
             )
 
 
-def passwords(location: str) -> set[str]:
-    """Those in a URL, as written and as meant."""
-    written = _LOGIN.findall(location) + _PASSWORD_OPTION.findall(location)
-    return {*written, *map(unquote, written)} - {""}
-
-
-def _absolute(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
-
-
 def _suffix(location: str) -> str:
     return PurePosixPath(location).suffix.lower()
 
 
 def _format(location: str, table: str | None, format: FileFormat | None) -> FileFormat | Literal["sql"]:
-    if table is not None or _DATABASE.match(location):
+    if table is not None or locations.is_database(location):
         if "://" not in location or format:
             raise NbflowError("A table needs a database URL, such as 'sqlite:///shop.db', and takes no format=.")
         if not table:
             raise NbflowError("Saving to a database needs the name of a table: pass table='orders'.")
-        if re.fullmatch(r"(sqlite|duckdb)(\+\w+)?://(/(:memory:)?)?(\?.*)?", location):
+        if locations.is_in_memory(location):
             raise NbflowError("Rows saved to an in-memory database would be lost. Name a file: 'sqlite:///shop.db'.")
         return "sql"
     suffix, known = _suffix(location), get_args(FileFormat)

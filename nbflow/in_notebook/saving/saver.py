@@ -15,12 +15,13 @@ from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.saving import files
 from nbflow.in_notebook.saving.columns import FEW_ROWS
 from nbflow.in_notebook.saving.declarations import declared_types
-from nbflow.in_notebook.saving.destination import DATABASE_FILE, Destination, FileFormat, passwords
+from nbflow.in_notebook.saving.destination import Destination, FileFormat
 from nbflow.in_notebook.saving.disk import failure
 from nbflow.in_notebook.saving.intake import collect
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
+from nbflow.model.locations import on_disk, passwords
 from nbflow.model.receipts import Written
 
 MOST_SENT = 1_000_000_000
@@ -81,7 +82,7 @@ def save(
         with _claim(kept) as refusal:
             with effects.ignored():
                 written = _send(kept, refusal) if in_project else write(kept, refusal)
-            ledger.saved(written, "" if on_disk(destination) else destination.location)
+            ledger.saved(written, "" if on_disk(destination.resolved()) else destination.location)
     return sum(receipt.rows for receipt in written.receipts)
 
 
@@ -105,7 +106,7 @@ def write(rows: Rows, refusal: str = "") -> Written:
             from nbflow.in_notebook.saving import sql
 
             return sql.write(rows, refusal)
-        is_small = rows.count <= FEW_ROWS and on_disk(destination)
+        is_small = rows.count <= FEW_ROWS and on_disk(destination.resolved())
         with _taking_turns() if is_small else nullcontext():
             return files.write(rows, refusal)
     except (OSError, pa.ArrowException) as error:
@@ -123,24 +124,16 @@ def _taking_turns() -> Iterator[None]:
             _turn.release()
 
 
-def on_disk(destination: Destination) -> tuple[str, str, str] | None:
-    """Its absolute path, between what a SQLite URL has before and after it. None for a server or a bucket."""
-    place = destination.resolved()
-    if file := DATABASE_FILE.fullmatch(place):
-        return file[1], file[2], file[3]
-    return None if "://" in place else ("", place, "")
-
-
 def _in_project(destination: Destination) -> Destination | None:
     """On another machine, a path means the project's own: rows left on this disk would vanish with it."""
-    if not (home := ProjectCopy.find()) or not (parts := on_disk(destination)):
+    if not (home := ProjectCopy.find()) or not (local := on_disk(destination.resolved())):
         return None
-    if not (path := home.path(parts[1])):
+    if not (path := home.path(local.path)):
         raise NbflowError(
             f"{destination.location} is outside the project, so these rows would stay on the worker's disk."
             " Save to a path in the project, or to a database or a bucket."
         )
-    return msgspec.structs.replace(destination, location=parts[0] + path + parts[2])
+    return msgspec.structs.replace(destination, location=local.moved_to(path))
 
 
 def _send(rows: Rows, refusal: str) -> Written:

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from nbflow.in_notebook.saving.destination import Destination, passwords
+from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.partitions import folder_name
 from nbflow.in_notebook.saving.storage import open_storage, unfinished
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import DataSet, Partition
-
-__all__ = ["passwords", "read"]
 
 
 def read(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[str]:

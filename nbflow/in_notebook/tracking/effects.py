@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,7 +15,7 @@ from nbflow.in_notebook.tracking import libraries
 from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import FileOpened
-from nbflow.model.receipts import OPENED, DataSet, Mode, Receipt
+from nbflow.model.receipts import Mode, Receipt
 from nbflow.model.tasks import ANY_FILE
 from nbflow.project.files import file_stamp
 
@@ -59,7 +58,7 @@ class Effects:
         """One for each file or folder that it wrote and left."""
         for path, (mode, start) in self._written.items():
             if stamp := file_stamp(Path(path), start):
-                yield mode, Receipt(DataSet(_in_project(path), OPENED), {}, 0, time.time(), stamp, fingerprint=stamp)
+                yield mode, Receipt.of_file(_in_project(path), stamp)
 
     def pass_on(self, outer: "Effects") -> None:
         """Skipping the item around this one would skip this one too."""

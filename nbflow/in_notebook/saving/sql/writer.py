@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 
 from pyarrow import types
 
-from nbflow.in_notebook.saving.destination import DATABASE_FILE, Destination, passwords
+from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.partitions import Levels
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.saving.sql.column_types import spelling
 from nbflow.in_notebook.saving.sql.managed import Tombstones
 from nbflow.in_notebook.saving.sql.table import Filter, Table, TableChanged
 from nbflow.in_notebook.saving.sql.upsert import Upsert
+from nbflow.model import locations
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import DataSet, Partition, Receipt, Written
 
@@ -65,8 +66,8 @@ def stamps(data_set: DataSet, partitions: list[Partition], url: str = "") -> lis
 @contextmanager
 def _database(destination: Destination, failure: str) -> Iterator[type[Table]]:
     """Gives the class for the database's tables, and explains its driver's errors."""
-    backend = destination.data_set().location.partition("://")[0]
-    if backend == "sqlite" and not DATABASE_FILE.fullmatch(destination.location):
+    backend = locations.backend(destination.location)
+    if backend == "sqlite" and not locations.on_disk(destination.location):
         backend = ""  # such as an encrypted file, which only its own driver can write
     try:
         kind: type[Table] = pkgutil.resolve_name(f"{__package__}.{_TABLES.get(backend, 'other:OtherTable')}")
@@ -74,7 +75,7 @@ def _database(destination: Destination, failure: str) -> Iterator[type[Table]]:
             yield kind
         except kind.errors as error:
             cause = _PREAMBLE.sub("", str(getattr(error, "orig", error)).strip())
-            for password in passwords(destination.location):
+            for password in locations.passwords(destination.location):
                 for piece in filter(None, password.split("@")):  # what follows a bare @ is taken for the host
                     cause = cause.replace(piece, "***")
             raise NbflowError(f"{failure}: {cause}") from None
