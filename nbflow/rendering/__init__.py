@@ -1,0 +1,1 @@
+"""Output notebooks as HTML, for the review page and for reports."""
