@@ -5,50 +5,79 @@ import os
 import socket
 import sys
 import time
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import click
 
 from nbflow.model.errors import NbflowError
 
+if TYPE_CHECKING:
+    from nbflow.project.folder import Project
+
 PORT = 8765
 
 
 @click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), help=f"0 picks a free one. Default: {PORT}, if it is free.")
-def serve(port: int | None) -> None:
+@click.option("--public-url", metavar="URL", help="Where a reverse proxy serves the page. Default: `public_url`.")
+def serve(host: str, port: int | None, public_url: str | None) -> None:
     """Run the schedules and the review page."""
-    import secrets
-
     from nbflow.engine.launcher import Launcher
     from nbflow.project.folder import Project
+    from nbflow.web.access import OWNER_VARIABLE, VIEWER_VARIABLE, Access, Role
 
-    project = Project.find()
-    # Taken out of the environment, which notebooks inherit and may print.
-    token = os.environ.pop("NBFLOW_TOKEN", "") or secrets.token_hex(24)
-    with _listen(port) as listener:
+    project, host = Project.find(), host.strip().strip("[]")
+    if not host:
+        raise NbflowError("--host is empty. Give an address, or 0.0.0.0 for all of this machine's.")
+    access = Access.configure(project.variables(), host=host, public_url=_public_url(project, public_url))
+    for name in (OWNER_VARIABLE, VIEWER_VARIABLE):
+        os.environ.pop(name, None)  # notebooks inherit the environment, and may print it
+    # A proxy forwards to one port, so only a page for this machine alone may move to a free one.
+    shared = access.public_url or host != "127.0.0.1"
+    with _listen(host, PORT if port is None and shared else port) as listener:
         # Headers and body are written apart, and the body must not wait for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        click.echo(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={quote(token, safe='')}")
+        name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        direct = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
+        click.echo(f"{access.public_url or direct}/?token={quote(access.tokens[Role.OWNER], safe='')}")
+        if access.public_url:
+            click.echo(f"The proxy reaches the page at {direct}{access.prefix}/")
         from nbflow.cli.foreground import LineProgress, until_signalled
         from nbflow.web.app import serve_project
 
         with Launcher() as launcher:
             _, signalled = until_signalled(
-                serve_project(project, launcher, listener, token=token, remark=LineProgress().remark)
+                serve_project(project, launcher, listener, access=access, remark=LineProgress().remark)
             )
     sys.exit(128 + signalled if signalled else 0)
 
 
-def _listen(port: int | None) -> socket.socket:
+def _public_url(project: "Project", given: str | None) -> str:
+    from nbflow.model.public_url import VARIABLE, public_url
+    from nbflow.model.settings import Settings
+
+    if given:
+        os.environ[VARIABLE] = given  # for the links in the notifications of this server's runs
     try:
-        return socket.create_server(("127.0.0.1", PORT if port is None else port))
+        settings = project.settings()
+    except NbflowError:  # the server starts all the same, and its pages say what is wrong
+        settings = Settings()
+    return public_url(settings)
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, PORT if port is None else port), family=family)
     except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
-            return _listen(0)
-        raise NbflowError(
-            f"Can't listen on port {port or PORT}: {os.strerror(error.errno or 0)}. `--port 0` picks a free one."
-        ) from None
+        in_use = error.errno == errno.EADDRINUSE
+        if port is None and in_use:
+            return _listen(host, 0)
+        reason = (error.strerror or str(error)).partition(" (while")[0]
+        advice = "`--port 0` picks a free one." if in_use else "Check --host and --port."
+        raise NbflowError(f"Can't listen on port {port or PORT} of {host}: {reason}. {advice}") from None
 
 
 @click.group()

@@ -47,6 +47,7 @@ class Settings(Section, frozen=True):
     retention: str | None = None
     replies: str | int | bool = "2GB"  # how much of its API replies a run keeps for a resume
     cluster: str | None = None
+    public_url: str | None = None  # where a team reaches `nbflow serve`
     params: dict[str, Any] = {}
     spark: SparkSettings = SparkSettings()
     notify: NotifySettings = NotifySettings()

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -9,7 +10,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -18,48 +19,47 @@ from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 from nbflow.project.folder import Project
 from nbflow.scheduler.scheduler import run_scheduler
-from nbflow.store import Store
-from nbflow.web import actions, pages
-from nbflow.web.auth import TokenAuthMiddleware
+from nbflow.web import auth, calendar_page, notebook_page, runs_page, schedules_page, start_page, task_page
+from nbflow.web.access import Access
+from nbflow.web.handlers import page, with_store
 from nbflow.web.started_runs import StartedRuns
 from nbflow.web.templating import STATIC
 
-
-def application(project: Project, started: StartedRuns, token: str) -> ASGIApp:
-    app = Starlette(
-        routes=[
-            _threaded("/", pages.runs),
-            _threaded("/runs/{id}", pages.task),
-            _threaded("/tasks/{id}", pages.task),
-            _threaded("/tasks/{id}/notebook", pages.notebook),
-            _threaded("/tasks/{id}/download", pages.download),
-            _threaded("/tasks/{id}/log", pages.log),
-            _threaded("/runs/{id}/notifications", pages.notifications),
-            _threaded("/calendar", pages.calendar),
-            _threaded("/schedules", pages.schedules),
-            _threaded("/start", pages.start),
-            _threaded("/tasks/{id}/cancel", actions.cancel, "POST"),
-            Route("/tasks/{id}/resume", actions.resume, methods=["POST"]),
-            Route("/start", actions.start, methods=["POST"]),
-            Route("/schedules", actions.pause, methods=["POST"]),
-            Mount("/static", StaticFiles(directory=STATIC)),
-        ],
-        exception_handlers=dict.fromkeys((NbflowError, HTTPException, OSError), _explain),
-    )
-    app.state.project, app.state.started = project, started
-    return TokenAuthMiddleware(app, token)
+PAGES = (
+    runs_page,
+    task_page,
+    notebook_page,
+    start_page,
+    calendar_page,
+    schedules_page,
+    auth,
+)
+"""The modules that have `ROUTES`."""
 
 
-def _threaded(path: str, answer: Callable[[Request, Store], Response], method: str = "GET") -> Route:
-    async def endpoint(request: Request) -> Response:
-        return await actions.with_store(request, answer)
+def application(project: Project, started: StartedRuns, access: Access) -> ASGIApp:
+    routes: list[Route | Mount] = [route for module in PAGES for route in module.ROUTES]
+    routes += [Route("/healthz", _health), Mount("/static", StaticFiles(directory=STATIC))]
+    if access.prefix and any(f"{route.path}/".startswith(f"{access.prefix}/") for route in routes):
+        raise NbflowError(f"The public URL can't end in {access.prefix}, which is one of the page's own paths.")
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys((NbflowError, HTTPException, OSError), _explain))
+    app.router.redirect_slashes = False  # such a redirect would lead past the proxy
+    app.state.project, app.state.started, app.state.access = project, started, access
+    return auth.TokenAuthMiddleware(app, access)
 
-    return Route(path, endpoint, methods=[method])
+
+async def _health(request: Request) -> Response:
+    """Answers a probe. Anyone may ask, so the answer names nothing."""
+    try:
+        await with_store(request, lambda _, store: store.runs.newest(limit=1))
+    except (NbflowError, OSError, sqlite3.Error):
+        return PlainTextResponse("The store can't be read.\n", 503)
+    return PlainTextResponse("ok\n")
 
 
 async def _explain(request: Request, error: Exception) -> Response:
     code, problem = (error.status_code, error.detail) if isinstance(error, HTTPException) else (400, str(error))
-    return pages.page(request, "problem.html", code, missing=code == 404, problem=problem)
+    return page(request, "problem.html", code, missing=code == 404, problem=problem)
 
 
 class _Server(uvicorn.Server):
@@ -70,11 +70,11 @@ class _Server(uvicorn.Server):
 
 
 async def serve_project(
-    project: Project, launcher: Launcher, listener: socket.socket, *, token: str, remark: Callable[[str], None]
+    project: Project, launcher: Launcher, listener: socket.socket, *, access: Access, remark: Callable[[str], None]
 ) -> None:
     """Serves the page and the schedules until cancelled. The runs that they started then end as cancelled."""
     started = StartedRuns(project, launcher, remark)
-    app = application(project, started, token)
+    app = application(project, started, access)
     # No access log: a URL may hold the token.
     server = _Server(
         uvicorn.Config(
@@ -82,16 +82,16 @@ async def serve_project(
             server_header=False, timeout_graceful_shutdown=1,
         )
     )  # fmt: skip
-    page = asyncio.create_task(server.serve([listener]))
+    serving = asyncio.create_task(server.serve([listener]))
     schedules = asyncio.create_task(run_scheduler(project, launcher, remark))
     with suppress(asyncio.CancelledError):
-        await asyncio.wait([page, schedules], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([serving, schedules], return_when=asyncio.FIRST_COMPLETED)
     server.should_exit = True
     schedules.cancel()
-    ending = [page, schedules, *started.cancel_all()]
+    ending = [serving, schedules, *started.cancel_all()]
     while not all(task.done() for task in ending):
         with suppress(asyncio.CancelledError):  # a repeated SIGTERM must not cut the runs' grace period short
             await asyncio.wait(ending)
-    for task in (page, schedules):
+    for task in (serving, schedules):
         if not task.cancelled():
             task.result()

@@ -17,6 +17,7 @@ from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store
 from nbflow.store.calendar import SCHEDULE, Calendar, DayResult
 from nbflow.web.templating import STATE_MARKS
+from nbflow.web.visitor import url
 
 MONTHS = 6
 PROBLEM_STATES = ("failed", "cancelled", "missing", "empty")
@@ -82,7 +83,7 @@ def _cell(day: Day, most_rows: int) -> str:
     rows = result.rows
     heat, saved = (1, "") if rows is None else (rows * 4 // (most_rows + 1), f", {rows:,} rows")
     mark = _short(rows) if rows and state == "succeeded" else STATE_MARKS[state]
-    link = f'href="/tasks/{result.task}" title="{iso}: {state}{saved}"'
+    link = f'href="{url("/tasks/")}{result.task}" title="{iso}: {state}{saved}"'
     return f'<a class="{state} heat{heat}" {link}>{number}<i>{mark}</i></a>'
 
 

@@ -17,6 +17,7 @@ from nbflow.model.times import spell
 from nbflow.model.values import brief, plain
 from nbflow.sources.parameters import Origin
 from nbflow.views.text import MARKS, gist, result
+from nbflow.web.visitor import is_owner, url
 
 STATIC = Path(__file__).parent / "static"
 LONGEST = 20_000
@@ -28,10 +29,6 @@ _markdown = MarkdownIt("js-default").disable("image")  # this preset shows HTML 
 
 def render(template: str, **values: Any) -> str:
     return _environment.get_template(template).render(values)
-
-
-def address(task: Task) -> str:
-    return f"/tasks/{task.id}" if task.parent else f"/runs/{task.id}"
 
 
 def _query(**fields: object) -> str:
@@ -104,4 +101,4 @@ _environment.filters.update(
     when=_when, took=_took, value=_value, cut=_cut, docs=_docs, brief=brief, result=result, number="{:,}".format
 )
 _environment.filters.update(series=_series, gist=_gist)
-_environment.globals.update(MARKS=STATE_MARKS, query=_query, stylesheet=_stylesheet)
+_environment.globals.update(MARKS=STATE_MARKS, query=_query, stylesheet=_stylesheet, url=url, is_owner=is_owner)

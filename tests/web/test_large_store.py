@@ -7,12 +7,15 @@ from starlette.testclient import TestClient
 
 from benchmarks.review_store import BIG_LOOP, BIG_RUN, PAGES, fill
 from nbflow.project.folder import Project
+from nbflow.web.access import Access, Role
 from nbflow.web.app import application
 
 
 def client(folder, runs, items):
     fill(project := Project(folder), runs, items)
-    return TestClient(application(project, None, "t"), "http://localhost", headers={"Authorization": "token t"})
+    return TestClient(
+        application(project, None, Access({Role.OWNER: "t"})), "http://localhost", headers={"Authorization": "token t"}
+    )
 
 
 @pytest.fixture(scope="module")
