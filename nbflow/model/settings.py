@@ -40,6 +40,7 @@ class Schedule(Section, frozen=True):
     paused: bool = False
     overlap: Literal["wait", "skip", "allow"] = "wait"
     catchup: Literal["none", "latest", "all"] = "latest"
+    heal: str | None = None  # how far back each slot looks for failed and missed ones
 
 
 class Settings(Section, frozen=True):

@@ -190,7 +190,13 @@ class Run(Struct, frozen=True, omit_defaults=True):
     replay: str | None = None  # from --replay: likewise
     replay_failed: bool = False  # from `resume --replay`; never stored
     schedule: str | None = None
+    as_of: float | None = None  # for a run that makes up for a past slot: runs since this time count as later
     by_hand: bool = False
+
+    @property
+    def data_time(self) -> float:
+        """The time that decides which of two runs has the newer data."""
+        return self.as_of or self.created
 
     @property
     def moment(self) -> datetime:

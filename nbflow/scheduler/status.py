@@ -10,7 +10,7 @@ from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store, locks
-from nbflow.store.slots import SlotStatus, SlotStore, StoredSchedule
+from nbflow.store.slots import SlotStatus, SlotStore, StoredSchedule, Unfilled
 
 
 class LastSlot(Struct, frozen=True):
@@ -43,7 +43,10 @@ class Overview(Struct, frozen=True):
 def overview(store: Store) -> Overview:
     slots, now = SlotStore(store), int(time.time())
     listings, error = _listings(store)
-    paused, missed = slots.paused(), slots.missed()
+    paused, missed = (
+        slots.paused(),
+        {name: counts.get(Unfilled.MISSED, 0) for name, counts in slots.unfilled_counts().items()},
+    )
 
     def status_of(listing: StoredSchedule) -> ScheduleStatus:
         name, slot = listing.name, slots.last(listing.name)

@@ -14,9 +14,9 @@ from nbflow.model.tasks import Run
 from nbflow.model.times import seconds
 from nbflow.store import Store, locks
 from nbflow.store.replies import Transcripts, remove_expired
+from nbflow.store.slots import SlotStore
 
 _OURS = re.compile(r".*\.(?:ipynb|log)|value-[0-9a-f]{16}\.\w+|\..*\.partial|\.cancel")
-_HAS_OWED_SLOT = "SELECT 1 FROM slots WHERE run = ? AND owed"
 
 
 class Removed(Struct, frozen=True):
@@ -42,11 +42,7 @@ def remove_old_runs(store: Store, older_than: float, dry_run: bool = False) -> I
         folder = store.runs.folder(run.id)
         with locks.attempt_lock(folder, fcntl.LOCK_EX) as free:
             root = store.tasks.get(run.id)
-            if (
-                not free
-                or (root and (root.ended or 0) >= cutoff)
-                or store.database.query(_HAS_OWED_SLOT, run.id).fetchall()
-            ):
+            if not free or (root and (root.ended or 0) >= cutoff) or SlotStore(store).is_owed(run.id):
                 continue
             # An output notebook that is run again in place saves its data here, so only our own files go.
             inside = [] if folder.is_symlink() else [path for path in folder.iterdir() if path.name != ".lock"]
@@ -62,6 +58,7 @@ def _remove(store: Store, run: Run, files: set[Path]) -> None:
     """Removes a run. Its files go first, so that the next clean finishes one that was cut off."""
     from nbflow.store.notifications import NotificationStore
 
+    SlotStore(store).record_versions(run.id)
     for path in files:
         path.unlink(missing_ok=True)
     Transcripts(store.project, run.id).remove()

@@ -4,15 +4,18 @@ import math
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from nbflow.model.keys import digest
+from nbflow.model.receipts import Mode
 from nbflow.store import Store, locks
 
 
@@ -25,10 +28,25 @@ class SlotStatus(StrEnum):
     CANCELLED = "cancelled"
     MISSED = "missed"  # no scheduler was there, or the run before it was still going
     PAUSED = "paused"  # it came due while its schedule was paused
+    DISMISSED = "dismissed"  # it was unfilled, and someone gave it up
 
     @property
     def ok(self) -> bool:
         return self in (SlotStatus.SUCCEEDED, SlotStatus.SKIPPED)
+
+
+class Unfilled(StrEnum):
+    """Why a slot has yet to be dealt with."""
+
+    FAILED = "failed"
+    REFUSED = "refused"  # its run could not start
+    CANCELLED = "cancelled"
+    MISSED = "missed"
+    PAUSED = "paused"
+    STALE = "stale"  # it has finished, and its upstream slot's data has changed since
+
+
+Request = Literal["", "fill", "heal"]
 
 
 class Slot(Struct, frozen=True, array_like=True):
@@ -41,6 +59,26 @@ class Slot(Struct, frozen=True, array_like=True):
     run: str | None = None  # named before the run exists, so that a crash can't leave a run that no slot knows
     owner: str | None = None  # the scheduler or backfill that took it and has not let go
     starts: int = 0  # how often its run was started or resumed
+    request: Request = ""  # the scheduler is to run it again: for someone who asked, or for its schedule's `heal`
+    heals: int = 0  # how often the scheduler has tried to make up for it
+    as_of: float | None = None  # `Run.data_time` of its latest run
+    upstream: str | None = None  # the schedule that its latest run came after
+    upstream_version: str = ""  # the version of that one's slot when the run began
+    stale: bool = False  # that slot has another version now, so the scheduler is to run this one anew
+    version: str = ""  # a digest of what its run saved and output, when it last succeeded
+
+    @property
+    def progress(self) -> tuple[object, ...]:
+        """What changes when someone runs the slot."""
+        return self.status, self.run, self.starts
+
+
+_COLUMNS = ", ".join(Slot.__struct_fields__)
+_MARKS = ", ".join("?" * len(Slot.__struct_fields__))
+_INSERT = f"INSERT INTO slots ({_COLUMNS}) VALUES ({_MARKS}) ON CONFLICT DO"
+_EXCLUDED = ", ".join(f"excluded.{name}" for name in Slot.__struct_fields__)
+_UNFILLED = "slots INDEXED BY slots_unfilled WHERE unfilled IS NOT NULL AND schedule = ?1 AND time BETWEEN ?2 AND ?3"
+_REQUESTED = "slots INDEXED BY slots_requested WHERE (request != '' OR stale)"
 
 
 class StoredSchedule(Struct, frozen=True, array_like=True):
@@ -61,16 +99,28 @@ class SlotStore:
     """Reads and writes slots, schedules and pauses. Writes are queued, unless a method says otherwise."""
 
     def __init__(self, store: Store) -> None:
+        self._store = store
         self._database = store.database
         self._owners = store.project.runs / ".owners"
         self.scheduler_lock = store.project.runs / ".scheduler"
+        self.settings_lock = self.scheduler_lock / "settings"  # the scheduler holds it once it has good settings
 
     def _select(self, condition: str, *arguments: Any) -> list[Slot]:
-        rows = self._database.query(f"SELECT * FROM slots WHERE {condition}", *arguments).fetchall()
+        return self._select_from(f"slots WHERE {condition}", *arguments)
+
+    def _select_from(self, source: str, *arguments: Any) -> list[Slot]:
+        rows = self._database.query(f"SELECT {_COLUMNS} FROM {source}", *arguments).fetchall()
         return msgspec.convert(rows, list[Slot], strict=False)
 
     def get(self, schedule: str, time: int) -> Slot | None:
         return next(iter(self._select("schedule = ? AND time = ?", schedule, time)), None)
+
+    def of_run(self, run: str) -> Slot | None:
+        return next(iter(self._select("run = ?", run)), None)
+
+    def is_owed(self, run: str) -> bool:
+        """Whether the scheduler will resume the run."""
+        return bool(self._select("run = ? AND owed", run))
 
     def last(self, schedule: str) -> Slot | None:
         return next(iter(self._select("schedule = ? ORDER BY time DESC LIMIT 1", schedule)), None)
@@ -81,13 +131,13 @@ class SlotStore:
     def add(self, slots: Iterable[Slot]) -> None:
         """Adds the slots that have no record yet."""
         for slot in slots:
-            self._database.later("INSERT OR IGNORE INTO slots VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(slot))
+            self._database.later(f"{_INSERT} NOTHING", *astuple(slot))
 
     def swap(self, old: Slot | None, new: Slot) -> bool:
         """Write `new` at once, unless someone else has changed the record since `old` was read."""
         with self._database.transaction() as connection:
             if unchanged := self.get(new.schedule, new.time) == old:
-                connection.execute("REPLACE INTO slots VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(new))
+                connection.execute(f"{_INSERT} UPDATE SET ({_COLUMNS}) = ({_EXCLUDED})", astuple(new))
         return unchanged
 
     def update(self, slot: Slot, **changes: Any) -> Slot:
@@ -124,6 +174,76 @@ class SlotStore:
             f"schedule = ?1 AND time IN ({query} ORDER BY time LIMIT ?2) ORDER BY time", schedule, limit
         )
 
+    def schedules_with_requests(self) -> list[str]:
+        query = f"SELECT name FROM schedules WHERE EXISTS (SELECT 1 FROM {_REQUESTED} AND schedule = name)"
+        return [name for (name,) in self._database.query(query)]
+
+    def requested(self, schedule: str, limit: int, *, paused: bool) -> list[Slot]:
+        """The oldest slots to run again whose upstream slot is ready. In a pause, only those that someone asked for."""
+        return self._select_from(
+            f"""{_REQUESTED} AND schedule = ? AND (request = 'fill' OR NOT ?) AND (status = 'missed' OR NOT owed)
+                AND NOT EXISTS (
+                    SELECT 1 FROM slots AS above WHERE above.schedule = slots.upstream AND above.time = slots.time
+                    AND (above.status != 'succeeded' OR above.stale)
+                ) ORDER BY time LIMIT ?""",
+            schedule, paused, limit,
+        )  # fmt: skip
+
+    def request(self, slots: Iterable[Slot], request: Request) -> None:
+        """Asks the scheduler to run those of the slots that are still unfilled or dismissed."""
+        for slot in slots:
+            self._database.later(
+                """UPDATE slots SET request = ?1, status = iif(status = 'dismissed', 'missed', status)
+                   WHERE schedule = ? AND time = ? AND request != 'fill'
+                   AND (unfilled IS NOT NULL OR (status = 'dismissed' AND ?1 = 'fill'))""",
+                request, slot.schedule, slot.time,
+            )  # fmt: skip
+
+    def unfilled(self, schedule: str, first: int, last: int, limit: int = -1) -> list[tuple[Slot, Unfilled]]:
+        """The slots that have yet to be dealt with, newest first."""
+        query = f"SELECT {_COLUMNS}, unfilled FROM {_UNFILLED} ORDER BY time DESC LIMIT ?4"
+        rows = self._database.query(query, schedule, first, last, limit)
+        return [(msgspec.convert(row[:-1], Slot, strict=False), Unfilled(row[-1])) for row in rows]
+
+    def unfilled_counts(self) -> dict[str, dict[Unfilled, int]]:
+        counts: dict[str, dict[Unfilled, int]] = defaultdict(dict)
+        for schedule, state, count in self._database.query("SELECT * FROM unfilled_counts WHERE count"):
+            counts[schedule][Unfilled(state)] = count
+        return counts
+
+    def dismiss(self, schedule: str, first: int, last: int) -> int:
+        """Gives up the unfilled slots, at once, and returns how many there were. A stale one stays finished."""
+        return self._database.query(
+            f"""UPDATE slots
+                SET status = iif(unfilled = 'stale', status, 'dismissed'), request = '', stale = 0, owed = 0
+                WHERE schedule = ?1 AND time IN (SELECT time FROM {_UNFILLED} AND (status = 'missed' OR NOT owed))""",
+            schedule, first, last,
+        ).rowcount  # fmt: skip
+
+    def last_success(self, schedule: str, after: int) -> int | None:
+        """The time of the latest slot that has finished, if it is later than `after`."""
+        condition = "schedule = ? AND time > ? AND status IN ('succeeded', 'skipped') ORDER BY time DESC LIMIT 1"
+        return next((slot.time for slot in self._select(condition, schedule, after)), None)
+
+    def record_versions(self, run: str | None = None, limit: int = -1) -> None:
+        """Works out the version of each slot that has just succeeded, and marks the slots after it as stale or not."""
+        source = "slots INDEXED BY slots_without_version WHERE needs_version AND status = 'succeeded'"
+        source += " AND run = ?2 LIMIT ?1" if run else " LIMIT ?1"
+        arguments = (limit, run) if run else (limit,)
+        if not self._database.query(f"SELECT 1 FROM {source}", *arguments).fetchall():
+            return
+        with self._database.transaction() as connection:
+            for slot in self._select_from(source, *arguments):
+                values = (_version(self._store, slot.run) if slot.run else slot.version, slot.schedule, slot.time)
+                connection.execute(
+                    "UPDATE slots SET version = ?, needs_version = 0 WHERE schedule = ? AND time = ?", values
+                )
+                connection.execute(
+                    """UPDATE slots SET stale = upstream_version != ?
+                       WHERE upstream = ? AND time = ? AND status != 'dismissed'""",
+                    values,
+                )
+
     def skip_waiting(self, schedule: str, status: SlotStatus, note: str = "", later_than: float = -math.inf) -> None:
         """Gives this status to the waiting slots that have not begun, so that they don't run."""
         self._database.later(
@@ -146,9 +266,6 @@ class SlotStore:
             " WHERE owed AND schedule = ? AND status = 'missed' AND note = ?",
             schedule, note,
         )  # fmt: skip
-
-    def missed(self) -> dict[str, int]:
-        return dict(self._database.query("SELECT schedule, count(*) FROM slots WHERE status = 'missed' GROUP BY 1"))
 
     def schedules(self) -> dict[str, StoredSchedule]:
         rows = self._database.query("SELECT * FROM schedules").fetchall()
@@ -183,3 +300,17 @@ class SlotStore:
         """Whether a living scheduler or backfill has the slot, or someone is resuming its run."""
         folders = (slot.owner and self._owners / slot.owner, slot.run and self._owners.parent / slot.run)
         return any(folder and folder.exists() and locks.is_alive(folder) for folder in folders)
+
+
+def _version(store: Store, run: str) -> str:
+    """A digest of the data that a run has left: equal for runs that saved the same rows and gave the same outputs."""
+    replaced_earlier = [each for each in store.ledger.below(run, earlier=True) if each.mode == Mode.REPLACE]
+    saved = {
+        (receipt.target, receipt.fingerprint)
+        for receipt in store.ledger.below(run) + replaced_earlier
+        if not (receipt.replaced or receipt.lost or receipt.mode in (Mode.APPEND, Mode.FOLDER))
+    }
+    steps = store.tasks.steps(run)
+    if not saved:  # its data is where the ledger can't see it, so each success may have changed it
+        return digest(run, max((step.ended or 0 for step in steps), default=0))
+    return digest(sorted(saved), sorted(digest(step.name, step.outputs) for step in steps))

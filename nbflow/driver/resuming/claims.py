@@ -38,7 +38,7 @@ class Claims:
         """Raises NbflowError, or returns the message for an upsert that meets one of its keys."""
         targets = [(self._receipts.target(claim.data_set, partition), partition) for partition in claim.partitions]
         refusal = ""
-        if self._tree.resumed and not self._tree.resume.force and claim.mode != Mode.NEWEST:
+        if (self._tree.resumed or self._run.as_of) and not self._tree.resume.force and claim.mode != Mode.NEWEST:
             for partition in claim.partitions:
                 refusal = refusal or self._protect_later_run(node, claim, partition)
         if claim.mode == Mode.REPLACE:
@@ -100,10 +100,11 @@ class Claims:
         data_set = self._receipts.data_set_key(claim.data_set)
         part, whole = (self._receipts.target(claim.data_set, each) for each in (partition, {}))
         targets = (part, whole) if partition else None
-        later = self._store.ledger.later_run(self._run.id, self._run.created, data_set, targets)
+        later = self._store.ledger.later_run(self._run.id, self._run.data_time, data_set, targets)
         if not later:
             return ""
-        since = f"Run {later} has saved to {_title(claim, partition)} since this one began"
+        start = "this slot was due" if self._run.as_of else "this one began"
+        since = f"Run {later} has saved to {_title(claim, partition)} since {start}"
         if claim.mode == Mode.UPSERT:
             return f"{since}, and some of these keys exist. Nothing was saved. Let newest= decide. Or: {_FORCE}"
         if not partition:

@@ -79,7 +79,7 @@ class Receipts:
                 nulls=self._tree.secrets.value(receipt.nulls),
             )
             # A kernel may be open for days, so a save by hand is as late as its own time.
-            created = receipt.time if self._run.by_hand else self._run.created
+            created = receipt.time if self._run.by_hand else self._run.data_time
             self._ledger.add(
                 SealedReceipt(sealed, url, saved.site),
                 saved.mode,
@@ -163,7 +163,7 @@ class Receipts:
             intact = stamp == latest.stamp and latest.fingerprint == stored.fingerprint
         else:
             intact = stamp == latest.stamp
-        return CheckedReceipt(stored, lost=not intact, newer_run=other_run and latest.run_created > self._run.created)
+        return CheckedReceipt(stored, lost=not intact, newer_run=other_run and latest.run_created > self._run.data_time)
 
     def _check_file(
         self, group: list[StoredReceipt], texts: Sequence[str], latest: LatestReceipt
