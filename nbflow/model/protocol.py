@@ -202,6 +202,7 @@ class PlanLoop(_Request, frozen=True):
     again: tuple[str, ...] = ()  # finished items that run again
     dropped: tuple[str, ...] = ()  # recorded items that it no longer has
     reason: str = ""
+    to_run: dict[str, Any] = {}  # each item that will run, by its id; none if they are too large to send at once
 
 
 class KeepItem(_Request, frozen=True):

@@ -26,6 +26,8 @@ from nbflow.model.reuse import Action, forecast
 from nbflow.model.tasks import Failure, Status
 from nbflow.model.values import Unstorable, encode, encode_exactly
 
+_LARGEST_PLAN = 20_000_000  # bytes
+
 
 class ItemRunner:
     def __init__(self, begin: BeginLoop, body: Callable[[Any], Any], captures: Captures, retry: RetryPolicy) -> None:
@@ -94,7 +96,10 @@ class ItemRunner:
         dropped = (self._state.results.keys() | self._state.failures.keys()) - {planned.id for planned in to_run}
         again = tuple(planned.id for planned in to_run if planned.stored and not planned.is_reused)
         reused = self._reused + sum(planned.is_reused for planned in to_run)
-        plan = PlanLoop(self.id, len(self.results), reused, again, tuple(dropped), self._resumption.reason())
+        values = {planned.id: planned.encoded for planned in to_run if not planned.is_reused}
+        if len(msgspec.json.encode(values)) > _LARGEST_PLAN:
+            values = {}
+        plan = PlanLoop(self.id, len(self.results), reused, again, tuple(dropped), self._resumption.reason(), values)
         return list(self._driver.ask(plan))
 
     def run(self, planned: PlannedItem) -> Status:
