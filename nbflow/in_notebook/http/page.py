@@ -107,6 +107,19 @@ class Page:
                 raise self.no_records_error()
         elif not self.records and (self._found != [] or _projects_nothing(self._outline, self.select)):
             raise self.no_records_error()
+        elif nulls := self._nulls_left_out():
+            raise reply_error(
+                self.response,
+                f"has null at select={self.select!r} in {nulls:,} of its entries. To leave such entries out, say so"
+                " with a filter, like edges[?node].node.",
+            )
+
+    def _nulls_left_out(self) -> int:
+        """Counts the entries that a projection such as `edges[].node` drops because it finds null in them."""
+        if not self.select or "?" in self.select or "|" in self.select:
+            return 0
+        entries = next(_projected(self._outline, self.select), None)
+        return max(len(entries) - len(self.records), 0) if isinstance(entries, list) else 0
 
     def no_records_error(self) -> ApiError:
         if self.select is None:

@@ -67,6 +67,7 @@ class Pagination:
             self.query = None
             return False
         self._check_overlap(page)
+        self._check_first_page(page)
         self._count(page)
         self.query = self._next_query(sent, page)
         self._note_hints(page)
@@ -100,6 +101,15 @@ class Pagination:
                 page.response,
                 "begins with the last row of the page before. If the API counts rows from 1, pass the paginator"
                 " start=1. If its rows really can be equal, pass on_repeat='keep'.",
+            )
+
+    def _check_first_page(self, page: Page) -> None:
+        is_page_one = isinstance(self._paginator, Pages) and self._paginator.position(self._first) == 1
+        if is_page_one and self.pages == 1 and self._counts_apply and page.hint(Role.EARLIER) is True:
+            raise reply_error(
+                page.response,
+                f"says that a page comes before it ({page.hints[Role.EARLIER]}). If the API numbers its pages from 0,"
+                " pass the paginator start=0. If it doesn't, pass total=False.",
             )
 
     def _count(self, page: Page) -> None:

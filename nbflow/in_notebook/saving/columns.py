@@ -125,7 +125,11 @@ def cast(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArr
     if column.type == kind:
         return column
     if _is_spelled_out(column.type, kind):
-        return _array(name, TypedValues([convert(plain(value), kind) for value in values_of(column)], kind))
+        values = map(plain, values_of(column))
+        if "map<" in str(kind) and "struct<" in str(column.type):
+            values = map(_without_null_fields, values)  # a struct has a null for each key that only other rows have
+        with naming(name):
+            return _array(name, TypedValues([convert(value, kind) for value in values], kind))
     with naming(name):
         if _has(column.type, types.is_dictionary):  # Arrow can't decode those of Polars as they are
             column = column.cast(with_leaves(column.type, _with_portable_labels))
@@ -142,7 +146,23 @@ def _has(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
 
 def values_of(column: pa.ChunkedArray) -> list[Any]:
     values: list[Any] = column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None)
-    return [value and exactjson.loads(value) for value in values] if column.type == JSON else values
+    return [_with_json_parsed(value, column.type) for value in values] if JSON in leaves(column.type) else values
+
+
+def _with_json_parsed(value: Any, kind: pa.DataType) -> Any:
+    if not value or not types.is_nested(kind):
+        return exactjson.loads(value) if value and kind == JSON else value
+    if isinstance(value, list):
+        return [_with_json_parsed(element, kind.value_type) for element in value]
+    if types.is_map(kind):
+        return {key: _with_json_parsed(item, kind.item_type) for key, item in value.items()}
+    return {field.name: _with_json_parsed(value[field.name], field.type) for field in kind}
+
+
+def _without_null_fields(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _without_null_fields(inner) for name, inner in value.items() if inner is not None}
+    return list(map(_without_null_fields, value)) if type(value) is list else value
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -188,15 +208,15 @@ def _widest(kind: pa.DataType) -> pa.DataType:
 
 
 def _is_spelled_out(old: pa.DataType, new: pa.DataType) -> bool:
-    """Whether some values become text or JSON, which Arrow would spell differently from `text`."""
+    """Whether a struct becomes a map, which Arrow can't cast, or a value becomes text, which it spells differently."""
     if old == new or types.is_null(old):
         return False
     if types.is_dictionary(old):
         return _is_spelled_out(old.value_type, new)
     if types.is_struct(old) and types.is_struct(new):
         return any(_is_spelled_out(field.type, new.field(field.name).type) for field in old)
-    if types.is_map(old) and types.is_map(new):
-        return _is_spelled_out(old.item_type, new.item_type)
+    if types.is_map(new):
+        return types.is_struct(old) or _is_spelled_out(old.item_type, new.item_type)
     if types.is_list(new):
         return _is_spelled_out(old.value_type, new.value_type)
     return bool(new == JSON or (new == pa.string() and old not in (pa.large_string(), pa.string_view())))

@@ -23,12 +23,12 @@ from nbflow.in_notebook.saving.merge import check_key, merge
 from nbflow.in_notebook.saving.partitions import Levels
 from nbflow.in_notebook.saving.rows import Batch, Rows
 from nbflow.in_notebook.saving.storage import UNFINISHED, open_storage, unfinished
-from nbflow.in_notebook.saving.widening import Clash, check_distinct, only_adds_keys, widen_schema
+from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
 from nbflow.model.errors import NbflowError
 from nbflow.model.receipts import Restamp, Written
 
-MOST_KEY_WIDENINGS = 50
-"""How often new keys inside one column may have a data set rewritten. With no limit, the time would be quadratic."""
+MOST_KEY_WIDENINGS = 25
+"""How often the new keys of one dict have a data set rewritten. The last time, it becomes a map, which takes any."""
 
 _NO_COLUMNS = pa.schema([])
 
@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct, frozen=True):
     format: str
     partition: tuple[str, ...]
     schema: bytes
-    key_widenings: dict[str, int] = {}  # by column
+    key_widenings: dict[str, int] = {}  # by the dotted name of the dict
 
     @property
     def columns(self) -> pa.Schema:
@@ -119,8 +119,14 @@ class _Writer:
             self._publish(self._contents(manifest.columns))
             return self._finish()
 
-        schema, outdated = self._widening()
-        key_widenings = self._count_key_widenings(manifest, schema) if manifest and outdated else {}
+        own = set(map(str, self._paths.values()))
+        others = [PurePosixPath(path) for path in self._data_files(self._root) if path not in own]
+        schemas = {path: self._schema_of(path) for path in others}
+        schema = self._common_schema([*schemas.values(), *map(self._schema_of, self._surviving())])
+        key_widenings: dict[str, int] = {}
+        if manifest and others:
+            schema, key_widenings = self._with_maps(schema, manifest)
+        outdated = [path for path in others if schemas[path] != schema]
         check_distinct([*schema.names, *self._destination.partition_names])
         before = {path: self._storage.stamp(path) for path in outdated}
 
@@ -137,30 +143,19 @@ class _Writer:
             self._storage.replace([(self._root / ".nbflow", content)])
         return self._finish(tuple(self._restamp(path, stamp) for path, stamp in before.items()))
 
-    def _widening(self) -> tuple[pa.Schema, list[PurePosixPath]]:
-        """The schema that holds all rows, and the other partitions' files that must be rewritten to have it."""
-        own = set(map(str, self._paths.values()))
-        others = [path for path in self._data_files(self._root) if path not in own]
-        schemas = {path: self._schema_of(path) for path in map(PurePosixPath, others)}
-        schema = self._common_schema([*schemas.values(), *map(self._schema_of, self._surviving())])
-        return schema, [path for path, found in schemas.items() if found != schema]
-
-    def _count_key_widenings(self, manifest: Manifest, wider: pa.Schema) -> dict[str, int]:
-        """The manifest's counts, with this widening. Refuses one that is past the limit."""
+    def _with_maps(self, wider: pa.Schema, manifest: Manifest) -> tuple[pa.Schema, dict[str, int]]:
+        """Returns the schema, with a map for each dict that keeps getting new keys, and the manifest's new counts."""
         counts = dict(manifest.key_widenings)
+
+        def becomes_map(name: str) -> bool:
+            counts[name] = counts.get(name, 0) + 1
+            return counts[name] >= MOST_KEY_WIDENINGS
+
+        kinds = dict(zip(wider.names, wider.types, strict=True))
         for field in manifest.columns:
-            name = field.name
-            if name not in wider.names or name in self._destination.declared:
-                continue
-            if field.type != wider.field(name).type and only_adds_keys(field.type, wider.field(name).type):
-                counts[name] = counts.get(name, 0) + 1
-                if counts[name] > MOST_KEY_WIDENINGS:
-                    raise NbflowError(
-                        f"Column {name!r} has a new key again, and {self._root} has already been rewritten for its new "
-                        f"keys {MOST_KEY_WIDENINGS} times, so nothing was saved. Declare the column as JSON, which "
-                        f'takes any keys: schema={{"{name}": "json"}}.'
-                    )
-        return counts
+            if field.name in kinds and field.name not in self._destination.declared:
+                kinds[field.name] = with_maps(field.type, kinds[field.name], field.name, becomes_map)
+        return pa.schema(kinds), counts
 
     def _publish(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
         """While several partitions take their places, a file lists them, and if it stays none of them counts."""

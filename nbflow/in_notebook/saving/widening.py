@@ -4,7 +4,7 @@ import re
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -122,6 +122,9 @@ def widen(old: pa.DataType, new: pa.DataType, path: FieldPath, declared: Collect
         return pa.map_(widen(old.key_type, new.key_type, path), widen(old.item_type, new.item_type, path))
     if all(map(types.is_struct, pair)):
         return pa.struct(_merge(old, new, path, declared))
+    for mapping, struct in (pair, pair[::-1]):
+        if types.is_map(mapping) and mapping.key_type == pa.string() and types.is_struct(struct):
+            return mapping if mapping.item_type == JSON else widen(mapping, _map_of(struct, path), path)
     raise Clash(path, old, new)
 
 
@@ -132,13 +135,28 @@ def widen_schema(old: pa.Schema, new: pa.Schema, declared: Collection[str] = ())
     return old if old == new else pa.schema(_merge(old, new, (), declared))
 
 
-def only_adds_keys(old: pa.DataType, new: pa.DataType) -> bool:
-    """Whether the wider type differs from the old one in nothing but new fields of its structs."""
-    if types.is_struct(old) and types.is_struct(new):
-        return all(field.name in new.names and only_adds_keys(field.type, new[field.name].type) for field in old)
+def with_maps(old: pa.DataType, new: pa.DataType, name: str, becomes_map: Callable[[str], bool]) -> pa.DataType:
+    """Returns `new`, with a map for each struct that has more keys than in `old` and whose name `becomes_map`."""
     if types.is_list(old) and types.is_list(new):
-        return only_adds_keys(old.value_type, new.value_type)
-    return bool(old == new)
+        return pa.list_(with_maps(old.value_type, new.value_type, name, becomes_map))
+    if types.is_map(old) and types.is_map(new):
+        return pa.map_(new.key_type, with_maps(old.item_type, new.item_type, f"{name}.*", becomes_map))
+    if not (types.is_struct(old) and types.is_struct(new)):
+        return new
+    if len(new) > len(old) and becomes_map(name):
+        try:
+            return _map_of(new, (name,))
+        except NbflowError:
+            return pa.map_(pa.string(), JSON)
+    fields = {field.name: field.type for field in new}
+    for field in old:
+        if field.name in fields:
+            fields[field.name] = with_maps(field.type, fields[field.name], f"{name}.{field.name}", becomes_map)
+    return pa.struct(fields)
+
+
+def _map_of(struct: pa.StructType, path: FieldPath) -> pa.MapType:
+    return pa.map_(pa.string(), reduce(partial(widen, path=path), [field.type for field in struct]))
 
 
 def check_width(names: Collection[str], path: FieldPath) -> None:

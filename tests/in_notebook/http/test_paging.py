@@ -176,6 +176,7 @@ BROKEN = {
     "a promised page has no list": (Cursor("next"), [*pages(A, next="b", has_more=True), {}], "the page before"),
     "a promised page's parent is null": (Pages(more="go"), [*pages(A, go=True), {"data": None}], "the page before"),
     "pages are numbered from 0": (Pages(), pages(B, C, [], total_pages=3), "start=0"),
+    "a page comes before page 1": (Pages(), pages(B, C, [], has_previous=True), "start=0"),
     "Algolia's pages are numbered from 0": (Pages(), pages(B, C, [], nbHits=25), "15 of 25"),
     "rows are numbered from 1": (Offset(), pages(A, ROWS[9:19], ROWS[19:], []), "start=1"),
     "an invoice has a total": (None, pages(A, total=1999), "total is 1999"),
@@ -264,3 +265,10 @@ def test_a_wrong_option_is_named_before_anything_is_sent(serve, options):
 def test_a_filter_below_a_dotted_path_does_not_disturb_the_count(serve):
     server = serve(lambda call: {"hits": {"hits": ROWS[int(call.query["offset"]) :][:10]}})
     assert fetch(server, Offset(), select="hits.hits[?id > `21`]") == ROWS[22:]
+
+
+def test_a_null_node_is_left_out_only_by_a_filter(serve):
+    server = serve({"edges": [{"node": A[0]}, {"node": None}, {"node": A[1]}]})
+    with pytest.raises(ApiError, match="in 1 of its entries"):
+        fetch(server, select="edges[].node")
+    assert fetch(server, select="edges[?node].node") == A[:2]

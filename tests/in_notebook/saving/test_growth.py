@@ -3,10 +3,13 @@ import json
 import shutil
 import subprocess
 import sys
+from datetime import date
+from decimal import Decimal
 
 import duckdb
 import pandas as pd
 import polars as pl
+import pyarrow.dataset as ds
 import pytest
 
 from nbflow import NbflowError, save
@@ -76,19 +79,64 @@ def test_every_reader_gets_every_nested_key_from_any_partitions(tmp_path):
     assert filled(counts for (counts,) in found) == expected[9:]
 
 
-def test_endless_new_keys_are_refused_until_the_column_is_json(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MOST_KEY_WIDENINGS", 3)
-    for day in range(4):
-        save([{"counts": {f"k{day}": day}, "other": {"a": 1}}], tmp_path, {"day": day})
-    for _ in range(2):
-        with pytest.raises(NbflowError, match='"counts": "json"'):
-            save([{"counts": {"k4": 4}}], tmp_path, {"day": 4})
-    assert len(pd.read_parquet(tmp_path)) == 4
-    save([{"counts": {"k0": 0}, "other": {"b": 1}}], tmp_path, {"day": 0})
+def read_maps(folder):
+    return [row["value"] for row in ds.dataset(folder).to_table().to_pylist(maps_as_pydicts="strict")]
 
+
+def test_endless_new_keys_stop_rewriting_the_older_files(tmp_path, monkeypatch):
     rewritten = []
     monkeypatch.setattr(ledger, "saved", lambda written, url="": rewritten.extend(written.restamps))
-    for day in range(4, 80):
-        save([{"counts": {f"k{day}": day}}], tmp_path, {"day": day}, schema={"counts": "json"})
-    assert len(rewritten) == 4
-    assert filled(map(json.loads, pd.read_parquet(tmp_path).counts)) == sorted((f"k{day}", day) for day in range(80))
+    for day in range(10, 90):
+        save([{"value": {f"k{day}": day}}], tmp_path, {"day": day})
+    assert len(rewritten) == sum(range(files.MOST_KEY_WIDENINGS + 1))
+    expected = [{f"k{day}": day} for day in range(10, 90)]
+    assert read_maps(tmp_path) == expected
+    assert list(map(dict, pd.read_parquet(tmp_path).value)) == expected
+    assert pl.read_parquet(f"{tmp_path}/*/*.parquet")["value"].to_list() == expected
+    query = f"select value['k85'] from '{tmp_path}/day=8*/*.parquet' where day = 85"
+    assert duckdb.connect().sql(query).fetchall() == [(85,)]
+    with pytest.raises(NbflowError, match="'value' would hold both int64 and string"):
+        save([{"value": {"new": "N/A"}}], tmp_path, {"day": 90})
+
+
+NEW_KEYS = {
+    "decimals": lambda day: {f"k{day}": Decimal(day) / 8},
+    "dates": lambda day: {f"k{day}": date(2024, 1, day)},
+    "integers, and later floats": lambda day: {f"k{day}": day if day < 6 else day / 4},
+    "records": lambda day: {f"k{day}": {"n": day, "tags": ["a"]}},
+    "inside a struct": lambda day: {"name": "x", "by_id": {f"k{day}": day}},
+    "inside a list": lambda day: [{f"k{day}": day}, {"k": 0}],
+    "at two depths": lambda day: {f"k{day}": {f"inner{day}": day}},
+}
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize("make", NEW_KEYS.values(), ids=NEW_KEYS)
+def test_a_dict_that_becomes_a_map_keeps_its_values(tmp_path, monkeypatch, make, key):
+    monkeypatch.setattr(files, "MOST_KEY_WIDENINGS", 2)
+    for day in [*range(1, 8), 1]:
+        save([{"id": 1, "value": make(day)}], tmp_path, {"day": day}, key=key)
+    assert read_maps(tmp_path) == list(map(make, range(1, 8)))
+
+
+def test_a_map_of_mixed_values_holds_json_and_can_be_declared_as_json(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MOST_KEY_WIDENINGS", 2)
+    values = [{"name": "1", f"k{day}": value} for day, value in enumerate([1, "", 2**60, 0.5, [True], {"a": "b"}])]
+    for day, value in enumerate(values):
+        save([{"value": value}], tmp_path, {"day": day})
+    assert [{key: json.loads(text) for key, text in found.items()} for found in read_maps(tmp_path)] == values
+    save([{"value": values[0]}], tmp_path, {"day": 0}, schema={"value": "json"})
+    assert list(map(json.loads, read_maps(tmp_path))) == values
+
+
+def test_a_change_to_a_map_that_a_kill_cut_off_is_finished_by_the_next_save(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MOST_KEY_WIDENINGS", 2)
+    first = tmp_path / "day=0/part-0.parquet"
+    for day in range(4):
+        save([{"value": {f"k{day}": day}}], tmp_path, {"day": day})
+        if day == 1:
+            as_struct = first.read_bytes()
+        if day == 2:
+            first.write_bytes(as_struct)
+            (tmp_path / ".nbflow").unlink()
+    assert read_maps(tmp_path) == [{f"k{day}": day} for day in range(4)]
