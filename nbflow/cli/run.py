@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 @click.option("--retries", type=click.IntRange(0, 1000), default=0, help="Attempts after a failed one.")
 @click.option("--cwd", type=FILE, help="Run every notebook in this folder, not in its own.")
 @click.option("--only", metavar="TASK", help="Try one task of a flow, on the inputs that it last had.")
+@click.option("--force", is_flag=True, help="Also run the tasks whose inputs= are unchanged.")
 @click.option("--cluster", metavar="ADDRESS", help="Run the tasks on this Dask scheduler's workers.")
 @click.option("--record", type=FILE, metavar="DIR", help="Keep every Api reply in this folder.")
 @click.option("--replay", type=FILE, metavar="DIR", help="Answer every Api request from a --record folder.")
@@ -57,6 +58,7 @@ def run(
     retries: int,
     cwd: Path | None,
     only: str | None,
+    force: bool,
     cluster: str | None,
     record: Path | None,
     replay: Path | None,
@@ -87,6 +89,7 @@ def run(
             timeout=None if timeout is None else seconds(timeout),
             retries=retries,
             only=only,
+            force=force,
             cluster=cluster,
             record=record and project.relative(record),
             replay=replay and project.relative(replay),

@@ -19,7 +19,8 @@ class AttemptRunner:
         self._address = address  # of the driver's socket
 
     async def run(self, node: AttemptNode, plan: TaskPlan) -> Outcome:
-        outcome = await self._execute(node, self._job(node, plan))
+        job = replace(self._job(node, plan), reports_dependencies=await self._state.cache.begin(node, plan))
+        outcome = await self._execute(node, job)
         node.task = replace(node.task, outputs=node.outputs_so_far | outcome.outputs, warnings=outcome.warnings)
         plan.call.conceal(node.task.outputs, self._state.tree.secrets)
         if outcome.error or outcome.waiting or (node.early_exit and node.early_exit.status == Status.SKIPPED):

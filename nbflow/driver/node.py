@@ -68,6 +68,12 @@ class AttemptNode:
         """The task whose process this one's code runs in."""
         return self if notebook_of(self.task) or not self.parent else self.parent.process
 
+    def params_in_scope(self) -> Values:
+        """A function sees the parameters of the flows around it, under its own."""
+        if self.task.kind != Kind.NOTEBOOK and self.parent and self.parent.task.kind == Kind.FLOW:
+            return self.parent.params_in_scope() | self.params
+        return self.params
+
     def secret_names(self) -> dict[str, str]:
         return {value: name for node in self.lineage() for value, name in node.names.items()}
 

@@ -62,8 +62,12 @@ def _of_code(call: AnyCall, folder: Path, secrets: Secrets) -> TaskPlan:
     return TaskPlan(call, call.name, None, folder, None, {}, binding, function.version, call.docs)
 
 
+def project_params(run: Run) -> dict[str, tuple[Any, str]]:
+    """The values of `[params]`, which any task that declares them takes, each with its origin."""
+    return {name: (value, Origin.PROJECT) for name, value in run.params.items() if run.origins[name] == Origin.PROJECT}
+
+
 def _offers(call: AnyCall, run: Run, named: bool) -> dict[str, tuple[Any, str]]:
     given = {name: (value, run.origins[name]) for name, value in run.params.items()}
-    offers = {name: offer for name, offer in given.items() if offer[1] == Origin.PROJECT}
-    offers |= {name: (value, Origin.CALLER) for name, value in call.params.items()}
+    offers = project_params(run) | {name: (value, Origin.CALLER) for name, value in call.params.items()}
     return offers | {name: offer for name, offer in given.items() if named and offer[1] != Origin.PROJECT}

@@ -18,7 +18,7 @@ from nbflow.driver.runner import TaskRunner
 from nbflow.driver.upstream_outputs import UpstreamOutputs
 from nbflow.model import protocol
 from nbflow.model.errors import NbflowError
-from nbflow.model.tasks import Kind, Task, Values
+from nbflow.model.tasks import Task, Values
 from nbflow.project.rate_budgets import Budgets
 from nbflow.sources.flow_files import read_source
 from nbflow.sources.parameters import Origin, check_names
@@ -61,7 +61,10 @@ class RequestHandler:
                 self._state.receipts.add(node, request)
             case protocol.FileOpened():
                 node.opened.add(request.path)
+            case protocol.DependsOn():
+                return _as_request(node, self._state.cache.add(node, [request.dependency], rewritten=request.rewritten))
             case protocol.Hello():
+                self._state.cache.connected(node)
                 run, task = replace(self._run, params={}), node.task
                 settings = replace(self._state.settings, params={}, schedules={})
                 return protocol.TaskContext(
@@ -69,7 +72,7 @@ class RequestHandler:
                     task.id,
                     task.name,
                     task.attempt,
-                    _in_scope(node),
+                    node.params_in_scope(),
                     node.declared,
                     settings,
                     self._tree.digests.names | node.secret_names(),
@@ -128,6 +131,7 @@ class RequestHandler:
             case protocol.NewCell():
                 self._cell_start = node.position
                 self._state.claims.clear()
+                self._state.cache.new_cell()
             case protocol.DescribeCell():
                 from nbflow.views.cell import describe_children
 
@@ -176,12 +180,3 @@ def _as_request(node: AttemptNode, work: Coroutine[Any, Any, T]) -> asyncio.Task
 def _check_open(node: AttemptNode, name: str) -> None:
     if node.process.closing:
         raise NbflowError(f"{name} was not started: this task is being stopped.")
-
-
-def _in_scope(node: AttemptNode) -> Values:
-    """A function sees the parameters of the flows around it, under its own."""
-    params = node.params
-    while node.task.kind != Kind.NOTEBOOK and node.parent and node.parent.task.kind == Kind.FLOW:
-        node = node.parent
-        params = node.params | params
-    return params

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 
+from nbflow.driver.caching.cache import TaskCache
 from nbflow.driver.resuming.claims import Claims
 from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.tree import TaskTree
@@ -20,4 +21,5 @@ class RunState:
         self.tree = tree
         self.receipts = Receipts(run, store, tree)
         self.claims = Claims(run, store, tree, receipts=self.receipts)
+        self.cache = TaskCache(run, store, tree, receipts=self.receipts)
         self.connections: dict[str, set[asyncio.Future[None]]] = defaultdict(set)  # by task; each is done when closed

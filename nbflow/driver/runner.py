@@ -96,12 +96,22 @@ class TaskRunner:
             node.redo = stored is not None and stored.evidence.reopened == "redo"
             return node
 
-        if stored and parent and stored.status.ok:
+        if parent and call.inputs is not None and (not stored or (stored.cached_from and not stored.evidence.reopened)):
+            node = new_node(next_attempt(pending, stored))
+            last_success = await self._state.cache.find(node, plan)
+            if isinstance(last_success, StepTask):
+                if stored and stored.cached_from == last_success.id:
+                    return self._reuse.keep(stored, pending, parent)
+                self._state.cache.skip(node, last_success)
+                self._record_own_code(node, Outcome())
+                return self._close(node, Status.SUCCEEDED)
+            pending = replace(pending, reason=last_success and f"It ran, because {last_success}.")
+        elif stored and parent and stored.status.ok and not stored.cached_from:
             answer = await self._reuse.answer(stored, new_node(pending), parent)
             if isinstance(answer, StepTask):
                 return answer
             pending = replace(pending, reason=f"It ran again, because {answer.reason}.")
-        elif stored and parent and self._is_left_by_redo(stored, new_node(pending)):
+        elif stored and parent and not stored.status.ok and self._is_left_by_redo(stored, new_node(pending)):
             return self._reuse.keep(
                 replace(stored, error=stored.error or Failure("It has not run yet.")), pending, parent
             )
@@ -122,6 +132,7 @@ class TaskRunner:
                 if losses <= LOSSES:
                     stored = self._tree.tasks.step(pending.id)
                     continue
+            await self._state.cache.end(node)
             if task.status == Status.PENDING:
                 await self._pause(task, parent, min(poll or 0, deadline - time.monotonic()))
             elif task.retrying:

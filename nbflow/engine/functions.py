@@ -20,7 +20,7 @@ from nbflow.model import values
 from nbflow.model.cell_outputs import Excerpt, to_scrap
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
-from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE, AnyCall, FlowCall, FunctionCall
+from nbflow.model.protocol import AnyCall, FlowCall, FunctionCall
 from nbflow.model.tasks import Failure
 from nbflow.project import files
 
@@ -34,7 +34,7 @@ async def run_function(
     job: Job, secrets: Secrets, *, launcher: Launcher, where: preload.Preload | Interpreter
 ) -> Outcome:
     job_file, outcome_file = launcher.scratch(), launcher.scratch()
-    variables = {ADDRESS_VARIABLE: job.driver, TASK_VARIABLE: job.task}
+    variables = job.variables
     arguments: Sequence[str] = (str(job_file), str(outcome_file))
     if isinstance(where, Interpreter):
         server, modules, entry = "programs", (), EXECUTE

@@ -19,7 +19,6 @@ from nbflow.model import values
 from nbflow.model.errors import NbflowError
 from nbflow.model.jobs import Interrupted, Job, Outcome
 from nbflow.model.masking import MASK, Secrets
-from nbflow.model.protocol import ADDRESS_VARIABLE, TASK_VARIABLE
 from nbflow.model.tasks import Failure, Values
 from nbflow.project import files
 from nbflow.sources.notebooks import Notebook
@@ -41,7 +40,7 @@ async def run_notebook(job: Job, secrets: Secrets, *, launcher: Launcher, spec: 
     manager = NotebookExecutionManager(document, progress_bar=False, autosave_cell_every=0)
     manager.notebook_start()
     output_writer = OutputWriter(Path(job.output), secrets)
-    variables = {ADDRESS_VARIABLE: job.driver, TASK_VARIABLE: job.task}
+    variables = job.variables
     cells, error = None, None
     warnings: list[str] = []
     with output_writer.autosaving(lambda: document):

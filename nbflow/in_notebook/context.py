@@ -5,7 +5,7 @@ from typing import Any
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.model.date_tokens import expand
+from nbflow.model.dependencies import DependencyKind
 from nbflow.model.protocol import Notify
 
 
@@ -14,10 +14,12 @@ class Context:
 
     @property
     def run_id(self) -> str:
+        runtime().depends_on(DependencyKind.CONTEXT, "run_id")
         return driver().task_context.run.id
 
     @property
     def task_name(self) -> str:
+        runtime().depends_on(DependencyKind.CONTEXT, "task_name")
         return (scope.item.get() or driver().task_context).name
 
     @property
@@ -32,14 +34,12 @@ class Context:
     @property
     def ds(self) -> str:
         """The logical date, like 2024-01-31."""
-        return self.logical_date.date().isoformat()
+        return self.format("${yyyy-mm-dd}")
 
     @property
     def data_interval(self) -> tuple[datetime, datetime]:
         """From the previous slot of the schedule, else from a day earlier, to the logical date."""
-        moment = self.logical_date
-        start, end = runtime().data_interval(moment)
-        return (start.astimezone(moment.tzinfo), end.astimezone(moment.tzinfo))
+        return runtime().data_interval()
 
     @property
     def params(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class Context:
 
     def format(self, text: str) -> str:
         """Fill in date tokens, like `${yyyy-mm-dd-1}`."""
-        return expand(text, self.logical_date)
+        return runtime().fill_dates(text)
 
     def __repr__(self) -> str:
         return f"<context of {self.task_name}, attempt {self.attempt}, in run {self.run_id} for {self.ds}>"

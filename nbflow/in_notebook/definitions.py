@@ -7,6 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self, TypeVar
 
 from nbflow.in_notebook.process.environment import changed_variables
+from nbflow.in_notebook.runtime import runtime
+from nbflow.in_notebook.tracking.dependencies import on_driver
+from nbflow.model import locations
+from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError, closest
 from nbflow.model.protocol import AnyCall, Call
 from nbflow.model.retry import RetryPolicy
@@ -49,6 +53,7 @@ class TaskDefinition:
     timeout: float | None = None
     env: Values = field(default_factory=dict)
     trigger: str = "all_succeeded"
+    inputs: tuple[tuple[str, str], ...] | None = None  # each a location, and a table or ""
     fixed: dict[str, Any] = field(default_factory=dict)  # arguments from `partial`
 
     options = ("name", "retries", "retry_delay", "timeout", "env", "trigger")  # those that users may set
@@ -104,6 +109,8 @@ class TaskDefinition:
     def _call(self, kind: type[C], target: str, **more: Any) -> C:
         retry = RetryPolicy(self.retries, self.retry_delay)
         options: dict[str, Any] = {"name": self.name, "retry": retry, "timeout": self.timeout, "env": self.env}
+        if self.inputs is not None:
+            options["inputs"] = tuple(_resolved(location, table) for location, table in self.inputs)
         return kind(target, variables=changed_variables(), **options | more)
 
     def __rshift__(self, _: object) -> Any:
@@ -133,6 +140,8 @@ def _checked(name: str, value: Any) -> Any:
             return seconds(value)
         case "env":
             return _environment(value)
+        case "inputs" if value is not None:
+            return tuple(map(_input, value if isinstance(value, list | tuple | set) else [value]))
         case "trigger":
             rule = str(value).replace(" ", "_").replace("all_success", "all_succeeded")
             if rule not in TRIGGERS:
@@ -141,6 +150,30 @@ def _checked(name: str, value: Any) -> Any:
         case "name" if not (isinstance(value, str) and value.strip()):
             raise NbflowError(f"A task's name is some text, not {value!r}.")
     return value
+
+
+def _input(value: Any) -> tuple[str, str]:
+    if isinstance(value, tuple | list) and len(value) == 2 and all(isinstance(part, str) and part for part in value):
+        if "://" in value[0]:
+            return value[0], value[1]
+    elif isinstance(value, str | os.PathLike) and (location := os.fspath(value)):
+        if locations.is_database(location):
+            raise NbflowError(
+                f"In inputs=, name a table with its database: ({locations.backend(location)}_url, 'orders')."
+            )
+        return location, ""
+    raise NbflowError(
+        "inputs= takes paths, patterns and URLs, and a table as (url, name), like"
+        f" inputs=['data/orders', ('sqlite:///shop.db', 'orders')]; not {locations.without_passwords(repr(value))}."
+    )
+
+
+def _resolved(location: str, table: str) -> Dependency:
+    """A relative path starts from the caller's working directory, as in `save`."""
+    location = runtime().fill_dates(location).removeprefix("file://")
+    if local := locations.on_disk(location):
+        location = local.moved_to(os.path.abspath(os.path.expanduser(local.path)))  # noqa: PTH100, PTH111
+    return on_driver(Dependency(DependencyKind.INPUT, location, table))
 
 
 def _environment(env: Any) -> Values:

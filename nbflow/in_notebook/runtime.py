@@ -16,7 +16,9 @@ from nbflow.in_notebook.connection import DriverConnection
 from nbflow.in_notebook.jupyter import Panel, in_kernel, notebook_path, shell
 from nbflow.in_notebook.process.environment import set_baseline
 from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.tracking.dependencies import DependencyReporter
 from nbflow.model import date_tokens, protocol
+from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Status, Values
 from nbflow.model.values import decode
@@ -46,6 +48,7 @@ class Runtime(ABC):
         self.outputs: Values = {}
         self.effects: effects.TaskEffects | None = None  # what the task has done outside any item, if that is observed
         self._observing = False
+        self._dependencies: DependencyReporter | None = None
         self.forget_connection()
 
     def forget_connection(self) -> None:
@@ -79,6 +82,23 @@ class Runtime(ABC):
         """Starts to note the task's own files and requests. Call before its code runs."""
         self.effects = effects.TaskEffects(self.connection)
         self.observe_items()
+        if protocol.REPORT_VARIABLE in os.environ:
+            self._dependencies = DependencyReporter(self.connection)
+
+    def depends_on(self, kind: DependencyKind, name: str, table: str = "") -> None:
+        """Notes what the task has read, for `inputs=`."""
+        if self._dependencies:
+            self._dependencies.report(Dependency(kind, name, table))
+
+    def logical_date(self) -> datetime:
+        self.depends_on(DependencyKind.CONTEXT, "logical_date")
+        return self._moment()
+
+    def fill_dates(self, text: str) -> str:
+        """Fills in date tokens. The task then depends only on as much of the logical date as they show."""
+        for token in date_tokens.tokens(text):
+            self.depends_on(DependencyKind.DATE, token)
+        return date_tokens.expand(text, self._moment())
 
     def observe_items(self) -> None:
         """An audit hook can't be removed, so a process gets one at most."""
@@ -88,6 +108,7 @@ class Runtime(ABC):
 
     def note_fetch(self) -> None:
         """Notes that an `Api` has sent a request from this process."""
+        self.depends_on(DependencyKind.UNCHECKABLE, "it calls an Api")
         if self.effects:
             self.effects.fetched = True
 
@@ -103,6 +124,9 @@ class Runtime(ABC):
 
     @abstractmethod
     def _connect(self) -> DriverConnection: ...
+
+    @abstractmethod
+    def _moment(self) -> datetime: ...
 
 
 class DriverRuntime(Runtime):
@@ -124,17 +148,21 @@ class DriverRuntime(Runtime):
     def settings(self) -> Settings:
         return self._context.settings
 
-    def logical_date(self) -> datetime:
+    def _moment(self) -> datetime:
         return self._context.run.moment
 
-    def data_interval(self, moment: datetime) -> tuple[datetime, datetime]:
-        return self._context.run.interval
+    def data_interval(self) -> tuple[datetime, datetime]:
+        self.depends_on(DependencyKind.CONTEXT, "data_interval")
+        (start, end), zone = self._context.run.interval, self._moment().tzinfo
+        return start.astimezone(zone), end.astimezone(zone)
 
     def params(self) -> dict[str, Any]:
+        self.depends_on(DependencyKind.CONTEXT, "params")
         params: dict[str, Any] = decode(self._context.params)
         return params
 
     def started_by_hand(self) -> bool:
+        self.depends_on(DependencyKind.CONTEXT, "by_hand")
         return self._context.run.by_hand
 
     def is_recording(self) -> bool:
@@ -224,11 +252,12 @@ class InteractiveRuntime(Runtime):
     def settings(self) -> Settings:
         return Project.find().settings()
 
-    def logical_date(self) -> datetime:
+    def _moment(self) -> datetime:
         """Always the present, so that a kernel left open overnight moves on."""
         return datetime.now().astimezone()
 
-    def data_interval(self, moment: datetime) -> tuple[datetime, datetime]:
+    def data_interval(self) -> tuple[datetime, datetime]:
+        moment = self._moment()
         return moment - timedelta(days=1), moment
 
     def params(self) -> dict[str, Any]:
@@ -255,7 +284,7 @@ class InteractiveRuntime(Runtime):
         """Fills in the date tokens of a parameter's default."""
         if isinstance(value, list | tuple):
             return [self.expand_default(member) for member in value]
-        return date_tokens.expand(value, self.logical_date()) if type(value) is str else value
+        return self.fill_dates(value) if type(value) is str else value
 
     def locate(self, path: str) -> str:
         """Resolves a subtask's path against the script's folder, or else the kernel's working directory."""

@@ -19,7 +19,6 @@ from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import for_variables
 from nbflow.in_notebook.tracking.captures import describe_variables
-from nbflow.model.date_tokens import expand
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
 from nbflow.model.masking import MASK
 from nbflow.model.protocol import (
@@ -53,6 +52,8 @@ class Outputs(dict[str, Any]):
 class NotebookTask(TaskDefinition):
     path: str
 
+    options = (*TaskDefinition.options, "inputs")  # type: ignore[assignment]
+
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Parameters may come as one mapping, so that it can be a loop's body."""
         if len(args) > 1 or not all(isinstance(params, Mapping) for params in args):
@@ -72,7 +73,10 @@ class NotebookTask(TaskDefinition):
 def notebook(
     path: NotebookPath, retries: int = 0, timeout: Duration | None = None, env: Any = None, **options: Any
 ) -> NotebookTask:
-    """A notebook as a task: call it with parameters, and get its outputs. It takes the other options of `@task` too."""
+    """A notebook as a task: call it with parameters, and get its outputs. It takes the other options of `@task` too.
+
+    With `inputs=["data/orders", (url, "table")]` it is skipped while those, its code and its parameters are unchanged.
+    """
     task = NotebookTask(name=Path(path).name or ".", path=os.fspath(path))
     return task.override(retries=retries, timeout=timeout, env=env, **options)
 
@@ -148,5 +152,5 @@ def _value_to_pass(name: str, path: NotebookPath) -> Any:
     if name not in scope.variables():
         raise NbflowError(f"There is no output or variable {name!r} to pass to {path}.{suggestion(name, outputs)}")
     value = scope.variables()[name]  # a default whose date tokens no driver has filled in
-    value = expand(value, runtime().logical_date()) if isinstance(value, str) else value
+    value = runtime().fill_dates(value) if isinstance(value, str) else value
     return encode_all({name: value}, "parameter")[name]

@@ -39,6 +39,11 @@ def render(body: str, moment: datetime) -> str:
     return re.sub(_FIELD, lambda field: moment.strftime(_FIELDS[field[0]]), pattern)
 
 
+def tokens(text: str) -> list[str]:
+    """The date tokens that `expand` would fill in."""
+    return [match[0] for match in _PLACEHOLDER.finditer(text) if is_token(match[2]) and not match[1]]
+
+
 def expand(text: str, moment: datetime) -> str:
     """Fill in the date tokens. `$${yyyy}` stands for the text `${yyyy}`; all else is left alone."""
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from nbflow.model.masking import Secrets
-from nbflow.model.protocol import AnyCall
+from nbflow.model.protocol import ADDRESS_VARIABLE, REPORT_VARIABLE, TASK_VARIABLE, AnyCall
 from nbflow.model.tasks import Failure, Values
 
 
@@ -24,6 +24,15 @@ class Job(Struct, frozen=True):
     output: str  # where its output notebook goes; the log goes beside it
     driver: str  # the address of the driver's socket
     share_spark: bool = False
+    reports_dependencies: bool = False  # it, or a task around it, has `inputs=`
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment variables that tie the task's process to its driver."""
+        variables = {ADDRESS_VARIABLE: self.driver, TASK_VARIABLE: self.task}
+        if self.reports_dependencies:
+            variables[REPORT_VARIABLE] = "1"
+        return variables
 
 
 class Outcome(Struct, frozen=True):

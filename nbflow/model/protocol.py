@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from nbflow.model.dependencies import Dependency
 from nbflow.model.masking import Secrets
 from nbflow.model.receipts import DataSet, Mode, Partition, Receipt, Restamp
 from nbflow.model.replies import RepliesMessage
@@ -17,6 +18,7 @@ from nbflow.model.tasks import Failure, ItemTask, Kind, LoopOptions, NotifyMode,
 
 ADDRESS_VARIABLE = "NBFLOW_DRIVER"
 TASK_VARIABLE = "NBFLOW_TASK"
+REPORT_VARIABLE = "NBFLOW_REPORT_DEPENDENCIES"
 
 
 class GraphPosition(Struct, frozen=True, omit_defaults=True):
@@ -45,6 +47,7 @@ class Call(Struct, frozen=True, tag=True, omit_defaults=True):
     docs: str = ""
     where: str = ""  # the user's line that made the call
     graph_position: GraphPosition | None = None
+    inputs: tuple[Dependency, ...] | None = None  # with these, it is skipped while nothing has changed
 
     def conceal(self, outputs: Values, secrets: Secrets) -> None:
         for name in self.hides:
@@ -70,6 +73,7 @@ class PackedFunction(Struct, frozen=True):
     version: str = ""  # a hash of all the user's code that it runs
     imports: str = ""  # source text that shows what it will import
     captured: Values = {}  # what it takes from around it
+    opaque: bool = False  # some of that is described only by its type
 
 
 class FunctionCall(Call, frozen=True):
@@ -273,6 +277,13 @@ class FileOpened(_Request, frozen=True):
     path: str
 
 
+class DependsOn(_Request, frozen=True):
+    """The task is about to read this. Answered once its fingerprint has been taken."""
+
+    dependency: Dependency
+    rewritten: bool = False  # the task changes this file itself
+
+
 class CancelChildren(_Request, frozen=True):
     """The asker was interrupted: cancel the children that it waits for."""
 
@@ -348,7 +359,7 @@ Request = (
     Hello | StartTask | AddFollower | CancelChildren | SetOutputs | ExitEarly | Notify | RegisterSecret
     | BeginLoop | PlanLoop | KeepItem | RecordItem | RestartItem | ItemsChecked | EndLoop
     | BeginFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
-    | ClaimPartitions | ReleasePartitions | Saved | FileOpened
+    | ClaimPartitions | ReleasePartitions | Saved | FileOpened | DependsOn
     | ReserveRequest | PauseHost | RepliesRequest
     | DescribeCell | NewCell | LastParams
 )  # fmt: skip

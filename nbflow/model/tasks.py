@@ -113,7 +113,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     code: str = ""  # a hash of what ran
     rows: int | None = None  # how many rows it and its children saved
     note: str = ""  # why it was skipped
-    reason: str = ""  # a sentence on why finished work ran again
+    reason: str = ""  # a sentence on why finished work ran again, or was skipped
     evidence: Evidence = Evidence()
 
     @property
@@ -132,6 +132,7 @@ class StepTask(Task, frozen=True):
     upstream: tuple[str, ...] = ()  # in a flow, the names of the siblings that it waited for
     follows: bool = False  # started by `then`, after its parent's own code
     then: tuple[Then, ...] | None = None  # set once its own code has succeeded
+    cached_from: str = ""  # with `inputs=`, the earlier task that answered for it
 
 
 class LoopTask(Task, frozen=True):
@@ -184,6 +185,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     timeout: float | None = None
     retries: int = 0
     only: str | None = None  # the one task of a flow to try
+    force: bool = False  # run the tasks that `inputs=` would skip
     cluster: str | None = None
     notify: tuple[str, ...] = ()  # URLs from --notify; they hold secrets, so they are never stored
     record: str | None = None  # from --record: a folder, relative to the project

@@ -13,6 +13,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Run
 from nbflow.model.times import seconds
 from nbflow.store import Store, locks
+from nbflow.store.cache import CacheStore
 from nbflow.store.replies import Transcripts, remove_expired
 from nbflow.store.slots import SlotStore
 
@@ -64,6 +65,7 @@ def _remove(store: Store, run: Run, files: set[Path]) -> None:
     Transcripts(store.project, run.id).remove()
     store.tasks.drop(run.id)
     store.ledger.drop_run(run.id)
+    CacheStore(store.database).drop_run(run.id)
     NotificationStore(store.database).drop_run(run.id)
     store.runs.drop(run.id)
     store.database.flush()

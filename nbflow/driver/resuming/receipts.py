@@ -52,7 +52,7 @@ class Receipts:
         self.data_set_key = lru_cache(maxsize=1024)(self._data_set_key)
 
     def _data_set_key(self, data_set: DataSet) -> str:
-        return self._digests.exact(self._relative(data_set.location), data_set.format, data_set.table)
+        return self._digests.exact(self.relative(data_set.location), data_set.format, data_set.table)
 
     def target(self, data_set: DataSet, partition: Partition) -> str:
         return self._digests.exact(self.data_set_key(data_set), partition)
@@ -72,9 +72,7 @@ class Receipts:
             self._written.add(target)
             sealed = replace(
                 receipt,
-                data_set=replace(
-                    receipt.data_set, location=self._digests.seal(self._relative(receipt.data_set.location))
-                ),
+                data_set=replace(receipt.data_set, location=self.seal(receipt.data_set.location)),
                 partition={name: self._digests.seal(value) for name, value in receipt.partition.items()},
                 nulls=self._tree.secrets.value(receipt.nulls),
             )
@@ -125,6 +123,37 @@ class Receipts:
         self._store.database.flush()  # before any task can fill what was found empty
         return checked
 
+    async def why_not_intact(self, path: str, count: int, *, texts: Sequence[str]) -> str:
+        """Why the `count` saves of a task in any run are no longer as it left them, or "" if they are."""
+        checked, latest = await self.check(path, texts), self._ledger.latest(path)
+        if len(checked) != count:
+            return "the receipts of its last run have been cleaned"
+        for receipt in {each.stored.target: each for each in checked}.values():
+            stored, last = receipt.stored, latest[receipt.stored.target]
+            if receipt.unchecked:
+                return f"what it saved to {receipt.data_set} could not be checked"
+            if receipt.lost:
+                return f"what it saved to {receipt.data_set} is gone or has changed"
+            if stored.mode.merges:  # which keys another save has changed is not known
+                overwritten = stored.replaced or not path.startswith(last.run)
+            else:
+                overwritten = stored.mode.depends_on_order and (last.mode, last.fingerprint) != (
+                    stored.mode,
+                    stored.fingerprint,
+                )
+            if overwritten:
+                return f"another task has since saved to {receipt.data_set}"
+        return ""
+
+    def seal(self, location: str) -> str:
+        """A path or URL as it may be stored."""
+        return self._digests.seal(self.relative(location), passwords(location))
+
+    def unseal(self, sealed: str, texts: Sequence[str]) -> str | None:
+        """None if a secret in it can't be found again."""
+        location = self._digests.unseal(sealed, self._candidates(texts) if "[sealed:" in sealed else ())
+        return location and self._absolute(location)
+
     async def _read_stamps(self, group: list[StoredReceipt], texts: Sequence[str]) -> dict[str, str]:
         """What each target holds now. Those that can't be reached are left out."""
         from nbflow.in_notebook.saving import stamps
@@ -169,11 +198,10 @@ class Receipts:
         self, group: list[StoredReceipt], texts: Sequence[str], latest: LatestReceipt
     ) -> list[CheckedReceipt]:
         """A file that items wrote by themselves must be as the last of them left it, or hold what each appended."""
-        candidates = self._candidates(texts) if self._is_sealed(group) else []
-        location = self._digests.unseal(group[0].entry.receipt.data_set.location, candidates)
+        location = self.unseal(group[0].entry.receipt.data_set.location, texts)
         if location is None:
             return [CheckedReceipt(stored, unchecked=True) for stored in group]
-        path, whole, checked = Path(self._absolute(location)), None, []
+        path, whole, checked = Path(location), None, []
         for stored in group:
             if stored.mode == Mode.APPEND or latest.mode == Mode.APPEND:
                 start, end, _ = map(int, stored.stamp.split(":"))
@@ -199,7 +227,7 @@ class Receipts:
             "[sealed:" in text for each in receipts for text in (each.data_set.location, *each.partition.values())
         )
 
-    def _relative(self, location: str) -> str:
+    def relative(self, location: str) -> str:
         """Paths in the project are stored relative to it, so that it can be moved."""
         local, folder = on_disk(location), f"{self._store.project.folder}{os.sep}"
         return local.moved_to(local.path.removeprefix(folder)) if local else location

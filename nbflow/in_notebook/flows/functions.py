@@ -87,7 +87,7 @@ class Decorated(TaskDefinition):
 class FunctionTask(Decorated):
     branch: bool = False  # its result names the tasks after it that are to run
 
-    options = (*TaskDefinition.options, "branch")  # type: ignore[assignment]
+    options = (*TaskDefinition.options, "branch", "inputs")  # type: ignore[assignment]
 
     def prepared(self) -> FunctionCall:
         return self._function_call(FunctionCall)
@@ -100,7 +100,9 @@ class FunctionTask(Decorated):
                 _packed.clear()
             captures = Captures(self.function, isolated=True)
             source = _source(self.function)
-            _packed[package] = PackedFunction(packed.payload, source, captures.code, packed.imports, captures.values)
+            _packed[package] = PackedFunction(
+                packed.payload, source, captures.code, packed.imports, captures.values, captures.opaque
+            )
         more |= {"package": package, "function": _packed[package], "secret": self.secret}
         return self._call(kind, self.function.__name__, docs=inspect.getdoc(self.function) or "", **more)
 
@@ -140,7 +142,9 @@ class _TaskDecorator(Decorator):
     branch = Decorator(FunctionTask, "A task that returns the names of those after it to run.", branch=True)
 
 
-task = _TaskDecorator(FunctionTask, "A function as a task. Options: name, retries, retry_delay, timeout, env, trigger.")
+task = _TaskDecorator(
+    FunctionTask, "A function as a task. Options: name, retries, retry_delay, timeout, env, trigger, inputs."
+)
 sensor = Decorator(Sensor, "A task that is tried `every` so often until it returns a true value, or until `timeout`.")
 
 

@@ -46,7 +46,7 @@ def _look_up(name: str, values: Mapping[str, object]) -> object:
     if name in variables:
         return runtime().expand_default(variables[name])
     if date_tokens.is_token(name):
-        return date_tokens.render(name, runtime().logical_date())
+        return runtime().fill_dates(f"${{{name}}}")
     near = suggestion(name, [*values, *variables]).partition(" It has")[0]
     raise NbflowError(
         f"The SQL uses ${{{name}}}, which is no keyword value, notebook variable or date token.{near}"

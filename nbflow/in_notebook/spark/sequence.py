@@ -5,7 +5,6 @@ import re
 from datetime import date, datetime, timedelta
 
 from nbflow.in_notebook.runtime import runtime
-from nbflow.model import date_tokens
 from nbflow.model.errors import NbflowError
 from nbflow.model.times import parse_date
 
@@ -44,7 +43,7 @@ def wrong_way(start: date, end: date) -> NbflowError:
 
 def _day(value: date | str) -> date:
     text = value.replace(tzinfo=None).isoformat() if isinstance(value, datetime) else str(value)
-    return parse_date(date_tokens.expand(text, runtime().logical_date()) if "${" in text else text)
+    return parse_date(runtime().fill_dates(text) if "${" in text else text)
 
 
 def _stride(step: str | int | timedelta) -> tuple[int, int]:

@@ -48,6 +48,7 @@ class Captures:
         self.values: dict[str, Any] = {}
         self.unknown = ""  # the first thing that is not known to be safe
         self.changes = ""  # the first state that it is known to change
+        self.opaque = False  # it reaches an object whose contents `values` can't describe
         self.names: set[str] = set()  # all that its code mentions
         self.texts: set[str] = set()  # the text in its code and values
         self._code: list[Any] = []
@@ -212,6 +213,7 @@ class Captures:
             self._judge(Verdict.STATE, name)
         except Exception:  # each object refuses to be looked into in its own way
             self._judge(Verdict.UNKNOWN, name)
+        self.opaque = True
         return None
 
     def _describe(self, value: Any, name: str) -> Any:
@@ -309,6 +311,7 @@ class Captures:
             return _reduced(value)
         else:
             self._judge(Verdict.UNKNOWN, name)
+            self.opaque = True
         return None
 
     def _users_object(self, value: Any, name: str) -> list[Any]:

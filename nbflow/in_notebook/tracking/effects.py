@@ -78,8 +78,8 @@ class Effects:
     # The handlers of audit events.
 
     def opened(self, file: Any, _: Any, flags: int) -> None:
-        path = _users_path(file)
-        if not path or path in self._written or not _called_by_user():
+        path = users_path(file)
+        if not path or path in self._written or not called_by_user():
             return
         if not flags & (os.O_WRONLY | os.O_RDWR):
             self.note_read(path)
@@ -89,21 +89,21 @@ class Effects:
             self.note_write(path, Mode.UPDATE if not flags & os.O_TRUNC and Path(path).exists() else Mode.WRITE)
 
     def listed(self, folder: Any) -> None:
-        if (path := _users_path(folder)) and _called_by_user():
+        if (path := users_path(folder)) and called_by_user():
             self.note_read(path)
 
     def made_folder(self, folder: Any, *_: Any) -> None:
-        if (path := _users_path(folder)) and not Path(path).exists() and _called_by_user():
+        if (path := users_path(folder)) and not Path(path).exists() and called_by_user():
             self.note_write(path, Mode.FOLDER)
 
     def renamed(self, source: Any, target: Any, *_: Any) -> None:
-        if (path := _users_path(target)) and _called_by_user():
-            if not self._written.pop(_users_path(source), None):
+        if (path := users_path(target)) and called_by_user():
+            if not self._written.pop(users_path(source), None):
                 self.outside = self.outside or CONSUMED
             self.note_write(path, Mode.FOLDER if Path(source).is_dir() else Mode.WRITE)
 
     def removed(self, file: Any, *_: Any) -> None:
-        path = _users_path(file)
+        path = users_path(file)
         if path in self._read and path not in self._written:
             self.outside = self.outside or CONSUMED
 
@@ -178,7 +178,7 @@ def add_audit_hook(outside_items: Callable[[], Effects | None]) -> None:
 
     def wrote(file: Any) -> None:
         if effects := current.get(outside_items()):
-            effects.note_write(_users_path(file), Mode.WRITE)
+            effects.note_write(users_path(file), Mode.WRITE)
 
     sees_pandas = report_parquet_writes(wrote)
 
@@ -194,7 +194,7 @@ def add_audit_hook(outside_items: Callable[[], Effects | None]) -> None:
     sys.addaudithook(hook)
 
 
-def _users_path(file: Any) -> str:
+def users_path(file: Any) -> str:
     """The absolute path, or "" for a descriptor, or a file of the system or of a library."""
     if isinstance(file, int):
         return ""
@@ -202,7 +202,7 @@ def _users_path(file: Any) -> str:
     return "" if path.startswith(_SYSTEM) or any(part in path for part in _LIBRARY_PARTS) else path
 
 
-def _called_by_user() -> bool:
+def called_by_user() -> bool:
     """Whether the event comes from the user's code, rather than from nbflow, an import or a logger."""
     frame: FrameType | None = sys._getframe(3)
     while frame:

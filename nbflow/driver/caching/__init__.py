@@ -1,0 +1,1 @@
+"""Skipping a task with `inputs=` when nothing that it depends on has changed."""

@@ -1,0 +1,140 @@
+"""The present state of each kind of dependency, as text that changes when it does."""
+
+import asyncio
+import glob
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nbflow.driver.digests import Digests
+from nbflow.driver.node import AttemptNode
+from nbflow.driver.plans import project_params
+from nbflow.model import date_tokens
+from nbflow.model.dependencies import Dependency, DependencyKind
+from nbflow.model.errors import NbflowError
+from nbflow.model.keys import digest
+from nbflow.model.masking import Secrets
+from nbflow.model.tasks import Run
+from nbflow.project.folder import RUNS_FOLDER
+from nbflow.sources.flow_files import read_source
+from nbflow.sources.notebooks import Notebook
+from nbflow.sources.parameters import bind
+from nbflow.store import Store
+from nbflow.store.cache import CacheStore
+
+_NOT_DATA = re.compile(rf"\.nbflow.*|\..*\.(tmp|partial)|\.git|\.ipynb_checkpoints|__pycache__|{RUNS_FOLDER}")
+_QUOTED_NAME = re.compile(r"""["'$]\{?([A-Za-z]\w*)""")
+_READS_CLOCK = re.compile(r"\.(?:today|now|utcnow)\(|(?i:current_date)")
+_SETTLED = 2.0
+"""A file that is younger than this, in seconds, could change again and keep its time."""
+
+
+class Fingerprints:
+    def __init__(self, run: Run, store: Store, *, digests: Digests, secrets: Secrets) -> None:
+        self._run = run
+        self._project = store.project
+        self._checksums = CacheStore(store.database)
+        self._digests = digests
+        self._secrets = secrets
+
+    async def of(self, dependency: Dependency, node: AttemptNode) -> str | None:
+        """A keyed digest of the dependency as the task would find it now. None if that can't be checked."""
+        try:
+            state = await self._state(dependency, node)
+        except (OSError, NbflowError):  # if it matters, the task meets the same error
+            return None
+        return None if state is None else self._digests.exact(state)
+
+    def of_code(self, text: str) -> list[Any]:
+        """What code may read where no event shows it: the environment variables that it names, and today's date."""
+        names = set(_QUOTED_NAME.findall(text))
+        prefixes = tuple(name for name in names if name.endswith("_"))
+        named = {name: value for name, value in self._variables.items() if name in names or name.startswith(prefixes)}
+        return [named, date.today() if _READS_CLOCK.search(text) else None]
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        return self._project.variables()
+
+    async def _state(self, dependency: Dependency, node: AttemptNode) -> Any:
+        name = dependency.name
+        match dependency.kind:
+            case DependencyKind.INPUT if "://" in name:
+                return None
+            case DependencyKind.INPUT:
+                return await self._of_files(name) if Path(name).exists() or glob.glob(name, recursive=True) else None  # noqa: PTH207
+            case DependencyKind.FILE:
+                return await self._of_files(name) if Path(name).is_file() else "absent"
+            case DependencyKind.FOLDER:
+                return _names_in(name) if Path(name).is_dir() else "absent"
+            case DependencyKind.MODULE:
+                text = Path(name).read_text(encoding="utf-8", errors="backslashreplace")
+                return [text, self.of_code(text)]
+            case DependencyKind.NOTEBOOK:
+                return self._of_notebook(Path(name), dependency.passed)
+            case DependencyKind.DATE:
+                return date_tokens.expand(name, self._run.moment)
+            case DependencyKind.CONTEXT:
+                return [self._context(node)[name]]
+        return None
+
+    def _context(self, node: AttemptNode) -> dict[str, Any]:
+        return {
+            "run_id": self._run.id,
+            "task_name": node.task.name,
+            "logical_date": self._run.moment,
+            "data_interval": self._run.interval,
+            "by_hand": self._run.by_hand,
+            "params": node.params_in_scope(),
+        }
+
+    def _of_notebook(self, path: Path, passed: tuple[str, ...]) -> list[Any]:
+        source = read_source(path)
+        declared = {name: parameter for name, parameter in (source.parameters or {}).items() if name not in passed}
+        values = bind(path.name, declared, project_params(self._run), self._run.moment, self._secrets).values
+        if not isinstance(source, Notebook):
+            return [source.text, values, self.of_code(source.text)]
+        cells = [(cell["cell_type"], cell["source"], cell["metadata"]["tags"]) for cell in source.document["cells"]]
+        kernel = source.document["metadata"].get("kernelspec", {}).get("name")
+        return [cells, kernel, values, self.of_code(source.text)]
+
+    async def _of_files(self, pattern: str) -> str:
+        """A digest of the files' names and contents, so that writing the same rows again changes nothing."""
+        statuses = await asyncio.to_thread(lambda: {file: Path(file).stat() for file in _files(pattern)})
+        stamps = {file: f"{each.st_ino}:{each.st_size}:{each.st_ctime_ns}" for file, each in statuses.items()}
+        keys = {file: self._digests.exact(os.fsencode(file)) for file in stamps}
+        checksums = {file: self._checksums.checksum(keys[file], stamp) for file, stamp in stamps.items()}
+        if unknown := [file for file, checksum in checksums.items() if checksum is None]:
+            settled_before = time.time() - _SETTLED
+            for file, checksum in zip(unknown, await asyncio.to_thread(list, map(_checksum, unknown)), strict=True):
+                checksums[file] = keyed = self._digests.exact(checksum)
+                if statuses[file].st_ctime < settled_before:
+                    self._checksums.put_checksum(keys[file], stamps[file], keyed, run=self._run.id)
+        folder = f"{self._project.folder}{os.sep}"
+        return digest(sorted((os.fsencode(file.removeprefix(folder)), each) for file, each in checksums.items()))
+
+
+def _files(pattern: str) -> Iterator[str]:
+    """The file, the files at any depth in the folder, or those that the pattern matches."""
+    waiting = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    while waiting:
+        path = waiting.pop()
+        if os.path.isdir(path):  # noqa: PTH112
+            waiting += [f"{path.rstrip(os.sep)}{os.sep}{os.fsdecode(name)}" for name in _names_in(path)]
+        elif os.path.isfile(path):  # noqa: PTH113
+            yield path
+
+
+def _names_in(folder: str) -> list[bytes]:
+    return sorted(os.fsencode(name) for name in os.listdir(folder) if not _NOT_DATA.fullmatch(name))  # noqa: PTH208
+
+
+def _checksum(file: str) -> str:
+    with Path(file).open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

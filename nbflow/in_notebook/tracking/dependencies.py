@@ -1,0 +1,86 @@
+"""For a task with `inputs=`, tells the driver of the files, modules and servers that its code uses."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from nbflow.in_notebook.connection import DriverConnection, ProjectCopy
+from nbflow.in_notebook.tracking import effects, libraries
+from nbflow.model import locations
+from nbflow.model.dependencies import Dependency, DependencyKind
+from nbflow.model.errors import NbflowError
+from nbflow.model.protocol import DependsOn
+
+
+class DependencyReporter:
+    def __init__(self, driver: Callable[[], DriverConnection]) -> None:
+        self._driver = driver
+        self._reported: set[tuple[Dependency, bool]] = set()
+        self._read: set[str] = set()
+        self._created: set[str] = set()
+        driver()  # by connecting, a process shows that it reports
+        sys.addaudithook(self._observe)
+
+    def report(self, dependency: Dependency, *, rewritten: bool = False) -> None:
+        """Waits for the driver's fingerprint, so that it is of what the task goes on to read."""
+        if (dependency, rewritten) not in self._reported:
+            self._reported.add((dependency, rewritten))
+            with effects.ignored(), suppress(NbflowError):
+                self._driver().ask(DependsOn(self._driver().task_context.task, dependency, rewritten))
+
+    def _observe(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _HANDLERS or effects.current.get(...) is None:
+            return
+        with suppress(OSError, ValueError):  # the call itself is about to fail in the same way
+            _HANDLERS[event](self, *arguments)
+
+    def _opened(self, file: Any, _: Any, flags: int) -> None:
+        path = effects.users_path(file)
+        if not path or path in self._created or not effects.called_by_user():
+            return
+        if not flags & (os.O_WRONLY | os.O_RDWR):
+            self._read.add(path)
+            self._report_path(DependencyKind.FILE, path)
+        elif path in self._read or not flags & (os.O_TRUNC | os.O_APPEND | os.O_EXCL):
+            self._report_path(DependencyKind.FILE, path, rewritten=True)
+        elif not flags & os.O_APPEND:
+            self._created.add(path)
+
+    def _listed(self, folder: Any) -> None:
+        if (path := effects.users_path(folder)) and effects.called_by_user():
+            self._report_path(DependencyKind.FOLDER, path)
+
+    def _executed(self, code: Any) -> None:
+        file = getattr(code, "co_filename", "")
+        if libraries.is_users_file(file) and os.path.isfile(file):  # noqa: PTH113
+            self._report_path(DependencyKind.MODULE, os.path.abspath(file))  # noqa: PTH100
+
+    def _sent(self, connection: Any, _: Any) -> None:
+        self.report(Dependency(DependencyKind.UNCHECKABLE, f"it sends requests to {connection.host}"))
+
+    def _report_path(self, kind: DependencyKind, path: str, *, rewritten: bool = False) -> None:
+        self.report(on_driver(Dependency(kind, path)), rewritten=rewritten)
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": DependencyReporter._opened,
+    "os.listdir": DependencyReporter._listed,
+    "os.scandir": DependencyReporter._listed,
+    "exec": DependencyReporter._executed,
+    "http.client.send": DependencyReporter._sent,
+}
+
+
+def on_driver(dependency: Dependency) -> Dependency:
+    """The dependency on a path or URL, as the driver's machine names it."""
+    if not (local := locations.on_disk(dependency.name)):
+        return dependency
+    copy = ProjectCopy.find()
+    path = copy.path(local.path) if copy else local.path
+    if path is None:
+        return Dependency(DependencyKind.UNCHECKABLE, f"it reads {local.path} on another machine")
+    if not path.isprintable():  # JSON can't hold a name that isn't UTF-8
+        return Dependency(DependencyKind.UNCHECKABLE, f"it reads {path!a}, whose name is not plain text")
+    return Dependency(dependency.kind, local.moved_to(path), dependency.table)
