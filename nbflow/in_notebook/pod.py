@@ -12,6 +12,8 @@ from nbflow.model.times import Duration, seconds
 class Pod:
     """Pass as `env=` to run a task in a Kubernetes pod of its own.
 
+        nbflow.notebook("train.ipynb", env=nbflow.Pod("registry.example.com/jobs:1", cpu=2, memory="4Gi"))
+
     Args:
         image: It must have `python` on its path, with the driver's version of nbflow.
         cpu: Cores to reserve, like `2` or `"500m"`.

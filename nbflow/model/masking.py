@@ -13,7 +13,12 @@ from urllib.parse import quote, quote_plus, unquote
 from nbflow.model.values import BINARY, tag
 
 Secret = Annotated[str, "secret"]
-"""Annotate a parameter with this to have it masked."""
+Secret.__doc__ = """Annotates a parameter as a secret: it is masked in all that the run writes, and is not stored.
+
+    token: nbflow.Secret = ""
+
+To read one from the environment or .env, see `nbflow.secret`.
+"""
 
 SHORTEST = 4
 """The shortest text that is masked. Anything shorter would match all over every output."""

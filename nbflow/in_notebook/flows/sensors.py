@@ -13,17 +13,32 @@ from nbflow.project.folder import Project
 
 
 def file_sensor(path: Any, **options: Any) -> Any:
-    """Wait for a file, or for one that matches a pattern. Gives its path. Date tokens are filled in."""
+    """Wait for a file, or for one that matches a pattern. Gives the `path`. Date tokens are filled in.
+
+    Options: `every` (60 seconds), `timeout` (a day), and the others of `nbflow.sensor`.
+
+        path = nbflow.file_sensor("inbox/${yyyymmdd}-*.csv", every="5m", timeout="6h")
+    """
     return _sensor(_file, "file_sensor", options, stays=True)(path)
 
 
 def url_sensor(url: Any, **options: Any) -> Any:
-    """Wait until a GET of the URL succeeds. Gives the URL. Date tokens are filled in."""
+    """Wait until a GET of the URL succeeds. Gives the URL. Date tokens are filled in.
+
+    Options: `every` (60 seconds), `timeout` (a day), and the others of `nbflow.sensor`.
+
+        nbflow.url_sensor("https://example.com/exports/${yyyy-mm-dd}.csv", every="5m")
+    """
     return _sensor(_url, "url_sensor", options)(url)
 
 
 def run_sensor(source: Any, day: Any = None, **options: Any) -> Any:
-    """Wait until a run of this notebook or flow file has succeeded for `day`, by default this run's. Gives its id."""
+    """Wait until a run of this notebook or flow file has succeeded for `day`, by default this run's. Gives its id.
+
+    Options: `every` (60 seconds), `timeout` (a day), and the others of `nbflow.sensor`.
+
+        nbflow.run_sensor(source="orders.ipynb", day="${yyyy-mm-dd-1}")
+    """
     return _sensor(_run, "run_sensor", options, stays=True)(source, day)
 
 

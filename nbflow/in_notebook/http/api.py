@@ -1,5 +1,6 @@
 """`Api`: a requests session that turns pages of replies into records."""
 
+import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import copy
 from functools import partial
@@ -19,16 +20,32 @@ from nbflow.in_notebook.http.paginators import Paginator, Query
 from nbflow.in_notebook.http.rows import RowsCall, query_mapping, read_rows
 from nbflow.in_notebook.http.session import Session
 from nbflow.in_notebook.tracking import effects
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import NbflowError, closest
 from nbflow.model.times import Duration
+
+_REQUEST_OPTIONS = (
+    *("headers", "cookies", "files", "auth", "hooks", "timeout", "allow_redirects", "idempotent"),
+    *("proxies", "stream", "verify", "cert"),
+)
 
 
 class Api(Session):
     """A `requests.Session` for one API, with timeouts, retries and a rate budget. A loop's workers can share it.
 
-    `rate`, like "100/s", holds for all workers and notebooks of a project together. `max_wait` is the longest
-    Retry-After to sit out. `Api("demo")` talks to the bundled demo API. `ok` is a function of a parsed reply:
-    if it returns false, the request is retried and then fails.
+        api = nbflow.Api("https://api.example.com/v1", auth=nbflow.Bearer(nbflow.secret("TOKEN")), rate="10/s")
+        orders = api.rows("/orders", params={"date": day}, select="data", paginate=nbflow.Cursor("next"))
+
+    `rows` yields the records of every page. `get` and `post` work as in requests.
+
+    Args:
+        base_url: What paths are added to. "demo" is the bundled demo API, which has /orders?date=2024-01-31.
+        auth: `nbflow.Bearer`, `ApiKey`, `Basic` or `OAuth2`, a (user, password) pair, or any auth of requests.
+        rate: Like "100/s" or "600/min". It holds for all workers and notebooks of a project together.
+        headers, params: Sent with every request to this host.
+        ok: A function of a parsed reply. If it returns false, the request is retried and then fails.
+        timeout: How long the server may stay silent: seconds, text like "2m", or (connect, read).
+        retries, retry_delay: Further attempts at one request, and the first wait, which doubles.
+        max_wait: The longest Retry-After to sit out.
     """
 
     def __init__(
@@ -87,15 +104,23 @@ class Api(Session):
     ) -> Iterator[Any]:
         """Yields the records of every page. Nothing is sent before the first one is asked for.
 
-        select: the key or JMESPath of the records.
-        paginate: `nbflow.Cursor(field, param)`, `NextUrl(field)`, `Pages()`, `Offset()` or `LinkHeader()`, which is
-            the default. False takes one page alone.
-        ok: a function of the parsed reply. If it returns false, the request is retried and then fails.
-        skip_on: statuses that mean "nothing today", and end the task as skipped.
-        skip_lines: how many lines stand above a CSV header, or what they start with, like "#".
+            api.rows("/orders", params={"date": day}, select="data", paginate=nbflow.Cursor("next", param="cursor"))
 
-        Other options, such as `headers` and `idempotent`, go to `request`.
+        Args:
+            path: Added to the base URL.
+            params: The query.
+            select: The key or JMESPath of the records, like "data" or "data.edges[].node".
+            paginate: `nbflow.Cursor(field, param)`, `nbflow.NextUrl(field)`, `nbflow.Pages()`, `nbflow.Offset()` or
+                `nbflow.LinkHeader()`, which is the default. False takes one page alone.
+            method, json, data: With a body, the method is POST unless you name another.
+            ok: A function of the parsed reply. If it returns false, the request is retried and then fails.
+            skip_on: Statuses that mean "nothing today", and end the item or task as skipped.
+            format, encoding: "json", "jsonl" or "csv", and the charset, if the reply doesn't say.
+            skip_lines: How many lines stand above a CSV header, or what they start with, like "#".
+            max_pages: More pages than this are an error.
+            options: As for `request`, such as `headers`, `timeout`, and `idempotent=True` for a POST that only reads.
         """
+        _check_options(options)
         call = RowsCall(
             path=path,
             params=params,
@@ -168,6 +193,14 @@ class _Sender:
             options = {name: value for name, value in options.items() if name not in ("auth", "headers", "cookies")}
         with cookies.from_pages():
             return self._api.request(method, url, query.params, query.data, json=query.json, **options)
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    for name in (name for name in options if name not in _REQUEST_OPTIONS):
+        hint = closest(name, [*inspect.signature(Api.rows).parameters, *_REQUEST_OPTIONS])
+        raise NbflowError(
+            f'rows() has no option {name!r}.{hint} To send it in the query, write params={{"{name}": ...}}.'
+        )
 
 
 def _unsigned(request: PreparedRequest) -> PreparedRequest:

@@ -33,7 +33,10 @@ class Auth(AuthBase):
 
 
 class Bearer(Auth):
-    """Sends `Authorization: Bearer <token>`."""
+    """Sends `Authorization: Bearer <token>`.
+
+    nbflow.Api("https://api.example.com", auth=nbflow.Bearer(nbflow.secret("API_TOKEN")))
+    """
 
     def __init__(self, token: str) -> None:
         self._token = credential("token", token)
@@ -45,7 +48,10 @@ class Bearer(Auth):
 
 
 class ApiKey(Auth):
-    """Sends a key in a header, or with `param` in the query string."""
+    """Sends a key in a header, or with `param` in the query string.
+
+    nbflow.Api("https://api.example.com", auth=nbflow.ApiKey(nbflow.secret("API_KEY"), header="X-Key"))
+    """
 
     def __init__(self, key: str, header: str = "X-API-Key", param: str | None = None) -> None:
         self._key, self._header, self._param = credential("api_key", key), header, param
@@ -61,7 +67,10 @@ class ApiKey(Auth):
 
 
 class Basic(Auth):
-    """Sends a user name and password, as UTF-8."""
+    """Sends a user name and password, as UTF-8.
+
+    nbflow.Api("https://api.example.com", auth=nbflow.Basic("reports", nbflow.secret("API_PASSWORD")))
+    """
 
     def __init__(self, user: str, password: str = "") -> None:
         if not isinstance(user, str) or not isinstance(password, str):

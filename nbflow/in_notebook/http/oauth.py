@@ -27,6 +27,9 @@ class OAuth2(Auth):
     `params` are further fields of the token request, such as `audience`. With `refresh_token`, that grant is used
     instead of the client's own. If the server replaces the refresh token, the new one is used from then on, and
     `on_refresh` is called with it, so that you can store it for the next run.
+
+        login = nbflow.OAuth2(token_url, client_id="reports", client_secret=nbflow.secret("SECRET"), scope="read")
+        api = nbflow.Api("https://api.example.com", auth=login)
     """
 
     def __init__(

@@ -1,6 +1,8 @@
 """The ways to get from one page to the next. They hold no state, so workers can share one."""
 
+import inspect
 import re
+import textwrap
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal, get_args
@@ -16,6 +18,14 @@ from nbflow.model.exactjson import LongFloat
 Location = Literal["params", "json", "data"]
 OnRepeat = Literal["error", "end", "keep"]
 
+_SHARED_OPTIONS = """
+
+    Every paginator also takes:
+        total: The reply's field that counts all rows, at which paging ends. False distrusts any such count.
+        more: The reply's field, such as "has_more", that ends paging when it is false.
+        end_on: The status that answers the page after the last.
+        on_repeat: Whether rows that come again are an "error", the "end", or equal rows to "keep".
+"""
 _BACKWARDS = re.compile("before|prev|start_?cursor", re.IGNORECASE)
 _POSITION_PARAMS = re.compile(r"\W?(offset|skip|start_?(at|index)|cursor|(starting_)?after|page_?token)", re.IGNORECASE)
 
@@ -62,18 +72,15 @@ def _nested(values: Mapping[str, Any] | None, path: list[str], value: Any) -> di
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Paginator:
-    """The options that every paginator takes.
-
-    total: the field that counts all rows, at which paging ends. False distrusts any such count.
-    more: the field, such as "has_more", that ends paging when it is false.
-    end_on: the status that answers a page after the last.
-    on_repeat: whether rows that come again are an "error", the "end", or equal rows to "keep".
-    """
+    """The base of the paginators. Each one's help ends in the options that they share."""
 
     total: str | Literal[False] | None = None
     more: str | None = None
     end_on: int | None = None
     on_repeat: OnRepeat = "error"
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + textwrap.dedent(_SHARED_OPTIONS)
 
     def __post_init__(self) -> None:
         if self.on_repeat not in get_args(OnRepeat):
@@ -146,7 +153,15 @@ class Counting(Paginator):
 
 @dataclass(frozen=True, repr=False)
 class Pages(Counting):
-    """Asks for `?page=1`, `?page=2` and so on."""
+    """Asks for `?page=1`, `?page=2` and so on.
+
+        api.rows("/orders", select="data", paginate=nbflow.Pages(size=100))
+
+    Args:
+        param, start: The name of the page's number, and the first one. Paging ends at an empty page.
+        size, size_param: How many rows to ask for, and under which name.
+        where: Where the position goes: "params", "json" or "data". By default the body if there is one, else the query.
+    """
 
     param: str = "page"
     _: KW_ONLY
@@ -159,7 +174,15 @@ class Pages(Counting):
 
 @dataclass(frozen=True, repr=False)
 class Offset(Counting):
-    """Asks for `?offset=0`, then goes on by as many rows as arrived."""
+    """Asks for `?offset=0`, then goes on by as many rows as arrived.
+
+        api.rows("/orders", select="data", paginate=nbflow.Offset(size=500))
+
+    Args:
+        param, start: The name of the offset, and the first one. Paging ends at an empty page.
+        size, size_param: How many rows to ask for, and under which name.
+        where: Where the position goes: "params", "json" or "data". By default the body if there is one, else the query.
+    """
 
     param: str = "offset"
     _: KW_ONLY
@@ -172,7 +195,15 @@ class Offset(Counting):
 
 @dataclass(frozen=True, repr=False)
 class Cursor(Paginator):
-    """Sends the reply's `field` back as `param`. With `header=True`, `field` names a header of the reply."""
+    """Sends the reply's `field` back as `param`. With `header=True`, `field` names a header of the reply.
+
+        api.rows("/orders", select="data", paginate=nbflow.Cursor("meta.next", param="after"))
+
+    Args:
+        field: A key or JMESPath. Paging ends when it is missing or empty.
+        param: In a JSON body, a dotted name such as "variables.after" reaches inside.
+        where: Where the position goes: "params", "json" or "data". By default the body if there is one, else the query.
+    """
 
     field: str
     param: str = "cursor"
@@ -206,7 +237,10 @@ class Cursor(Paginator):
 
 @dataclass(frozen=True, repr=False)
 class NextUrl(Paginator):
-    """Follows the URL in the reply's `field`."""
+    """Follows the URL in the reply's `field`.
+
+    api.rows("/orders", select="results", paginate=nbflow.NextUrl("links.next"))
+    """
 
     field: str = "next"
 
@@ -223,7 +257,12 @@ class NextUrl(Paginator):
 
 @dataclass(frozen=True, repr=False)
 class LinkHeader(Paginator):
-    """Follows `Link: <url>; rel="next"`."""
+    """Follows `Link: <url>; rel="next"`.
+
+    `rel` names the link. This is the default paginator.
+
+        api.rows("/orders", paginate=nbflow.LinkHeader(end_on=404))
+    """
 
     rel: str = "next"
 

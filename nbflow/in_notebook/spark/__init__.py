@@ -12,14 +12,23 @@ __all__ = ["dates", "share", "spark", "sql"]
 
 
 def spark() -> "SparkSession":
-    """This notebook's SparkSession: the one that it has made itself, else its own session on the warm server."""
+    """This notebook's SparkSession: the one that it has made itself, else its own session on the warm server.
+
+    nbflow.spark().read.parquet("data/orders").count()
+    """
     from nbflow.in_notebook.spark import session
 
     return session.current()
 
 
 def sql(text: str, /, **values: object) -> "DataFrame":
-    """Run Spark SQL. `${name}` stands for a keyword's value, else a notebook variable, else a date token."""
+    """Runs the `text` as Spark SQL, and returns a Spark DataFrame.
+
+    `${name}` stands for one of the `values`, else a notebook variable, else a date token. It is bound as a value, so
+    it needs no escaping, and a list fits after `in`.
+
+        nbflow.sql("select * from orders where day = '${yyyy-mm-dd-1}' and region in ${regions}", regions=["eu"])
+    """
     from nbflow.in_notebook.spark import session
 
     query = bind(text, values)
