@@ -4,9 +4,10 @@ import time
 from collections import deque
 
 from nbflow.model.tasks import ItemTask, Run, Task
+from nbflow.rendering.documents import host_scripts, policy, render_frame
 from nbflow.store import Store
 from nbflow.web.details import TaskDetails
-from nbflow.web.notebooks import POLICY, render_notebook
+from nbflow.web.notebook_page import surroundings
 from nbflow.web.templating import render
 
 MOST_SECTIONS, MOST_CHILDREN = 500, 1000
@@ -28,13 +29,23 @@ def render_report(store: Store, run: Run) -> str:
         waiting.extend(failed[_URGENT:])
         waiting.extend(child for child in details.children if child.status.ok and _has_more(store, child))
     shown = {details.task.id for details in sections}
+
+    def link(task: Task) -> str | None:
+        return f"#task-{task.id}" if task.id in shown else None
+
+    frames = {
+        details.task.id: render_frame(path, surroundings(store, details.task, link))
+        for details in sections
+        if (path := details.notebook)
+    }
     return render(
         "report.html",
         sections=sections,
         left_out=bool(waiting),
-        link=lambda task: f"#task-{task.id}" if task.id in shown else None,
-        render_notebook=render_notebook,
-        policy=POLICY,
+        link=link,
+        embed=lambda task: frames[task.id].html,
+        scripts=host_scripts({library for frame in frames.values() for library in frame.libraries}),
+        policy=policy(),
         written=time.time(),
     )
 

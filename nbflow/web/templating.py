@@ -15,6 +15,7 @@ from markupsafe import Markup
 from nbflow.model.tasks import StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief, plain
+from nbflow.rendering.documents import SANDBOX
 from nbflow.sources.parameters import Origin
 from nbflow.views.text import MARKS, gist, result
 from nbflow.web.visitor import is_owner, url
@@ -101,4 +102,5 @@ _environment.filters.update(
     when=_when, took=_took, value=_value, cut=_cut, docs=_docs, brief=brief, result=result, number="{:,}".format
 )
 _environment.filters.update(series=_series, gist=_gist)
+_environment.globals.update(SANDBOX=SANDBOX)
 _environment.globals.update(MARKS=STATE_MARKS, query=_query, stylesheet=_stylesheet, url=url, is_owner=is_owner)

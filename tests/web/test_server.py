@@ -56,7 +56,7 @@ def test_bad_requests_say_what_is_wrong(work, site, tmp_path_factory):
     assert "nothing to resume" in site.post(f"/tasks/{run}/resume", status=400).text
     assert "no task or item" in site.post(f"/tasks/{run}/resume", {"redo": "2024-01-01"}, 400).text
     (work / f"nbflow-runs/{run}/job.ipynb").write_text("{")
-    assert "not a notebook that can be read" in site.get(f"/tasks/{run}/notebook").text
+    assert "not a notebook that can be read" in site.get(f"/tasks/{run}/frame").text
     port = site.base.rpartition(":")[2]
     assert "--port 0" in work.nbflow("serve", "--port", port, status=2).stderr
 
