@@ -76,15 +76,29 @@ def show(run_id: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("run_id", metavar="[RUN]", required=False)
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: RUN.html, here.")
-def report(run_id: str | None, output: Path | None) -> None:
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: RUN.html or NOTEBOOK-DATE.html, here.",
+)
+@click.option("--no-code", is_flag=True, help="Write a report for readers: one notebook's text and results.")
+@click.option("--notebook", metavar="PATH", help="The notebook for readers. Implies --no-code. Default: the run's own.")
+def report(run_id: str | None, output: Path | None, no_code: bool, notebook: str | None) -> None:
     """Write a run as one self-contained HTML file. Default: the latest."""
+    from nbflow.rendering.readers import ReaderReport, find_notebook
     from nbflow.web.report import render_report
 
     with open_store() as store:
         run = store.runs.find(run_id)
-        page = render_report(store, run)
-    output = output or Path(f"{run.id}.html")
+        if no_code or notebook:
+            if notebook and Path(notebook).is_file():
+                notebook = store.project.relative(Path(notebook).resolve())
+            for_readers = ReaderReport.of(store, run, find_notebook(store, run, notebook or run.source))
+            page, name = for_readers.to_html(store.project.folder), for_readers.filename
+        else:
+            page, name = render_report(store, run), f"{run.id}.html"
+    output = output or Path(name)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8")
