@@ -23,7 +23,7 @@ from nbflow.sources.parameters import Origin, bind, check_names
 class Checker:
     def __init__(self, project: Project) -> None:
         self.problems: dict[str, None] = {}
-        self.remarks: dict[str, None] = {}  # on what could not be checked
+        self.unchecked: dict[str, None] = {}  # sentences on what could not be checked
         self.checked: dict[str, None] = {}
         self._project = project
         self._shared: Values = {}
@@ -42,7 +42,7 @@ class Checker:
                 self.run(files, entry.params, {}, where=f"{SETTINGS_FILE}: schedules.{name}: ", follow=follow)
 
     def run(
-        self, files: Sequence[Path], params: Values, renames: Mapping[str, str], where: str = "", follow: bool = True
+        self, files: Sequence[Path], params: Values, renames: Mapping[str, str], *, where: str = "", follow: bool = True
     ) -> None:
         """Checks a file, and those that `--then` would run after it."""
         with self._collecting_problems(where):
@@ -54,10 +54,9 @@ class Checker:
                         self._visit(source, values, ())
             declared = {name: each for source in sources for name, each in (source.parameters or {}).items()}
             title = " or ".join(source.path.name for source in sources)
-            check_names(title, declared if sources[1:] else sources[0].parameters, params)
-            check_names(
-                "--then", {n: each for later in sources[1:] for n, each in (later.parameters or {}).items()}, renames
-            )
+            check_names(title, declared if len(sources) > 1 else sources[0].parameters, params)
+            followers = {name: each for source in sources[1:] for name, each in (source.parameters or {}).items()}
+            check_names("--then", followers, renames)
             for earlier, later in pairwise(sources):
                 if isinstance(earlier, Notebook) and (outputs := outputs_of_notebook(earlier)) is not None:
                     passed_on(earlier.path.name, dict.fromkeys(sorted(outputs)), later, renames)
@@ -75,7 +74,7 @@ class Checker:
         if isinstance(source, FlowFile):
             found = flows.examine(source, decode(params))
             self.problems |= dict.fromkeys(found.problems)
-            self.remarks |= dict.fromkeys(found.remarks)
+            self.unchecked |= dict.fromkeys(found.unchecked)
             for path in (path for path in found.notebooks if path.is_file()):
                 with self._collecting_problems():
                     called = read_source(path)

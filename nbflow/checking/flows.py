@@ -6,10 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nbflow.in_notebook.definitions import EACH
 from nbflow.in_notebook.flows import loading, source_lines
 from nbflow.in_notebook.flows.decorator import Flow
-from nbflow.in_notebook.flows.graph import STAND_IN, FlowGraph, FlowNode, InvalidFlow, Pending, fill, held_in
+from nbflow.in_notebook.flows.graph import (
+    STAND_IN,
+    FlowGraph,
+    FlowNode,
+    InvalidFlow,
+    Pending,
+    fill,
+    held_in,
+    item_arguments,
+)
 from nbflow.in_notebook.outputs import TaskExit
 from nbflow.model.errors import describe
 from nbflow.model.protocol import FlowCall
@@ -20,7 +28,7 @@ from nbflow.sources.flow_files import FlowFile
 @dataclass
 class Findings:
     problems: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
     notebooks: list[Path] = field(default_factory=list)
 
 
@@ -36,7 +44,7 @@ def examine(file: FlowFile, params: dict[str, Any]) -> Findings:
             module, given = loading.load(file.path)
             flow, arguments = loading.find(module, file.name), given | params
             required = [name for name, default in file.defaults.items() if default is None and name not in arguments]
-            _build(flow, arguments | dict.fromkeys(required, _stand_in(flow)), folder, found, set())
+            _build(flow, arguments | dict.fromkeys(required, _stand_in(flow)), folder, found=found, above=set())
     except InvalidFlow as refusal:
         found.problems += str(refusal).splitlines()
     except (Exception, SystemExit) as error:
@@ -50,7 +58,7 @@ def examine(file: FlowFile, params: dict[str, Any]) -> Findings:
     return found
 
 
-def _build(flow: Flow, arguments: dict[str, Any], folder: Path, found: Findings, above: set[Any]) -> None:
+def _build(flow: Flow, arguments: dict[str, Any], folder: Path, *, found: Findings, above: set[Any]) -> None:
     try:
         graph = flow.build(arguments, folder)
     except TaskExit:
@@ -61,7 +69,7 @@ def _build(flow: Flow, arguments: dict[str, Any], folder: Path, found: Findings,
         problems = str(error).splitlines() if isinstance(error, InvalidFlow) else [STAND_IN]
         found.problems += [problem for problem in problems if STAND_IN not in problem]
         if any(STAND_IN in problem for problem in problems):
-            found.remarks.append(f"Part of {flow.name} depends on values that only a run has, and was not checked.")
+            found.unchecked.append(f"Part of {flow.name} depends on values that only a run has, and was not checked.")
         return
     above, stand_in = above | {flow.function.__code__}, _stand_in(flow)
     for node in graph.nodes.values():
@@ -69,4 +77,4 @@ def _build(flow: Flow, arguments: dict[str, Any], folder: Path, found: Findings,
             found.notebooks.append((folder / node.call.target).resolve())
         elif isinstance(inner := node.step, Flow) and inner.function.__code__ not in above:
             given = fill(node.arguments, lambda _: stand_in) | dict.fromkeys(node.mapped, stand_in)
-            _build(inner, inner.arguments((given.pop(EACH),) if EACH in given else (), given), folder, found, above)
+            _build(inner, item_arguments(inner, given), folder, found=found, above=above)

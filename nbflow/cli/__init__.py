@@ -29,7 +29,7 @@ _MODULE_OF_COMMAND = {
     "serve": "servers",
     "schedules": "schedules",
     "backfill": "schedules",
-    "clean": "project",
+    "clean": "clean",
     "outbox": "outbox",
     "init": "project",
     "spark": "servers",

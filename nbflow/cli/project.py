@@ -1,4 +1,4 @@
-"""`init`, `check` and `clean`: the commands that look after a project's folder."""
+"""`init` and `check`: the commands that start a project, and find its mistakes."""
 
 from pathlib import Path
 
@@ -43,41 +43,10 @@ def check(file: Path | None, pairs: Pairs, chain: tuple[Path, ...], renames: tup
     checker.schedules(follow=not file)
     if file:
         checker.run([file, *chain], typed_params(pairs), passed)
-    for remark in checker.remarks:
-        click.echo(remark, err=True)
+    for sentence in checker.unchecked:
+        click.echo(sentence, err=True)
     if checker.problems:
         raise NbflowError("\n".join(checker.problems))
     if not checker.checked:
         raise NbflowError("There is no nbflow.toml here. Name a notebook or a flow file to check.")
     click.echo(f"No mistakes found in {', '.join(checker.checked)}.")
-
-
-@click.command()
-@click.option("--older-than", metavar="30d", help="Default: `retention` in nbflow.toml.")
-@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
-def clean(older_than: str | None, dry_run: bool) -> None:
-    """Remove old runs, with their output notebooks and logs.
-
-    Running runs, saved data and the record of which slots have run all stay.
-    """
-    from nbflow.project.folder import Project
-    from nbflow.scheduler.schedules import retention
-    from nbflow.store import Store
-    from nbflow.store.cleaning import age, remove_old_runs
-    from nbflow.views.text import plural
-
-    project = Project.find()
-    limit = retention(project.settings()) if older_than is None else age(older_than)
-    if limit is None:
-        raise NbflowError('Say which runs to remove: --older-than 30d, or retention = "30d" in nbflow.toml.')
-    count = size = 0
-    with Store(project) as store:
-        try:
-            for removed in remove_old_runs(store, limit, dry_run):
-                count, size = count + 1, size + removed.size
-                click.echo(f"{removed.run.id}  {removed.run.source}")
-                for path in removed.kept:
-                    click.echo(f"  kept {path}: nbflow did not write it")
-        except OSError as error:
-            raise click.ClickException(f"Can't remove {error.filename}: {error.strerror}.") from None
-    click.echo(f"{'Would remove' if dry_run else 'Removed'} {count} {plural('run', count)}, {size / 1e6:,.1f} MB.")

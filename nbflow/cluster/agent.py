@@ -9,8 +9,8 @@ import ssl
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -46,28 +46,21 @@ class Agent:
 
     async def serve(self, credentials: str, on_wait: Callable[[], None] = lambda: None) -> None:
         """Runs one job. Returns when it ends, or when the driver disconnects."""
-        with (
-            closing(await connect_to_driver(msgspec.json.decode(credentials, type=AgentCredentials))) as channel,
-            suppress(Disconnected),
-        ):
+        channel = await connect_to_driver(msgspec.json.decode(credentials, type=AgentCredentials))
+        with closing(channel), suppress(Disconnected):
             secrets = Secrets()
             while not isinstance(message := await channel.receive(), AssignJob):
                 _add_secrets(secrets, message)
-            with self._copy(message) as copy:
-                executor = self._executor_for((message.driver_host, message.job.driver))
-                scratch = self._launcher.scratch()
-                await _JobRunner(channel, message.job, secrets, copy=copy, scratch=scratch, on_wait=on_wait).run(
-                    executor
-                )
-
-    @contextmanager
-    def _copy(self, assigned: AssignJob) -> Iterator[WorkingCopy]:
-        idle, name = self._idle[assigned.driver_host, assigned.job.project], Path(assigned.job.project).name
-        copy = idle.pop() if idle else WorkingCopy(Path(tempfile.mkdtemp(dir=self._folder), name))
-        try:
-            yield copy
-        finally:
-            idle.append(copy)
+            job, scratch = message.job, self._launcher.scratch()
+            idle = self._idle[message.driver_host, job.project]
+            if not idle:
+                idle.append(WorkingCopy(Path(tempfile.mkdtemp(dir=self._folder), Path(job.project).name)))
+            copy = idle.pop()
+            try:
+                runner = _JobRunner(channel, job, secrets, copy=copy, scratch=scratch, on_wait=on_wait)
+                await runner.run(self._executor_for((message.driver_host, job.driver)))
+            finally:
+                idle.append(copy)
 
 
 async def connect_to_driver(credentials: AgentCredentials) -> MessageChannel:

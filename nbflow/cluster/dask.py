@@ -6,7 +6,7 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NoReturn
 
 from distributed import Client, KilledWorker
@@ -15,6 +15,7 @@ from distributed.comm.addressing import get_address_host
 from nbflow.cluster.listener import Listener
 from nbflow.cluster.project_sync import ProjectSync
 from nbflow.cluster.remote_job import RemoteJob
+from nbflow.engine.processes import abandon
 from nbflow.model.errors import NbflowError, WorkerLost, describe
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
@@ -41,17 +42,14 @@ async def connect(address: str, project: Project, run: Run) -> AsyncIterator["Da
             stack.push_async_callback(client.close)
             await client
         except Exception as error:
-            secure = address.startswith("tls://")
-            wanted = (
-                "Dask's configuration names the certificates" if secure else "the address looks like tcp://HOST:8786"
-            )
+            wanted = "the address looks like tcp://HOST:8786"
+            if address.startswith("tls://"):
+                wanted = "Dask's configuration names the certificates"
             raise NbflowError(
                 f"Can't reach a Dask scheduler at {address}: {str(error).rstrip('.')}."
                 f" Check that it is running, and that {wanted}."
             ) from None
-        listener = Listener(host)
-        await listener.open()
-        with closing(listener):
+        async with Listener(host) as listener:
             yield Dask(address, client, listener, project_sync=project_sync)
 
 
@@ -78,8 +76,7 @@ class Dask:
                 failing.cancel()
                 return await RemoteJob(connected.result(), job, secrets, project_sync=self._project_sync).run()
             finally:
-                failing.cancel()
-                failing.add_done_callback(lambda done: done.cancelled() or done.exception())
+                abandon(failing)
                 future.release()
 
     async def _failure(self, future: Any) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -14,15 +15,8 @@ from nbflow.project.folder import RUNS_FOLDER, SETTINGS_FILE
 
 MOST_BYTES, MOST_FILES = 200_000_000, 10_000
 
-_NEVER_SYNCED = {
-    RUNS_FOLDER,
-    SETTINGS_FILE,
-    "__pycache__",
-    "node_modules",
-    "spark-warehouse",
-    "metastore_db",
-    "derby.log",
-}
+_LEFT_BY_SPARK = {"spark-warehouse", "metastore_db", "derby.log"}
+_NEVER_SYNCED = {RUNS_FOLDER, SETTINGS_FILE, "__pycache__", "node_modules", *_LEFT_BY_SPARK}
 
 
 class Stamp(NamedTuple):
@@ -84,12 +78,11 @@ def excess(stamps: Mapping[str, Stamp]) -> str:
     too_many = len(stamps) > MOST_FILES
     if not too_many and sum(stamp.size for stamp in stamps.values()) <= MOST_BYTES:
         return ""
-    shares: dict[str, int] = {}
+    shares = Counter[str]()
     for path, stamp in stamps.items():
-        top = PurePosixPath(path).parts[0]
-        shares[top] = shares.get(top, 0) + (1 if too_many else stamp.size)
+        shares[PurePosixPath(path).parts[0]] += 1 if too_many else stamp.size
     limit = f"{MOST_FILES:,} files" if too_many else f"{MOST_BYTES // 10**6} MB"
-    return f"more than {limit}, most of it in {max(shares, key=shares.__getitem__)}"
+    return f"more than {limit}, most of it in {shares.most_common(1)[0][0]}"
 
 
 def replace_path(json: bytes, old: str, new: str) -> bytes:

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from nbflow.cluster.listener import ConnectedAgent, Listener
 from nbflow.cluster.project_sync import ProjectSync
 from nbflow.cluster.remote_job import RemoteJob
 from nbflow.in_notebook.pod import Pod
-from nbflow.model.errors import NbflowError, WorkerLost
+from nbflow.model.errors import NbflowError, WorkerLost, last_line
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
 from nbflow.model.tasks import Run
@@ -33,9 +33,7 @@ ApiCall = Callable[[], Awaitable[Any]]
 @asynccontextmanager
 async def connect(project: Project, run: Run) -> AsyncIterator["Kubernetes"]:
     api = await asyncio.to_thread(KubeApi)
-    listener = Listener(api.host)
-    await listener.open()
-    with closing(listener):
+    async with Listener(api.host) as listener:
         yield Kubernetes(api, listener, project_sync=ProjectSync(project, run), run=run.id)
 
 
@@ -129,9 +127,9 @@ def _raise_if_ended(status: Any, pod: Pod, has_connected: bool = False) -> None:
     if ended and has_connected:
         raise WorkerLost(f"The pod ended with status {ended.exit_code}.")
     if ended:
-        last_line = (ended.message or ended.reason or "").strip().rpartition("\n")[2].rstrip(".")
-        hint = "" if "NBFLOW_" in last_line else f" The image {pod.image} needs `python` on its path, with nbflow."
-        raise NbflowError(f"The pod ended with status {ended.exit_code} before its task began: {last_line}.{hint}")
+        printed = last_line(ended.message or ended.reason or "").rstrip(".")
+        hint = "" if "NBFLOW_" in printed else f" The image {pod.image} needs `python` on its path, with nbflow."
+        raise NbflowError(f"The pod ended with status {ended.exit_code} before its task began: {printed}.{hint}")
 
 
 def _pending_reason(status: Any) -> str:

@@ -85,10 +85,8 @@ class KubePod:
     def _create(self, kind: str, **content: Any) -> None:
         manifest = {"apiVersion": "v1", "kind": kind.title(), "metadata": self._metadata, **content}
         self._requested.append(kind)
-        try:
-            self._request(
-                "create", kind, self._namespace, manifest, ignore="AlreadyExists"
-            )  # after a reply that was lost
+        try:  # it exists already if the reply to an earlier try was lost
+            self._request("create", kind, self._namespace, manifest, ignore="AlreadyExists")
         except NbflowError as error:
             if not isinstance(error, TransientError):
                 self._requested.pop()
@@ -109,9 +107,8 @@ class KubePod:
             problem = f"Kubernetes would not {verb} a {kind} in the namespace {self._namespace}: {cause}"
             raise (TransientError if transient else NbflowError)(problem) from None
         except HTTPError as error:
-            raise TransientError(
-                f"Can't reach Kubernetes at {self._api.server}: {getattr(error, 'reason', error)}"
-            ) from None
+            cause = getattr(error, "reason", error)
+            raise TransientError(f"Can't reach Kubernetes at {self._api.server}: {cause}") from None
 
 
 def _spec(name: str, pod: Pod) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 import msgspec
@@ -48,12 +48,13 @@ class Listener:
         self._context, self._certificate = _self_signed_context()
         self._expected: dict[str, asyncio.Future[ConnectedAgent]] = {}
 
-    async def open(self) -> None:
+    async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(
             self._accept, sock=self._socket, backlog=1024, ssl=self._context, ssl_handshake_timeout=_HELLO_TIMEOUT
         )
+        return self
 
-    def close(self) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self._server.close()
 
     @contextmanager

@@ -11,7 +11,7 @@ from nbflow.cluster.channel import Disconnected
 from nbflow.cluster.listener import ConnectedAgent
 from nbflow.cluster.messages import AssignJob, JobFinished, OutputFile, ProjectReply, StreamData
 from nbflow.cluster.project_sync import ProjectSync
-from nbflow.engine.processes import GRACE
+from nbflow.engine.processes import GRACE, abandon
 from nbflow.in_notebook.connection import RemoteSave
 from nbflow.model.errors import NbflowError, WorkerLost, describe
 from nbflow.model.jobs import Interrupted, Job, Outcome
@@ -47,8 +47,7 @@ class RemoteJob:
         except Disconnected as cause:
             raise WorkerLost(f"The worker on {self._agent.host} was lost: {cause}.") from None
         finally:
-            listening.cancel()
-            listening.add_done_callback(lambda done: done.cancelled() or done.exception())
+            abandon(listening)
             for stream in self._streams.values():
                 stream.close()
             if self._background:  # a save that is under way must not overtake the next attempt's
@@ -118,9 +117,8 @@ class RemoteJob:
                 case messages.Push():
                     self._project_sync.accept(message.request)
                 case RemoteSave():
-                    answer = ProjectReply(
-                        message.number, written=await asyncio.to_thread(self._project_sync.save, message.request)
-                    )
+                    written = await asyncio.to_thread(self._project_sync.save, message.request)
+                    answer = ProjectReply(message.number, written=written)
         except Exception as error:
             answer = ProjectReply(message.number, error=describe(error))
         self._send(answer)

@@ -6,15 +6,15 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+import sysconfig
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from string import Template
 from typing import NamedTuple
 
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.processes import EXECUTE, spawn
-from nbflow.model.errors import NbflowError
+from nbflow.engine.processes import Entry, spawn
+from nbflow.model.errors import NbflowError, last_line
 from nbflow.model.keys import digest
 from nbflow.model.tasks import Values
 from nbflow.project.folder import read_text
@@ -51,15 +51,15 @@ class Environments:
     async def _locate(self, env: Values, folder: Path, kernel: bool) -> Interpreter:
         if "kernel" in env:
             return _of_kernel(env["kernel"])
-        python = env.get("python", sys.executable)
-        if "requirements" in env or "requirements_file" in env:
-            python = str(
-                await self._built(env, _python_at(python, folder) if os.sep in python else python, folder, kernel)
-            )
-        python = _python_at(python, folder)
+        is_built = "requirements" in env or "requirements_file" in env
+        home = await self._built(env, folder, kernel) if is_built else env.get("python", sys.executable)
+        python = _python_at(home, folder)
         return Interpreter((python,), {"PATH": os.pathsep.join([str(Path(python).parent), *os.get_exec_path()])})
 
-    async def _built(self, env: Values, python: str, folder: Path, kernel: bool) -> Path:
+    async def _built(self, env: Values, folder: Path, kernel: bool) -> Path:
+        python = env.get("python", sys.executable)
+        if os.sep in python:  # otherwise it is a version, which uv finds
+            python = _python_at(python, folder)
         wanted = sorted(env.get("requirements", ()))
         file = folder / env["requirements_file"] if "requirements_file" in env else None
         local = [folder / name for name in wanted if os.sep in name or name.endswith((".whl", ".tar.gz"))]
@@ -69,23 +69,19 @@ class Environments:
         async def build(home: Path) -> None:
             await self._uv(folder, "venv", f"--python={python}", str(home))
             listed = [f"--requirements={file}"] if file else []
-            needs = list(_CLIENT_NEEDS.values())
-            if kernel:
-                needs.append("ipykernel")
-            await self._uv(
-                folder, "pip", "install", "--compile-bytecode", f"--python={home}", *listed, "--", *wanted, *needs
-            )
+            needs = [*wanted, *_CLIENT_NEEDS.values(), *(["ipykernel"] if kernel else [])]
+            await self._uv(folder, "pip", "install", "--compile-bytecode", f"--python={home}", *listed, "--", *needs)
 
         return await _cached_folder(key, build)
 
     async def _with_nbflow(self, found: Interpreter, folder: Path) -> Interpreter:
         """Puts nbflow on the interpreter's path, with the dependencies that it lacks and no other package."""
-        import sysconfig
-
         title = found.command[0]
-        output = await self._output(f"{title} is not a working Python", [*found.command, "-c", _PROBE], folder, found)
+        output = await self._output(
+            [*found.command, "-c", _PROBE], folder, found.variables, problem=f"{title} is not a working Python"
+        )
         try:
-            version, abi, executable, missing = json.loads(output.strip().rpartition("\n")[2])
+            version, abi, executable, missing = json.loads(last_line(output))
         except ValueError:
             raise NbflowError(f"{title} is not a Python interpreter.") from None
         if version < [3, 11]:
@@ -104,26 +100,19 @@ class Environments:
 
         extra_path = await _cached_folder(digest(abi, missing, list(map(str, packages))), build)
         path = found.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-        return Interpreter(
-            found.command, found.variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(extra_path), path]))}
-        )
+        path = f"{extra_path}{os.pathsep}{path}" if path else str(extra_path)
+        return Interpreter(found.command, found.variables | {"PYTHONPATH": path})
 
     async def _uv(self, folder: Path, *arguments: str) -> None:
         from uv import find_uv_bin
 
         command = [find_uv_bin(), "--quiet", "--color=never", *arguments]
-        await self._output("Its environment could not be built", command, folder, Interpreter((), {}))
+        await self._output(command, folder, {}, problem="Its environment could not be built")
 
-    async def _output(self, problem: str, command: Sequence[str], folder: Path, within: Interpreter) -> str:
-        async with spawn(
-            self._launcher,
-            "programs",
-            EXECUTE,
-            arguments=command,
-            folder=folder,
-            variables=within.variables,
-            changes={},
-        ) as run:
+    async def _output(self, command: Sequence[str], folder: Path, variables: Mapping[str, str], *, problem: str) -> str:
+        """Runs a command, and returns what it printed. If it fails, the error starts with `problem`."""
+        entry = Entry.of_program(command)
+        async with spawn(self._launcher, entry, folder=folder, variables=variables, changes={}) as run:
             await asyncio.wait([run.ended])
             output = run.output.read_text(errors="replace")
             if run.ended.result():
@@ -152,7 +141,7 @@ async def _cached_folder(key: str, build: Callable[[Path], Awaitable[None]]) -> 
     return home
 
 
-def _python_at(name: str, folder: Path) -> str:
+def _python_at(name: str | Path, folder: Path) -> str:
     """Returns the interpreter's path. Links stay unresolved: a virtual environment's python is a link out of it."""
     path = folder / Path(name).expanduser()
     path = path / "bin" / "python" if path.is_dir() else path
@@ -172,5 +161,4 @@ def _of_kernel(name: str) -> Interpreter:
         raise NbflowError(f'{error} For a requirement, write a list: env=["{name}"].') from None
     if "-m" not in spec.command:
         raise NbflowError(f"The kernel {name!r} is not a Python kernel, so it can't run a function.")
-    variables = {name: Template(value).safe_substitute(os.environ) for name, value in spec.variables}
-    return Interpreter(spec.command[: spec.command.index("-m")], variables)
+    return Interpreter(spec.command[: spec.command.index("-m")], spec.expanded(os.environ))

@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,14 +9,14 @@ from typing import Any, BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.engine import preload
 from nbflow.engine.environments import Interpreter
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.output_writer import INTERVAL, OutputWriter
-from nbflow.engine.preload import TASK_MAIN
-from nbflow.engine.processes import EXECUTE, GRACE, Process, spawn
+from nbflow.engine.preload import TASK_MAIN, Preload
+from nbflow.engine.processes import GRACE, Entry, Process, spawn
 from nbflow.model import values
-from nbflow.model.cell_outputs import Excerpt, to_scrap
+from nbflow.model.cell_outputs import INJECTED, Excerpt, code_cell, error_output, to_scrap
+from nbflow.model.errors import last_line
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.masking import Secrets
 from nbflow.model.protocol import AnyCall, FlowCall, FunctionCall
@@ -30,31 +29,21 @@ KEPT = 100_000
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-async def run_function(
-    job: Job, secrets: Secrets, *, launcher: Launcher, where: preload.Preload | Interpreter
-) -> Outcome:
+async def run_function(job: Job, secrets: Secrets, *, launcher: Launcher, where: Preload | Interpreter) -> Outcome:
     job_file, outcome_file = launcher.scratch(), launcher.scratch()
-    variables = job.variables
-    arguments: Sequence[str] = (str(job_file), str(outcome_file))
+    arguments = (str(job_file), str(outcome_file))
     if isinstance(where, Interpreter):
-        server, modules, entry = "programs", (), EXECUTE
-        arguments, variables = (*where.command, "-P", "-m", TASK_MAIN, *arguments), where.variables | variables
+        entry = Entry.of_program([*where.command, "-P", "-m", TASK_MAIN, *arguments])
+        variables = where.variables | job.variables
     else:
-        (server, modules), entry = where, f"{TASK_MAIN}:main"  # type: ignore[assignment]
+        entry, variables = Entry(f"{TASK_MAIN}:main", arguments, where), job.variables
     output_writer = OutputWriter(Path(job.output), secrets)
     notebook = _GeneratedNotebook(job, output_writer, secrets)
     with output_writer.autosaving(notebook.document):
         try:
             job_file.write_bytes(msgspec.json.encode(replace(job, shown={})))
             async with spawn(
-                launcher,
-                server,
-                entry,
-                arguments=arguments,
-                folder=Path(job.folder),
-                variables=variables,
-                changes=job.call.variables,
-                preload=modules,
+                launcher, entry, folder=Path(job.folder), variables=variables, changes=job.call.variables
             ) as process:
                 await _watch(process, outcome_file, notebook)
                 notebook.outcome = _outcome(process, outcome_file, notebook)
@@ -90,8 +79,8 @@ async def _watch(process: Process, outcome_file: Path, notebook: "_GeneratedNote
 def _outcome(process: Process, outcome_file: Path, notebook: "_GeneratedNotebook") -> Outcome:
     with suppress(FileNotFoundError):
         return msgspec.json.decode(outcome_file.read_bytes(), type=Outcome)
-    last_line = str(notebook.printed).strip().rpartition("\n")[2]
-    quoted = f" It last printed: {last_line}" if 0 < len(last_line) < 500 else ""
+    printed = last_line(str(notebook.printed))
+    quoted = f" It last printed: {printed}" if 0 < len(printed) < 500 else ""
     return Outcome(error=Failure(f"The process {process.describe_exit()}.{quoted}"))
 
 
@@ -115,12 +104,11 @@ class _GeneratedNotebook:
         job, call = self._job, self._job.call
         shown = {name: files.spill(value, Path(job.output).parent) for name, value in job.shown.items()}
         assignments = "".join(f"\n{name} = {values.source(value)}" for name, value in shown.items())
-        source = source_text(call)
         title = f"# {call.name}\n\n{call.docs}".strip()
-        cells = [{"cell_type": "markdown", "id": "docs", "metadata": {}, "source": title}]
+        cells: list[dict[str, Any]] = [{"cell_type": "markdown", "id": "docs", "metadata": {}, "source": title}]
         if shown:
-            cells.append(_code_cell("parameters", f"# Parameters{assignments}", ["injected-parameters"], outputs=[]))
-        cells.append(_code_cell("code", source, [], outputs=self._outputs()))
+            cells.append(code_cell("parameters", f"# Parameters{assignments}", [INJECTED]))
+        cells.append(code_cell("code", source_text(call), []) | {"outputs": self._outputs()})
         parameters = {name: values.plain(value) for name, value in shown.items()}
         metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}, "papermill": {"parameters": parameters}}
         return {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}
@@ -133,8 +121,7 @@ class _GeneratedNotebook:
             data, metadata = to_scrap(self._secrets.text(name), value)
             outputs.append({"output_type": "display_data", "data": data, "metadata": metadata})
         if error := self.outcome.error:
-            lines = (error.traceback or error.message).splitlines()
-            outputs.append({"output_type": "error", "ename": "Error", "evalue": error.message, "traceback": lines})
+            outputs.append(error_output(error.message, (error.traceback or error.message).splitlines()))
         return outputs
 
 
@@ -142,8 +129,3 @@ def source_text(call: AnyCall) -> str:
     if isinstance(call, FunctionCall):
         return call.function.source
     return call.source if isinstance(call, FlowCall) else f"%%bash\n{call.target}"
-
-
-def _code_cell(id: str, source: str, tags: list[str], *, outputs: list[dict[str, Any]]) -> dict[str, Any]:
-    cell = {"cell_type": "code", "id": id, "metadata": {"tags": tags}, "execution_count": None}
-    return cell | {"source": source, "outputs": outputs}

@@ -64,9 +64,8 @@ class KernelChannel:
         signature, *frames = received[received.index(DELIM) + 1 :]
         if not compare_digest(signature, self._session.sign(frames[:4])):
             return await self.get_msg(timeout)
-        message = {
-            part: json.loads(frame.decode(errors="replace")) for part, frame in zip(_PARTS, frames, strict=False)
-        }
+        parts = (json.loads(frame.decode(errors="replace")) for frame in frames[:4])
+        message = dict(zip(_PARTS, parts, strict=True))
         return message | {"msg_type": message["header"]["msg_type"], "buffers": frames[4:]}
 
     def close(self) -> None:
@@ -86,16 +85,14 @@ class KernelClient:
 
     def open(self, name: str, kind: int = zmq.DEALER) -> KernelChannel:
         transport, host, port = (self._connection[part] for part in ("transport", "ip", f"{name}_port"))
-        self._channels.append(
-            KernelChannel(self.session, kind, f"{transport}://{host}{'-' if transport == 'ipc' else ':'}{port}")
-        )
+        separator = "-" if transport == "ipc" else ":"
+        self._channels.append(KernelChannel(self.session, kind, f"{transport}://{host}{separator}{port}"))
         return self._channels[-1]
 
     def execute(self, code: str, silent: bool = False, store_history: bool = True, stop_on_error: bool = True) -> str:
         options = {"silent": silent, "store_history": store_history and not silent, "stop_on_error": stop_on_error}
-        return self.shell_channel.request(
-            "execute_request", code=code, user_expressions={}, allow_stdin=False, **options
-        )
+        unused = {"user_expressions": {}, "allow_stdin": False}
+        return self.shell_channel.request("execute_request", code=code, **options, **unused)
 
     def close(self) -> None:
         for channel in self._channels:

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import os
 import secrets
-import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from queue import Empty
 from string import Template
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
 
 from jupyter_client.connect import write_connection_file
@@ -21,10 +21,10 @@ from jupyter_core.paths import jupyter_path
 from nbflow.engine import preload
 from nbflow.engine.kernel_client import KernelClient
 from nbflow.engine.launcher import Launcher
-from nbflow.engine.processes import EXECUTE, GRACE, Process, server_with, spawn
+from nbflow.engine.processes import GRACE, Entry, Process, abandon, server_with, spawn
 from nbflow.in_notebook.process import task_hooks
 from nbflow.in_notebook.process.environment import Changes, apply_changes
-from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.errors import NbflowError, last_line, suggestion
 
 T = TypeVar("T")
 
@@ -33,6 +33,7 @@ SILENCE = 20.0
 """A kernel's heartbeat needs no interpreter lock, so even a busy one answers within this many seconds."""
 
 _PORTS = {"shell_port": 1, "iopub_port": 2, "stdin_port": 3, "control_port": 4, "hb_port": 5}
+_MAIN = "nbflow.in_notebook.process.kernel_main:main"
 _LAUNCHER = ("-m", "ipykernel_launcher", "-f", "{connection_file}")
 _own_language: dict[str, Any] = {}  # as the first forked kernel described it
 
@@ -52,6 +53,10 @@ class Spec(NamedTuple):
     @property
     def is_ipykernel(self) -> bool:
         return "ipykernel_launcher" in self.command
+
+    def expanded(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Its variables, with each `${NAME}` in them filled in."""
+        return {name: Template(value).safe_substitute(environment) for name, value in self.variables}
 
 
 OWN_SPEC = Spec.of_python(sys.executable)
@@ -99,13 +104,11 @@ class Kernel:
             raise KernelDied(f"The kernel gave no sign of life for {SILENCE:.0f}s.")
         except asyncio.CancelledError:
             self.process.interrupt()
-            await asyncio.wait(
-                outcomes, timeout=GRACE if self.language_info else 0, return_when=asyncio.FIRST_COMPLETED
-            )
+            if self.language_info:  # one that has not started has nothing to finish
+                await asyncio.wait(outcomes, timeout=GRACE, return_when=asyncio.FIRST_COMPLETED)
             raise
         finally:
-            doing.cancel()
-            doing.add_done_callback(lambda done: done.cancelled() or done.exception())
+            abandon(doing)
 
     async def wait_for_ready(self, known: dict[str, Any] | None) -> None:
         """Waits until a published message arrives, since all are lost until the subscription is up.
@@ -146,7 +149,8 @@ class Kernel:
         while missed < SILENCE:
             heart.socket.send_multipart([b"", b"ping"])
             await asyncio.sleep(1)
-            missed += bool(self.language_info)
+            if self.language_info:  # until it has started, it may be silent
+                missed += 1
             while heart.readable():
                 heart.socket.recv_multipart()
                 missed = 0
@@ -158,32 +162,17 @@ async def start_kernel(
 ) -> AsyncIterator[Kernel]:
     """Starts a kernel for the block. `code`, which it is going to run, decides what is imported before the fork."""
     forked = preload.can_fork(changes) and spec == OWN_SPEC
-    home = launcher.scratch()
-    home.mkdir()
-    connection: Any = {"transport": "ipc", "ip": str(home / "k"), "key": b"", **_PORTS}
-    server, modules = server_with(launcher, preload.choose(code, folder), changes) if forked else ("programs", ())
-    entry, arguments = "nbflow.in_notebook.process.kernel_main:main", [connection["ip"]]
-    if not forked:
-        if not spec.is_ipykernel:  # not every kernel can use socket files
-            connection = {"ip": "127.0.0.1", "key": secrets.token_hex().encode()}
-        file, connection = write_connection_file(str(home / "connection.json"), **connection)
-        entry, arguments = EXECUTE, [part.replace("{connection_file}", file) for part in spec.command]
-        inherited = apply_changes(os.environ, changes)
-        variables = {
-            **{name: Template(value).safe_substitute(inherited) for name, value in spec.variables},
-            **variables,
-        }
-    try:
-        async with spawn(
-            launcher,
-            server,
-            entry,
-            arguments=arguments,
-            folder=folder,
-            variables=variables,
-            changes=changes,
-            preload=modules,
-        ) as process:
+    with TemporaryDirectory(dir=launcher.folder, ignore_cleanup_errors=True) as home:
+        connection: Any = {"transport": "ipc", "ip": f"{home}/k", "key": b"", **_PORTS}
+        if forked:
+            entry = Entry(_MAIN, [connection["ip"]], server_with(launcher, preload.choose(code, folder), changes))
+        else:
+            if not spec.is_ipykernel:  # not every kernel can use socket files
+                connection = {"ip": "127.0.0.1", "key": secrets.token_hex().encode()}
+            file, connection = write_connection_file(f"{home}/connection.json", **connection)
+            entry = Entry.of_program([part.replace("{connection_file}", file) for part in spec.command])
+            variables = spec.expanded(apply_changes(os.environ, changes)) | dict(variables)
+        async with spawn(launcher, entry, folder=folder, variables=variables, changes=changes) as process:
             kernel = Kernel(process, KernelClient(connection), spec.is_ipykernel)
             try:
                 await _await_start(kernel, forked)
@@ -192,8 +181,6 @@ async def start_kernel(
                 yield kernel
             finally:
                 await _stop(kernel, forked)
-    finally:
-        shutil.rmtree(home, ignore_errors=True)
 
 
 @cache
@@ -206,9 +193,9 @@ async def _await_start(kernel: Kernel, forked: bool) -> None:
     try:
         await kernel.watch(asyncio.wait_for(kernel.wait_for_ready(_own_language if forked else None), START_TIMEOUT))
     except (KernelDied, TimeoutError) as error:
-        last_line = kernel.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
+        printed = last_line(kernel.process.output.read_text(errors="replace"))
         cause = str(error) or f"It gave no answer in {START_TIMEOUT:.0f}s."
-        raise KernelDied(f"The kernel did not start. {cause} {last_line}".strip()) from None
+        raise KernelDied(f"The kernel did not start. {cause} {printed}".strip()) from None
     if forked:
         _own_language.update(kernel.language_info)
     kernel.process.output.unlink()  # from here on it would only echo, unmasked, what the notebook prints

@@ -23,7 +23,7 @@ class Launcher:
 
     def __init__(self) -> None:
         # Private to this user, and short: a socket's path holds about 100 bytes.
-        self._folder = Path(tempfile.mkdtemp(prefix="nbflow-", dir="/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="nbflow-", dir="/tmp"))
         self._servers: dict[str, subprocess.Popen[bytes]] = {}
         self._numbers = itertools.count()
         self._variants: dict[str, Mapping[str, str]] = {}  # server -> the environment that it starts in
@@ -31,7 +31,7 @@ class Launcher:
 
     def scratch(self) -> Path:
         """An unused path for a socket or a short-lived file."""
-        return self._folder / str(next(self._numbers))
+        return self.folder / str(next(self._numbers))
 
     def variant(self, server: str, environment: Mapping[str, str]) -> str | None:
         """The name of a server like `server` that imports its libraries in `environment`, if one is worth starting.
@@ -46,7 +46,7 @@ class Launcher:
 
     def address(self, server: str, preload: Sequence[str] = ()) -> str:
         """Returns the server's address, and starts the server if needed. Requests wait until it is up."""
-        path = self._folder / server
+        path = self.folder / server
         if server not in self._servers or self._servers[server].poll() is not None:
             path.unlink(missing_ok=True)
             with socket.socket(socket.AF_UNIX) as listener:
@@ -73,7 +73,7 @@ class Launcher:
         for server in self._servers.values():
             assert server.stdin
             server.stdin.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self

@@ -16,6 +16,7 @@ from nbflow.engine.kernels import KernelDied, Spec, start_kernel
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.output_writer import OutputWriter
 from nbflow.model import values
+from nbflow.model.cell_outputs import INJECTED, code_cell, error_output
 from nbflow.model.errors import NbflowError
 from nbflow.model.jobs import Interrupted, Job, Outcome
 from nbflow.model.masking import MASK, Secrets
@@ -23,7 +24,7 @@ from nbflow.model.tasks import Failure, Values
 from nbflow.project import files
 from nbflow.sources.notebooks import Notebook
 
-_INJECTED = "injected-parameters"
+_SHARE_SPARK = "__import__('importlib').import_module('nbflow.in_notebook.spark').share()"
 
 
 class _ExactTranslator(Translator):  # type: ignore[misc]
@@ -40,18 +41,15 @@ async def run_notebook(job: Job, secrets: Secrets, *, launcher: Launcher, spec: 
     manager = NotebookExecutionManager(document, progress_bar=False, autosave_cell_every=0)
     manager.notebook_start()
     output_writer = OutputWriter(Path(job.output), secrets)
-    variables = job.variables
-    cells, error = None, None
+    folder, cells, error = Path(job.folder), None, None
     warnings: list[str] = []
     with output_writer.autosaving(lambda: document):
         try:
             async with start_kernel(
-                launcher, spec, source.text, folder=Path(job.folder), variables=variables, changes=job.call.variables
+                launcher, spec, source.text, folder=folder, variables=job.variables, changes=job.call.variables
             ) as kernel:
                 if job.share_spark:
-                    kernel.client.execute(
-                        "__import__('importlib').import_module('nbflow.in_notebook.spark').share()", silent=True
-                    )
+                    kernel.client.execute(_SHARE_SPARK, silent=True)
                 cells = CellRunner(manager, kernel, output_writer.log)
                 error = await cells.run(sources)
                 warnings = [f"Cell {numbers[index]}: {text}" for index, text in cells.warnings]
@@ -97,7 +95,7 @@ def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, 
     numbers = []
     for number, cell in enumerate(source.document["cells"], 1):
         # In an output notebook that runs again, the new cells take the place of the old.
-        if _INJECTED in cell["metadata"]["tags"]:
+        if INJECTED in cell["metadata"]["tags"]:
             _check_unmasked(source, cell, job.params)
             if job.params:
                 continue
@@ -108,12 +106,10 @@ def _parameterized(source: Notebook, job: Job) -> tuple[NotebookNode, dict[int, 
         # As in papermill, the first parameters cell is followed by every value. A later one has reset only its own.
         names = [name for name in job.params if not sources or name in source.parameter_cells[number]]
         if names:
-            id = f"{_INJECTED}-{number}" if sources else _INJECTED
+            id = f"{INJECTED}-{number}" if sources else INJECTED
             text = _assignments(source, {name: located[name] for name in names})
             sources[len(cells)] = _assignments(source, {name: job.params[name] for name in names})
-            cells.append(
-                {"cell_type": "code", "id": id, "metadata": {"tags": [_INJECTED]}, "outputs": [], "source": text}
-            )
+            cells.append(code_cell(id, text, [INJECTED]))
             numbers.append(number)
     document: Any = from_dict(source.document | {"cells": cells})
     document.metadata["papermill"] = {"input_path": job.source, "output_path": job.output, "version": papermill_version}
@@ -138,9 +134,7 @@ def _mark_error(document: NotebookNode, index: int, error: Failure) -> None:
     """Adds a banner that links to the failed cell, as papermill does."""
     cell = document.cells[index]
     if "outputs" in cell and not any(output["output_type"] == "error" for output in cell.outputs):
-        cell.outputs.append(
-            {"output_type": "error", "ename": "Error", "evalue": error.message, "traceback": [error.message]}
-        )
+        cell.outputs.append(error_output(error.message, [error.message]))
     for at, text in ((index, ERROR_ANCHOR_MSG), (0, ERROR_MESSAGE_TEMPLATE % (cell.get("execution_count") or "*"))):
         marker = {"cell_type": "markdown", "id": f"error-{len(document.cells)}", "source": text}
         document.cells.insert(at, {**marker, "metadata": {"tags": [ERROR_MARKER_TAG]}})

@@ -93,9 +93,10 @@ class OutputWriter:
             kept = self._secrets.value(value)
             if "nbflow" in metadata:  # what scrapbook itself glued stays where its readers expect it
                 kept = files.spill(kept, self._path.parent)
-            return (
-                output if kept == value else output | dict(zip(("data", "metadata"), to_scrap(name, kept), strict=True))
-            )
+            if kept == value:
+                return output
+            data, metadata = to_scrap(name, kept)
+            return output | {"data": data, "metadata": metadata}
         masked: dict[str, Any] = {
             part: self._secrets.value(output[part])
             for part in ("text", "evalue", "traceback", "metadata")

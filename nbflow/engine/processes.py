@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from nbflow.engine.forkserver import kill_group
 from nbflow.engine.launcher import Launcher, request
@@ -13,10 +14,20 @@ from nbflow.engine.preload import KERNEL, TASK_MAIN, Preload
 from nbflow.in_notebook.process.environment import BASELINE_VARIABLE, Changes, apply_changes, checksums
 from nbflow.model.errors import NbflowError
 
-EXECUTE = "nbflow.engine.forkserver:execute"
-
 GRACE = 5.0
 """Seconds that `finally` blocks and exit handlers get before a kill."""
+
+
+class Entry(NamedTuple):
+    """What a fresh process runs, and the fork server that it comes from."""
+
+    function: str  # as `module:function`
+    arguments: Sequence[str]
+    preload: Preload
+
+    @classmethod
+    def of_program(cls, command: Sequence[str]) -> "Entry":
+        return cls("nbflow.engine.forkserver:execute", command, Preload("programs", ()))
 
 
 class Process:
@@ -66,30 +77,15 @@ def server_with(launcher: Launcher, usual: Preload, changes: Changes) -> Preload
 
 @asynccontextmanager
 async def spawn(
-    launcher: Launcher,
-    server: str,
-    entry: str,
-    *,
-    arguments: Sequence[object],
-    folder: Path,
-    variables: Mapping[str, str],
-    changes: Changes,
-    preload: Sequence[str] = (),
+    launcher: Launcher, entry: Entry, *, folder: Path, variables: Mapping[str, str], changes: Changes
 ) -> AsyncIterator[Process]:
-    """Call `module:function` in a fresh process. When the block ends, it and its descendants have ended."""
+    """Starts a fresh process. When the block ends, it and its descendants have ended."""
     output = launcher.scratch()
-    reader, writer = await asyncio.open_unix_connection(launcher.address(server))
+    reader, writer = await asyncio.open_unix_connection(launcher.address(entry.preload.server))
     try:
-        writer.write(
-            request(
-                entry=entry,
-                arguments=arguments,
-                folder=str(folder),
-                variables=task_environment({"PWD": str(folder), **variables}, changes),
-                preload=preload,
-                output=str(output),
-            )
-        )
+        environment = task_environment({"PWD": str(folder), **variables}, changes)
+        call = {"entry": entry.function, "arguments": entry.arguments, "preload": entry.preload.modules}
+        writer.write(request(**call, folder=str(folder), variables=environment, output=str(output)))
         pid = await reader.readline()
         if not pid:
             raise NbflowError("The fork server died before it could start this task.")
@@ -104,3 +100,9 @@ async def spawn(
     finally:
         writer.close()
         output.unlink(missing_ok=True)
+
+
+def abandon(work: asyncio.Future[Any]) -> None:
+    """Cancels work whose result is no longer wanted, and keeps asyncio from logging its error."""
+    work.cancel()
+    work.add_done_callback(lambda done: done.cancelled() or done.exception())

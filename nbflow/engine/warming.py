@@ -15,9 +15,8 @@ def warm_up(launcher: Launcher, settings: Settings, files: list[Path], cwd: Path
     spark, started = settings.spark, set()
     for file in files:  # grows by the subtasks that it names
         notebook, folder = read_source(file), (cwd or file.parent).resolve()
-        if folder not in started and (
-            preload.uses_spark(notebook.text) or (spark.share and "pyspark" in notebook.text)
-        ):
+        needs_spark = preload.uses_spark(notebook.text) or (spark.share and "pyspark" in notebook.text)
+        if needs_spark and folder not in started:
             from nbflow.spark_server import prestart
 
             prestart(folder, spark)
@@ -26,8 +25,8 @@ def warm_up(launcher: Launcher, settings: Settings, files: list[Path], cwd: Path
             if preload.FORKS:
                 launcher.preload(*preload.choose_for_function(notebook.text, folder))
             named = re.findall(r"""\b(?:notebook|invoke)\(\s*["']([^"'{]+)["']""", notebook.text)
-            files += {(file.parent / path).resolve() for path in named}.difference(files)
-            continue
-        if preload.FORKS and notebook.language == "python":
-            launcher.preload(*preload.choose(notebook.text, folder))
-        files += {(file.parent / call.path).resolve() for call in notebook.subtasks}.difference(files)
+        else:
+            if preload.FORKS and notebook.language == "python":
+                launcher.preload(*preload.choose(notebook.text, folder))
+            named = [call.path for call in notebook.subtasks]
+        files += {(file.parent / path).resolve() for path in named}.difference(files)

@@ -11,7 +11,17 @@ from typing import Any
 from nbflow.model.values import brief, encode, plain, tag
 
 PREFIX = "application/scrapbook.scrap."
+INJECTED = "injected-parameters"  # papermill's tag
 _CUT = "\n[... too long to keep here: the log has everything ...]\n"
+
+
+def code_cell(id: str, source: str, tags: list[str]) -> dict[str, Any]:
+    cell = {"cell_type": "code", "id": id, "metadata": {"tags": tags}, "execution_count": None}
+    return cell | {"source": source, "outputs": []}
+
+
+def error_output(message: str, traceback: list[str]) -> dict[str, Any]:
+    return {"output_type": "error", "ename": "Error", "evalue": message, "traceback": traceback}
 
 
 def to_scrap(name: str, encoded: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -60,6 +60,11 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, NbflowError) else f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
+def last_line(printed: str) -> str:
+    """The last line that a process printed, which usually says why it ended."""
+    return printed.strip().rpartition("\n")[2]
+
+
 def user_traceback(error: BaseException) -> str:
     """Python's own traceback, without nbflow's frames and with notebook cells named as Jupyter names them."""
     import traceback

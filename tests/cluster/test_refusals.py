@@ -84,10 +84,9 @@ def test_files_come_home_only_to_the_projects_own_part(tmp_path, name):
 
 def with_credentials(check):
     async def main():
-        listener = Listener("127.0.0.1")
-        await listener.open()
-        with closing(listener), listener.expect_agent() as (text, connected):
-            await check(msgspec.json.decode(text, type=AgentCredentials), connected)
+        async with Listener("127.0.0.1") as listener:
+            with listener.expect_agent() as (text, connected):
+                await check(msgspec.json.decode(text, type=AgentCredentials), connected)
 
     asyncio.run(main())
 
@@ -111,12 +110,10 @@ def test_credentials_admit_only_their_holder_and_only_once():
 
 def test_an_agent_talks_only_to_the_driver_whose_certificate_it_has():
     async def check(credentials, connected):
-        other = Listener("127.0.0.1")
-        await other.open()
-        with closing(other), other.expect_agent() as (text, _), pytest.raises(NbflowError, match="CERTIFICATE_VERIFY"):
-            await connect_to_driver(
-                msgspec.structs.replace(credentials, port=msgspec.json.decode(text, type=AgentCredentials).port)
-            )
+        async with Listener("127.0.0.1") as other:
+            with other.expect_agent() as (text, _), pytest.raises(NbflowError, match="CERTIFICATE_VERIFY"):
+                port = msgspec.json.decode(text, type=AgentCredentials).port
+                await connect_to_driver(msgspec.structs.replace(credentials, port=port))
 
     with_credentials(check)
 

@@ -31,8 +31,8 @@ class ShellTask(TaskDefinition):
     command: str
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        for name in (name for name in kwargs if name == ARGUMENTS or not (name.isascii() and name.isidentifier())):
-            raise NbflowError(f"{name!r} can't be the name of a variable of {self.name}. Choose another.")
+        if invalid := [name for name in kwargs if name == ARGUMENTS or not (name.isascii() and name.isidentifier())]:
+            raise NbflowError(f"{invalid[0]!r} can't be the name of a variable of {self.name}. Choose another.")
         return ({ARGUMENTS: list(args)} if args else {}) | kwargs
 
     def prepared(self) -> ShellCall:
@@ -55,7 +55,7 @@ def shell(command: str, **options: Any) -> ShellTask:
 
 
 def perform(command: str, given: dict[str, Any]) -> Values:
-    """In the task's own process. The values never become part of the command's text."""
+    """Runs a command in its task's process. The values never become part of the command's text."""
     arguments = [_text(f"${at}", value) for at, value in enumerate(given.pop(ARGUMENTS, ()), 1)]
     variables = {"NBFLOW_RUN_ID": context.run_id, "NBFLOW_DS": context.ds}
     variables |= {name: _text(name, value) for name, value in given.items()}
@@ -78,10 +78,10 @@ def perform(command: str, given: dict[str, Any]) -> Values:
         if status := process.returncode:
             fate = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
             raise NbflowError(f"The command {fate}. Its log has what it printed.")
-        pairs = [line.rstrip("\n").partition("=") for line in file if line.strip()]
-    for name, _, _ in (pair for pair in pairs if not pair[1]):
-        raise NbflowError(f"$NBFLOW_OUTPUT takes lines like name=value, not {name!r}.")
-    return {RESULT: last} | {name: value for name, _, value in pairs}
+        lines = [line.rstrip("\n") for line in file if line.strip()]
+    if malformed := [line for line in lines if "=" not in line]:
+        raise NbflowError(f"$NBFLOW_OUTPUT takes lines like name=value, not {malformed[0]!r}.")
+    return {RESULT: last} | dict(line.split("=", 1) for line in lines)
 
 
 def _text(name: str, value: Any) -> str:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from nbflow.in_notebook.context import context
 from nbflow.in_notebook.definitions import C, TaskDefinition, building
 from nbflow.in_notebook.flows import packing, source_lines
-from nbflow.in_notebook.flows.graph import FlowGraph, Pending
+from nbflow.in_notebook.flows.graph import FlowGraph, Pending, find_node
 from nbflow.in_notebook.flows.results import as_outputs, as_value
 from nbflow.in_notebook.outputs import output
 from nbflow.in_notebook.runtime import driver, runtime
@@ -69,8 +69,8 @@ class Decorated(TaskDefinition):
         }
         rest = next((name for name, each in parameters.items() if each.kind == each.VAR_POSITIONAL), None)
         open_ended = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-        for name in (name for name in kwargs if name not in named and (not open_ended or name == rest)):
-            raise NbflowError(f"{self.name} has no parameter {name!r}.{suggestion(name, named)}")
+        if unknown := [name for name in kwargs if name not in named and (not open_ended or name == rest)]:
+            raise NbflowError(f"{self.name} has no parameter {unknown[0]!r}.{suggestion(unknown[0], named)}")
         free = [name for name, each in named.items() if each.kind != each.KEYWORD_ONLY and name not in kwargs]
         given = dict(zip(free, args, strict=False)) | kwargs
         if len(args) > len(free):
@@ -124,7 +124,7 @@ class Sensor(FunctionTask):
 
 
 class Decorator:
-    """Works bare, and called with options."""
+    """A decorator that works both as `@task` and as `@task(retries=3)`."""
 
     def __init__(self, kind: type[Decorated], doc: str, **preset: Any) -> None:
         self.__doc__ = doc
@@ -149,7 +149,7 @@ sensor = Decorator(Sensor, "A task that is tried `every` so often until it retur
 
 
 def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """Call it with what `Decorated.arguments` made, and with the context that it asks for."""
+    """Calls the function with what `Decorated.arguments` made, and with the context that it asks for."""
     signature, given = inspect.signature(function), dict(arguments)
     bound = signature.bind_partial()
     for name, each in signature.parameters.items():
@@ -166,7 +166,7 @@ def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
 
 def perform(function: Callable[..., Any], arguments: dict[str, Any], sensing: bool) -> Values | None:
-    """In the task's own process. Gives its outputs, or None from a sensor that must wait on."""
+    """Runs a function in its task's process. Returns its outputs, or None if a sensor has to keep waiting."""
     import logging
 
     if any(value is logging or isinstance(value, logging.Logger) for value in function.__globals__.values()):
@@ -193,7 +193,7 @@ def _source(function: Callable[..., Any]) -> str:
 
 
 def _returning_line(function: Callable[..., Any]) -> str:
-    """Of its one `return`; else its first."""
+    """Names the line of the function's `return` if it has only one, and otherwise its first line."""
     code, line = inspect.unwrap(function).__code__, 1
     with suppress(SyntaxError, ValueError):
         (line,) = (node.lineno for node in ast.walk(ast.parse(_source(function))) if isinstance(node, ast.Return))
@@ -208,7 +208,7 @@ def push(key: str, value: Any) -> None:
 def pull(task: str, key: str | None = None, default: Any = ...) -> Any:
     """An output of a task that this one waited for; with no key, its result."""
     if isinstance(graph := building.get(), FlowGraph):
-        node = graph.nodes.get(task) or graph.nodes.get(f"{task}.ipynb")
+        node = find_node(graph.nodes, task)
         if not node:
             raise NbflowError(f"The flow has no task {task!r} so far.{suggestion(task, graph.nodes)}")
         return Pending(node) if key is None else Pending(node)[key]

@@ -3,10 +3,10 @@
 import copy
 import graphlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
@@ -103,15 +103,13 @@ class FlowGraph:
             if call.kind == Kind.NOTEBOOK and self.folder:
                 source = read_source((self.folder / call.target).resolve())
                 check_names(source.path.name, source.parameters, (key for key in arguments if key != EACH))
-                node.call = replace(
-                    call, secret=tuple(key for key, each in (source.parameters or {}).items() if each.secret)
-                )
+                secret = tuple(key for key, each in (source.parameters or {}).items() if each.secret)
+                node.call = replace(call, secret=secret)
         except NbflowError as error:
             self._note(where, error)
         # A result that goes to a secret parameter is a secret already where it is made.
-        for pending in held_in(
-            [value for key, value in listed.items() if key in node.call.secret or is_secret_name(key)]
-        ):
+        secrets = [value for key, value in listed.items() if key in node.call.secret or is_secret_name(key)]
+        for pending in held_in(secrets):
             maker, output = pending.node, str(pending.path[0]) if pending.path else ""
             maker.call = replace(maker.call, hides=tuple({*maker.call.hides, output}))
         return Pending(node)
@@ -145,15 +143,34 @@ class FlowGraph:
             # Results flow only from earlier calls to later ones, so the edge at fault is one that points back.
             back = next(at for at in range(len(cycle) - 1) if cycle[at].position >= cycle[at + 1].position)
             ordered = [*cycle[back + 1 : -1], *cycle[: back + 2]]
-            self._note(
-                cycle[back + 1].upstream[cycle[back]],
-                f"this makes a cycle, so none of its tasks could start: {' >> '.join(node.name for node in ordered)}.",
-            )
+            names = " >> ".join(node.name for node in ordered)
+            where = cycle[back + 1].upstream[cycle[back]]
+            self._note(where, f"this makes a cycle, so none of its tasks could start: {names}.")
+
+
+@runtime_checkable
+class InnerFlow(Protocol):
+    """A node's task, if that is itself a flow. Its graph is built once its arguments are known."""
+
+    @property
+    def workers(self) -> int | None: ...
+
+    def build(self, arguments: dict[str, Any], folder: Path | None) -> FlowGraph: ...
+
+
+def find_node(nodes: Mapping[str, FlowNode], name: str) -> FlowNode | None:
+    """A notebook may be named without its suffix."""
+    return nodes.get(name) or nodes.get(f"{name}.ipynb")
+
+
+def item_arguments(step: TaskDefinition, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of one of the calls that `.map` makes. An item under the name `EACH` is passed by position."""
+    named = {name: value for name, value in given.items() if name != EACH}
+    return step.arguments((given[EACH],) if EACH in given else (), named)
 
 
 def items_of(items: Any) -> Any:
     """What `.map` goes over, as a list; a dict gives its pairs."""
-
     if isinstance(items, Pending):
         return items
     if not hasattr(type(items), "__iter__") and not hasattr(type(items), "to_pylist"):
@@ -256,6 +273,7 @@ def fill(value: Any, replace: Callable[[Pending], Any], depth: int = 0) -> Any:
 
 
 def held_in(value: Any) -> list[Pending]:
+    """The pending results in a value, at any depth."""
     found: list[Pending] = []
     fill(value, found.append)
     return found

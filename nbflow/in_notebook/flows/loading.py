@@ -1,6 +1,5 @@
 """Runs a flow file's own code, and with it the flow that the file stands for."""
 
-import linecache
 import os
 import sys
 from collections.abc import Callable
@@ -11,12 +10,12 @@ from typing import Any
 
 from nbflow.in_notebook.flows import packing, source_lines
 from nbflow.in_notebook.flows.decorator import HOOK, Flow
-from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, held_in
+from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, find_node, held_in
 from nbflow.in_notebook.flows.results import NodeResult
 from nbflow.in_notebook.flows.runner import FlowRunner, storable
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.model.errors import NbflowError, TaskFailed, suggestion
-from nbflow.model.protocol import LastInputs
+from nbflow.model.protocol import FlowCall, LastInputs
 from nbflow.model.tasks import Values
 from nbflow.model.values import decode
 from nbflow.project.folder import read_text
@@ -27,12 +26,12 @@ class _StopFile(BaseException):
     pass
 
 
-def run_file(path: Path, text: str, name: str, params: dict[str, Any]) -> Values:
+def run_file(path: Path, task: FlowCall, params: dict[str, Any]) -> Values:
     """The file's first call of the flow is the run, with `params` over its arguments. If it has none, one is made."""
     results: list[NodeResult] = []
 
     def call(flow: Flow, arguments: dict[str, Any]) -> Any:
-        if results or flow.function.__name__ != name:
+        if results or flow.function.__name__ != task.target:
             return None if driver().task_context.run.only else flow.run_inline(arguments)
         graph = flow.build(arguments | params, path.parent)
         if only := driver().task_context.run.only:
@@ -46,16 +45,16 @@ def run_file(path: Path, text: str, name: str, params: dict[str, Any]) -> Values
 
     with suppress(_StopFile):
         try:
-            module = _execute(path, text, call)
+            module = _execute(path, task.source, call)
             if not results:
-                call(find(module, name), {})
+                call(find(module, task.target), {})
         except TaskFailed as failure:
             raise failure.with_traceback(None) from None
     return results[0].outputs
 
 
 def load(path: Path) -> tuple[ModuleType, dict[str, Any]]:
-    """The file, run as far as its first call of a flow; and that call's arguments."""
+    """Runs the file as far as its first call of a flow. Returns its module, and that call's arguments."""
     given: dict[str, Any] = {}
 
     def stop(_: Flow, arguments: dict[str, Any]) -> None:
@@ -65,10 +64,6 @@ def load(path: Path) -> tuple[ModuleType, dict[str, Any]]:
     with suppress(_StopFile):
         _execute(path, read_text(path), stop)
     return sys.modules[packing.MODULE], given
-
-
-def load_module(path: Path) -> ModuleType:
-    return load(path)[0]
 
 
 def find(module: ModuleType, name: str) -> Flow:
@@ -83,7 +78,7 @@ def _execute(path: Path, text: str, hook: Callable[[Flow, dict[str, Any]], Any])
     vars(module).update({"__file__": str(path), HOOK: hook})
     packing.baseline.path, packing.baseline.variables = list(sys.path), dict(os.environ)
     sys.path.insert(0, str(path.parent))
-    linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
+    packing.cache_source(str(path), text)
     try:
         exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
     except NbflowError as error:
@@ -97,7 +92,7 @@ def _execute(path: Path, text: str, hook: Callable[[Flow, dict[str, Any]], Any])
 
 def _narrow(graph: FlowGraph, name: str) -> None:
     """Leave one task, with the inputs that it last had. Parameters given to this run still reach it."""
-    node = graph.nodes.get(name) or graph.nodes.get(f"{name}.ipynb")
+    node = find_node(graph.nodes, name)
     if not node:
         raise InvalidFlow(f"The flow has no task {name!r}.{suggestion(name, graph.nodes)}")
     last = driver().ask(LastInputs(runtime().task_id(), node.name)) or {}

@@ -49,9 +49,8 @@ def pack(function: Callable[..., Any]) -> Packed:
             if not hasattr(module, "__file__"):
                 raise
             # A connection, a lock or the like at the top of a file: the task runs the file to get its own.
-            pickler = _FunctionPickler(
-                {id(value): name for name, value in vars(module).items() if _is_unpicklable(value)}
-            )
+            unpicklable = {id(value): name for name, value in vars(module).items() if _is_unpicklable(value)}
+            pickler = _FunctionPickler(unpicklable)
             pickler.dump(function)
     except (TypeError, pickle.PicklingError, AttributeError, RecursionError) as error:
         raise NbflowError(
@@ -77,12 +76,17 @@ def unpack(payload: bytes, load_file: Callable[[Path], ModuleType]) -> Any:
     sys.path[:0] = [os.path.abspath(path) for path in paths]  # noqa: PTH100
     os.environ.update(variables)
     for filename, text in sources.items():
-        linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+        cache_source(filename, text)
     function = _FunctionUnpickler(content, tag=tag, file=file, load_file=load_file).load()
     if (name := function.__globals__.get("__name__")) in (MODULE, "__main__"):
         _unpacked.append(function.__globals__)
         vars(own_module(name)).update(function.__globals__)  # so that multiprocessing finds its neighbours by name
     return function
+
+
+def cache_source(filename: str, text: str) -> None:
+    """Has tracebacks and `inspect` show this text for the file, whatever is on disk."""
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
 
 
 def release() -> None:
@@ -100,11 +104,7 @@ def own_module(name: str) -> ModuleType:
 
 
 def _is_unpicklable(value: Any) -> bool:
-    if (
-        inspect.isfunction(value)
-        or inspect.isclass(value)
-        or type(value).__module__.startswith("nbflow.in_notebook.flows")
-    ):
+    if inspect.isfunction(value) or inspect.isclass(value) or type(value).__module__.startswith(__package__):
         return False
     try:
         cloudpickle.dumps(value)

@@ -14,7 +14,7 @@ MOST_OUTPUTS = 1000
 
 
 def as_outputs(value: Any, pushed: bool = False) -> Values:
-    """A dict gives an output for each key. It is "result" as well wherever those alone would not bring it back."""
+    """Encodes a result. A dict gives an output for each key, and also "result" if those alone can't rebuild it."""
     if value is None:
         return {}
     named = isinstance(value, dict) and all(isinstance(key, str) and key[:1] != "$" for key in value)
@@ -47,7 +47,7 @@ class NodeResult:
         return as_value(self.outputs) if self.status == Status.SUCCEEDED else None
 
     def part(self, name: str, path: tuple[Any, ...]) -> Any:
-        """What `result[a][b]` stands for. A task that did not succeed gives None."""
+        """The value of `result[a][b]`. A task that did not succeed gives None."""
         value = self.value
         for depth, key in enumerate(path if self.status == Status.SUCCEEDED else ()):
             try:
@@ -60,9 +60,8 @@ class NodeResult:
                 if not depth:
                     known += self.outputs
                 what = name + "".join(f"[{each!r}]" for each in path[:depth])
-                raise NbflowError(
-                    f"{what} has no output {key!r}.{suggestion(str(key), dict.fromkeys(known))}"
-                ) from None
+                hint = suggestion(str(key), dict.fromkeys(known))
+                raise NbflowError(f"{what} has no output {key!r}.{hint}") from None
         return value
 
 

@@ -17,35 +17,27 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nbflow.in_notebook.definitions import EACH
+from nbflow.in_notebook.flows.functions import FunctionTask
 from nbflow.in_notebook.flows.graph import (
     MOST_TASKS,
     FlowGraph,
     FlowNode,
+    InnerFlow,
     InvalidFlow,
     Pending,
     fill,
+    find_node,
     held_in,
+    item_arguments,
     items_of,
 )
 from nbflow.in_notebook.flows.results import RESULT, NodeResult, as_outputs, reason_not_to_run
 from nbflow.in_notebook.outputs import TaskExit
 from nbflow.in_notebook.runtime import driver
+from nbflow.model import protocol
 from nbflow.model.errors import NbflowError, describe, suggestion, user_traceback
 from nbflow.model.keys import digest
-from nbflow.model.protocol import (
-    AnyCall,
-    BeginFlow,
-    CancelChildren,
-    EndFlow,
-    FunctionCall,
-    GraphPosition,
-    OmitTask,
-    PackedFunction,
-    RejectResult,
-    SensorCall,
-    StartTask,
-)
+from nbflow.model.protocol import AnyCall, FunctionCall, GraphPosition, SensorCall
 from nbflow.model.tasks import Failure, Kind, Status, Task, Values
 from nbflow.model.values import Unstorable, encode, encode_all
 
@@ -71,7 +63,7 @@ class FlowRunner:
                 if self._tick:
                     self._tick()
         except KeyboardInterrupt:
-            driver().tell(CancelChildren(id))
+            driver().tell(protocol.CancelChildren(id))
             for answer in self._running:
                 answer.exception()
             raise
@@ -80,9 +72,9 @@ class FlowRunner:
     def start(self, parent: str, call: AnyCall, then: Callable[[Future[Any]], None]) -> None:
         if isinstance(call, FunctionCall):
             if call.package in self._sent:
-                call = replace(call, function=PackedFunction())
+                call = replace(call, function=protocol.PackedFunction())
             self._sent.add(call.package)
-        self._running.add(answer := driver().submit(StartTask(parent, call)))
+        self._running.add(answer := driver().submit(protocol.StartTask(parent, call)))
 
         def on_answer() -> None:
             self._running.discard(answer)
@@ -150,22 +142,17 @@ class GraphRun:
         if node in self._not_chosen:
             return self._omit(node, position, f"Not run: {self._not_chosen[node]} did not choose it.")
         if refused := reason_not_to_run(node.step.trigger, upstream) if upstream else None:
-            return self._omit(node, position, f"Not run: {refused[0]}.", refused[1])
+            return self._omit(node, position, f"Not run: {refused[0]}.", blamed=refused[1])
         try:
             arguments = fill(node.arguments, self._value)
             if node.mapped or node.call.kind == Kind.FLOW:
                 return self._start_inner_graph(node, position, arguments)
-            call = replace(
-                node.call,
-                name=node.name,
-                params=encode_all(arguments, "argument"),
-                where=node.where,
-                graph_position=position,
-            )
+            params = encode_all(arguments, "argument")
         except NbflowError as error:
             return self._omit(node, position, error=Failure(f"{node.where}: {error}"))
+        call = replace(node.call, name=node.name, params=params, where=node.where, graph_position=position)
         limits = [] if isinstance(call, SensorCall) else self._limits
-        start = partial(self._runner.start, self._id, call, partial(self._task_ended, node, position, limits))
+        start = partial(self._runner.start, self._id, call, partial(self._task_ended, node, position, limits=limits))
         for limit in limits:
             start = partial(limit.enter, start)
         return start()
@@ -174,7 +161,7 @@ class GraphRun:
         return self._ended[pending.node].part(pending.node.name, pending.path)
 
     def _task_ended(
-        self, node: FlowNode, position: GraphPosition, limits: list[WorkerLimit], answer: Future[Any]
+        self, node: FlowNode, position: GraphPosition, answer: Future[Any], *, limits: list[WorkerLimit]
     ) -> None:
         for limit in limits:
             limit.leave()
@@ -182,34 +169,26 @@ class GraphRun:
             return self._omit(node, position, error=Failure(f"{node.where}: {error}"))
         task = msgspec.convert(answer.result(), Task)
         # A task that holds a secret runs on every resume. That is no reason to repeat those after it.
-        last_work = (
-            position.after if task.evidence.incomplete and not task.error else max(position.after, task.ended or 0)
-        )
+        holds_secret = task.evidence.incomplete and not task.error
+        last_work = position.after if holds_secret else max(position.after, task.ended or 0)
         return self._settle(node, NodeResult(task.id, task.status, task.outputs, task.error, last_work=last_work))
 
     def _omit(
-        self,
-        node: FlowNode,
-        position: GraphPosition,
-        note: str = "",
-        failed_task: str = "",
-        error: Failure | None = None,
+        self, node: FlowNode, position: GraphPosition, note: str = "", *, blamed: str = "", error: Failure | None = None
     ) -> None:
-        kind = Kind.FLOW if node.mapped else node.call.kind
-        id = driver().ask(OmitTask(self._id, kind, node.name, position, node.call.docs, note, error))
-        self._settle(
-            node,
-            NodeResult(id, Status.FAILED if error else Status.SKIPPED, {}, error, failed_task, position.after),
-        )
+        """Records a task that does not run: as failed if there is an error, and otherwise as skipped."""
+        kind, status = Kind.FLOW if node.mapped else node.call.kind, Status.FAILED if error else Status.SKIPPED
+        id = driver().ask(protocol.OmitTask(self._id, kind, node.name, position, node.call.docs, note, error))
+        self._settle(node, NodeResult(id, status, error=error, failed_task=blamed, last_work=position.after))
 
     def _start_inner_graph(self, node: FlowNode, position: GraphPosition, arguments: dict[str, Any]) -> None:
         """Builds and starts the graph of an inner flow or a `.map`, now that its arguments are known."""
-        if self._depth >= DEEPEST:
+        if (depth := self._depth + 1) > DEEPEST:
             raise NbflowError(f"Flows nest more than {DEEPEST} deep. Does {node.step.name} call itself without end?")
         map_graph = _expand_map(node, arguments) if node.mapped else None
         calls = [each.arguments for each in map_graph.nodes.values()] if map_graph else [arguments]
         secret = storable({name: [given.get(name) for given in calls] for name in node.call.secret})
-        begin = BeginFlow(
+        begin = protocol.BeginFlow(
             self._id,
             node.name,
             storable(arguments),
@@ -222,25 +201,26 @@ class GraphRun:
 
         def close(outcome: NodeResult) -> None:
             note = "There were no items." if map_graph and not map_graph.nodes else outcome.note
-            driver().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, note))
+            driver().ask(protocol.EndFlow(id, outcome.status, outcome.outputs, outcome.error, note))
             self._settle(node, outcome)
 
         try:
-            flow: Any = node.step
-            graph = map_graph or flow.build(arguments, self._graph.folder)
+            if not (graph := map_graph):
+                assert isinstance(node.step, InnerFlow)
+                graph = node.step.build(arguments, self._graph.folder)
+                if node.step.workers:
+                    limits = [*limits, WorkerLimit(node.step.workers)]
         except TaskExit as stop:
             return close(NodeResult(id, stop.status, as_outputs(stop.result), last_work=position.after, note=stop.note))
         except Exception as error:
             failure = Failure(describe(error), "" if isinstance(error, InvalidFlow) else user_traceback(error))
             return close(NodeResult(id, Status.FAILED, error=failure, last_work=position.after))
-        if not map_graph and flow.workers:
-            limits = [*limits, WorkerLimit(flow.workers)]
-        return GraphRun(
-            self._runner, id, graph, done=close, limits=limits, after=position.after, depth=self._depth + 1
-        ).begin()
+        inner = GraphRun(self._runner, id, graph, done=close, limits=limits, after=position.after, depth=depth)
+        return inner.begin()
 
     def _settle(self, node: FlowNode, outcome: NodeResult) -> None:
-        if getattr(node.step, "branch", False) and not node.mapped and outcome.status == Status.SUCCEEDED:
+        is_branch = isinstance(node.step, FunctionTask) and node.step.branch and not node.mapped
+        if is_branch and outcome.status == Status.SUCCEEDED:
             self._choose(node, outcome)
         if outcome.error:
             outcome.failed_task = node.name
@@ -260,11 +240,12 @@ class GraphRun:
             names = list(map(str, value))
         else:
             names = [] if value is None else [str(value)]
-        reached = [node for name in names if (node := after.get(name) or after.get(f"{name}.ipynb"))]
-        for name in (name for name in names if name not in after and f"{name}.ipynb" not in after):
-            problem = f"it chose {name!r}, and no task right after it has that name.{suggestion(name, after)}"
-            outcome.status, outcome.error = Status.FAILED, Failure(f"{branch.where}: {problem}")
-            driver().ask(RejectResult(self._id, outcome.id, outcome.error))
+        reached = [node for name in names if (node := find_node(after, name))]
+        if unknown := [name for name in names if not find_node(after, name)]:
+            problem = f"it chose {unknown[0]!r}, and no task right after it has that name."
+            hint = suggestion(unknown[0], after)
+            outcome.status, outcome.error = Status.FAILED, Failure(f"{branch.where}: {problem}{hint}")
+            driver().ask(protocol.RejectResult(self._id, outcome.id, outcome.error))
             return
         seen = set(reached)
         for node in reached:
@@ -273,9 +254,8 @@ class GraphRun:
         self._not_chosen |= {node: branch.name for node in after.values() if node not in seen}
 
     def _finish(self) -> None:
-        outcome = NodeResult(
-            self._id, Status.SUCCEEDED, last_work=max([self._after, *(e.last_work for e in self._ended.values())])
-        )
+        last_work = max([self._after, *(each.last_work for each in self._ended.values())])
+        outcome = NodeResult(self._id, Status.SUCCEEDED, last_work=last_work)
         failed = [(node.name, error) for node in self._waits if (error := self._ended[node].error)]
         result = self._graph.result
         sources = [self._ended.get(pending.node) for pending in held_in(result)]
@@ -302,8 +282,7 @@ def _expand_map(node: FlowNode, arguments: dict[str, Any]) -> FlowGraph:
         raise NbflowError(f".map() takes at most {MOST_TASKS:,} items. Map over batches, or use nbflow.loop.")
     graph = FlowGraph(node.graph.folder, node.where, is_map=True)
     for at, items in enumerate(itertools.product(*lists)):
-        given = arguments | dict(zip(node.mapped, items, strict=True))
-        own = node.step.arguments((given.pop(EACH),) if EACH in given else (), given)
+        own = item_arguments(node.step, arguments | dict(zip(node.mapped, items, strict=True)))
         name = f"{node.name}[{at}]"
         graph.nodes[name] = FlowNode(graph, node.step, node.call, name, at, node.where, own)
     graph.result = [Pending(each) for each in graph.nodes.values()]

@@ -3,13 +3,14 @@
 import os
 import sys
 from dis import opname
+from traceback import walk_tb
 from types import FrameType
 
 import nbflow
 from nbflow.in_notebook.jupyter import shell
+from nbflow.in_notebook.tracking.libraries import is_users_file
 
 _OURS = nbflow.__path__[0] + os.sep
-_STANDARD = os.__file__.removesuffix("os.py")
 
 
 def label(filename: str, line: int | None) -> str:
@@ -25,10 +26,8 @@ def here() -> str:
 def is_discarded() -> bool:
     """Whether the user's code drops the value of the call that it is making."""
     frame = _caller()
-    return (
-        next(name for code in frame.f_code.co_code[frame.f_lasti + 2 :: 2] if (name := opname[code]) != "CACHE")
-        == "POP_TOP"
-    )
+    following = (opname[code] for code in frame.f_code.co_code[frame.f_lasti + 2 :: 2])
+    return next(name for name in following if name != "CACHE") == "POP_TOP"
 
 
 def _caller() -> FrameType:
@@ -39,11 +38,6 @@ def _caller() -> FrameType:
 
 
 def raised_at(error: BaseException) -> str:
-    """The innermost line of the user's in its traceback."""
-    found, step = "", error.__traceback__
-    while step:
-        filename = step.tb_frame.f_code.co_filename
-        if not filename.startswith((_OURS, _STANDARD, "<frozen")) and f"-packages{os.sep}" not in filename:
-            found = label(filename, step.tb_lineno)
-        step = step.tb_next
-    return found
+    """The last of the user's lines in the error's traceback, or ""."""
+    lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    return next((label(filename, line) for filename, line in reversed(lines) if is_users_file(filename)), "")

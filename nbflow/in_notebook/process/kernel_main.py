@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from nbflow.compat import ipykernel
-from nbflow.in_notebook.process import shutdown, task_hooks
+from nbflow.in_notebook.process import task_hooks
 
 
 def prepare() -> None:
@@ -20,6 +20,6 @@ def main(address: str) -> None:
             with suppress(Exception):
                 namespace.clear()
 
-    app = ipykernel.connect_kernel(address, on_exit_request=lambda: shutdown.exit_quickly(clear_variables))
+    app = ipykernel.connect_kernel(address, on_exit_request=lambda: task_hooks.exit_quickly(clear_variables))
     task_hooks.install(app.shell)
     app.start()

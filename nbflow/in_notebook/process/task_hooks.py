@@ -1,18 +1,21 @@
-"""Sets up a kernel before a notebook's first cell, and waits for background work after a task's last line.
+"""Sets up a kernel before a notebook's first cell, and ends a task's process after its last line.
 
 A kernel may have no nbflow to import, so it is sent this file's source. Import only the standard library here.
 """
 
+import atexit
 import gc
 import importlib
+import io
+import os
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 WORK_LIMIT = 600.0
 """Seconds to wait for what is left in pools, and for threads that save."""
@@ -77,6 +80,24 @@ def finish_background_work(own_threads: Collection[threading.Thread] = ()) -> tu
     return "", []
 
 
+def exit_quickly(clear_variables: Callable[[], None]) -> NoReturn:
+    """Ends a forked child with the effects of a normal exit, but without tearing down each module.
+
+    `clear_variables` drops the user's objects, so that open writers finish their files.
+    """
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        clear_variables()
+        gc.collect()
+        for leftover in gc.get_objects():  # few: all that was imported before the fork is frozen
+            if type(leftover) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with suppress(Exception):
+                    leftover.flush()
+    finally:
+        os._exit(0)
+
+
 def _unfinished(subject: str) -> str:
     return f"{subject} was still running {WORK_LIMIT:.0f}s after the task's code had ended. Wait for it in that code."
 
@@ -98,15 +119,13 @@ def _pool_work() -> list[Any]:
         return []
     modules = [sys.modules.get(f"concurrent.futures.{name}") for name in ("thread", "process")]
     work_items = {module._WorkItem for module in modules if module}
-    pools = sys.modules.get("multiprocessing.pool")
+    pools: Any = sys.modules.get("multiprocessing.pool")
     pool_classes = {pools.Pool, pools.ThreadPool} if pools else set()
     found = []
     for candidate in gc.get_objects():
         if type(candidate) in work_items:
             found.append(candidate.future)
-        elif (
-            pools and type(candidate) in pool_classes and getattr(candidate, "_state", None) in (pools.RUN, pools.CLOSE)
-        ):
+        elif type(candidate) in pool_classes and getattr(candidate, "_state", None) in (pools.RUN, pools.CLOSE):
             found += [result for result in list(candidate._cache.values()) if isinstance(result, pools.ApplyResult)]
     return [result for result in found if not _is_done(result)]
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nbflow.in_notebook import outputs, scope
 from nbflow.in_notebook.flows import commands, functions, loading, packing
 from nbflow.in_notebook.flows.graph import InvalidFlow
-from nbflow.in_notebook.process import shutdown, task_hooks
+from nbflow.in_notebook.process import task_hooks
 from nbflow.in_notebook.runtime import runtime
 from nbflow.model.errors import describe, user_traceback
 from nbflow.model.jobs import Job, Outcome
@@ -41,10 +41,9 @@ def main(job_file: str, outcome_file: str) -> None:
         traceback = outcome.error.traceback.encode(errors="replace").decode()
         outcome = replace(outcome, error=Failure(message, traceback))
     sys.stdout.flush()
-    files.replace(
-        Path(outcome_file), msgspec.json.encode(replace(outcome, outputs=runtime().outputs | outcome.outputs))
-    )
-    shutdown.exit_quickly(packing.release)
+    outcome = replace(outcome, outputs=runtime().outputs | outcome.outputs)
+    files.replace(Path(outcome_file), msgspec.json.encode(outcome))
+    task_hooks.exit_quickly(packing.release)
 
 
 def _outcome(job: Job) -> Outcome:
@@ -52,14 +51,12 @@ def _outcome(job: Job) -> Outcome:
     try:
         if call.kind == Kind.SHELL:
             return Outcome(commands.perform(call.target, plain(job.params)))
-        function = (
-            packing.unpack(call.function.payload, loading.load_module) if isinstance(call, FunctionCall) else None
-        )
+        if isinstance(call, FunctionCall):
+            function = packing.unpack(call.function.payload, lambda path: loading.load(path)[0])
         params = decode(job.params)
         scope.variables().update(params)  # where `sql` looks up ${name}
         if isinstance(call, FlowCall):
-            return Outcome(loading.run_file(Path(job.source), call.source, call.target, params))
-        assert function
+            return Outcome(loading.run_file(Path(job.source), call, params))
         returned = functions.perform(function, params, sensing=isinstance(call, SensorCall))
         return Outcome(waiting=True) if returned is None else Outcome(returned)
     except outputs.TaskExit:
