@@ -80,7 +80,7 @@ def show(run_id: str | None, as_json: bool) -> None:
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Default: RUN.html or NOTEBOOK-DATE.html, here.",
+    help="Default: a file here.",
 )
 @click.option("--no-code", is_flag=True, help="Write a report for readers: one notebook's text and results.")
 @click.option("--notebook", metavar="PATH", help="The notebook for readers. Implies --no-code. Default: the run's own.")
