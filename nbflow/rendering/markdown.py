@@ -7,6 +7,7 @@ from xml.etree.ElementTree import tostring
 
 from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from mdit_py_plugins.amsmath import amsmath_plugin
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.tasklists import tasklists_plugin
@@ -18,6 +19,8 @@ _FORMULAS = re.compile(
     r"|(?P<environment>\\begin\{(?P<name>[a-z]+\*?)\}.*?\\end\{(?P=name)\})",
     re.DOTALL,
 )
+_ADDRESS = re.compile(r"""https?://[^\s"]*[^\s"'.,:;!?)]""")
+_LINK = re.compile(r"</?a\b")
 # Environments that latex2mathml doesn't lay out, and the nearest that it does.
 _ALIGNED = re.compile(r"(\\begin|\\end)\{(?:aligned|eqnarray\*?|gather\*?|gathered)\}")
 
@@ -30,6 +33,7 @@ def markdown_to_html(text: str) -> str:
         if token.type == "heading_open":  # Jupyter's anchors
             words = "".join(part.content for part in tokens[index + 1].children or () if part.type != "html_inline")
             token.attrs["id"] = words.strip().replace(" ", "-")
+        _link_addresses(token.children or [])
     return str(parser.renderer.render(tokens, parser.options, {}))
 
 
@@ -44,6 +48,17 @@ def latex_to_html(text: str) -> str:
         pieces += [html.escape(text[done : match.start()]), _formula(latex, block=not inline)]
         done = match.end()
     return "".join([*pieces, html.escape(text[done:])])
+
+
+def _link_addresses(tokens: list[Token]) -> None:
+    """Makes a link of each bare address, as Jupyter does."""
+    in_link = False
+    for token in tokens:
+        if token.type in ("link_open", "link_close") or (token.type == "html_inline" and _LINK.match(token.content)):
+            in_link = token.type == "link_open" or token.content.startswith("<a")
+        elif token.type == "text" and not in_link and "://" in token.content:
+            linked = _ADDRESS.sub(r'<a href="\g<0>">\g<0></a>', html.escape(token.content, quote=False))
+            token.type, token.content = "html_inline", linked
 
 
 def _formula(latex: str, *, block: bool) -> str:
@@ -61,9 +76,7 @@ def _formula(latex: str, *, block: bool) -> str:
 
 @cache
 def _parser() -> MarkdownIt:
-    parser = MarkdownIt("gfm-like").use(tasklists_plugin)
-    assert parser.linkify
-    parser.linkify.set({"fuzzy_link": False})  # or etl.py would be a site in Paraguay
+    parser = MarkdownIt("gfm-like", {"linkify": False}).use(tasklists_plugin)
     parser.validateLink = lambda url: True  # type: ignore[method-assign]  # the sanitizer decides
     parser.use(amsmath_plugin, renderer=lambda latex: _formula(latex, block=True))
     return parser.use(
