@@ -17,6 +17,7 @@ _REQUIREMENTS = {
     "nbflow": ("--reinstall-package=nbflow", f"{CHECKOUT}[dask,postgres,mysql]"),
     "papermill": ("papermill", *_NOTEBOOK_STACK),
     "ploomber-engine": ("ploomber-engine", *_NOTEBOOK_STACK),
+    "ploomber": ("ploomber",),
     "dlt": ("dlt[parquet,postgres,sqlalchemy]", "pymysql", "pandas"),
     "dbos": ("dbos",),
     "apache-airflow": ("apache-airflow>=3,<4",),

@@ -14,6 +14,7 @@ from benchmarks.cases import (
     schedules,
     subtasks,
     surface,
+    unchanged,
 )
 
 _GROUPS = {
@@ -22,7 +23,7 @@ _GROUPS = {
     "loops": [fetching.efficiency, fetching.no_latency, items.items, items.ceiling],
     "loading": [loading.heavy_parquet, loading.heavy_postgres, loading.other_loads, loading.stream_memory],
     "ledger": [resuming.partitions, resuming.ledger_cost, resuming.captured_frame],
-    "flows": [flows.etl, flows.fan_out],
+    "flows": [flows.etl, flows.fan_out, unchanged.unchanged],
     "serving": [review.pages, schedules.punctuality, surface.surface],
     "history": [schedules.backfill],
     "cluster": [cluster.dask],
