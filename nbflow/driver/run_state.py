@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from nbflow.driver.caching.cache import TaskCache
+from nbflow.driver.owed_partitions import OwedPartitions
 from nbflow.driver.resuming.claims import Claims
 from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.tree import TaskTree
@@ -22,4 +23,6 @@ class RunState:
         self.receipts = Receipts(run, store, tree)
         self.claims = Claims(run, store, tree, receipts=self.receipts)
         self.cache = TaskCache(run, store, tree, receipts=self.receipts)
+        self.owed = OwedPartitions(run, store, tree, receipts=self.receipts)
+        tree.observers.append(self.owed)
         self.connections: dict[str, set[asyncio.Future[None]]] = defaultdict(set)  # by task; each is done when closed

@@ -14,8 +14,9 @@ from nbflow.driver.node import AttemptNode
 from nbflow.driver.owed_items import owed_items
 from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
+from nbflow.model.receipts import UNUSUAL
 from nbflow.model.reuse import Resume
-from nbflow.model.tasks import Failure, Kind, Observer, Status, Task, notebook_of
+from nbflow.model.tasks import Failure, Kind, Observer, Status, StepTask, Task, notebook_of
 from nbflow.store import Store
 
 
@@ -30,6 +31,7 @@ class TaskTree:
         self.began = time.time()
         self.clock = 0  # counts the attempts that follow another
         self._restarts: dict[str, int] = {}  # when each task last began such an attempt, by that clock
+        self._store = store
         self._ledger = store.ledger
         self._database = store.database
         self.observers = list(observers)
@@ -98,6 +100,8 @@ class TaskTree:
         node.revised = max(node.revised, task.evidence.revised)
         if node.revised:
             changes["evidence"] = replace(task.evidence, revised=node.revised)
+        if not node.parent and (node.saved or node.again):
+            changes["warnings"] = self._with_unusual(node.step)
         self._nodes.pop(task.id, None)
         self._counted.discard(node)
         if node.parent:
@@ -106,6 +110,14 @@ class TaskTree:
             node.pass_up(node.parent)
         self.update(node, status=status, error=error, ended=time.time(), rows=node.rows, **changes)
         return node.task
+
+    def _with_unusual(self, root: StepTask) -> tuple[str, ...]:
+        from nbflow.views.data_sets import warnings_of_run
+
+        return (
+            *(each for each in root.warnings if not each.startswith(UNUSUAL)),
+            *warnings_of_run(self._store, root.run),
+        )
 
     def drop_unused_children(self, node: AttemptNode) -> None:
         """Forget the children that this attempt has not asked for, unless they have failed items that are owed."""

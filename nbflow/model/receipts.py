@@ -9,6 +9,9 @@ from msgspec import Struct
 OPENED = "file"
 """The format of a file that a task wrote by itself."""
 
+UNUSUAL = "Unusual: "
+"""How a run's warning about an unusual partition begins."""
+
 Partition = dict[str, str]
 """A partition's names, each with its value as text. Empty for a whole file, folder or table."""
 

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
+from nbflow.model.receipts import UNUSUAL
 from nbflow.model.tasks import LoopTask, Run, Status, StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief
@@ -89,9 +90,12 @@ class NotificationFormatter:
             unfinished = kind == "run" and (failed or not task.status.ok)
             advice = f"To finish it: nbflow resume {task.run}" if unfinished else ""
             body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, advice]))
-        ignored = task.status.ok and bool(failed)
-        outcome = digest(task.status, tally, sorted(each.id for each in failed))
-        return NewNotification(self._ended(kind, task, subject, body, ignored), outcome=outcome)
+        unusual = unusual_data(task)
+        caveat = "" if not task.status.ok else "failures" if failed else "unusual data" if unusual else ""
+        if template:
+            body = "\n".join([body, *unusual])
+        outcome = digest(task.status, tally, sorted(each.id for each in failed), *unusual)
+        return NewNotification(self._ended(kind, task, subject, body, caveat), outcome=outcome)
 
     def _values(self, task: Task) -> dict[str, object]:
         return {
@@ -106,9 +110,9 @@ class NotificationFormatter:
             "schedule": self._run.schedule or "",
         }
 
-    def _ended(self, kind: MessageKind, task: Task, subject: str, body: str, ignored: bool = False) -> Notification:
-        level = "warning" if ignored else _LEVELS.get(task.status, "info")
-        title = f"{subject} {task.status} with failures" if ignored else f"{subject} {task.status}"
+    def _ended(self, kind: MessageKind, task: Task, subject: str, body: str, caveat: str = "") -> Notification:
+        level = "warning" if caveat else _LEVELS.get(task.status, "info")
+        title = f"{subject} {task.status} with {caveat}" if caveat else f"{subject} {task.status}"
         return self._notification(kind, level, task, subject, title, body)
 
     def _notification(
@@ -126,6 +130,11 @@ def notification(
     title = " ".join(f"[nbflow {kind}] {title}".split())
     # Services refuse an empty message.
     return Notification(run, task, kind, level, subject, title, _cut(body.strip(), LONGEST) or title, time.time())
+
+
+def unusual_data(root: Task) -> list[str]:
+    """The run's warnings about unusual partitions."""
+    return [each for each in root.warnings if each.startswith(UNUSUAL)] if isinstance(root, StepTask) else []
 
 
 def _result(item: Task) -> str:

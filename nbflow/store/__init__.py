@@ -7,6 +7,7 @@ from nbflow.model.tasks import Task, notebook_of
 from nbflow.project.folder import Project
 from nbflow.store.database import Database
 from nbflow.store.ledger import Ledger
+from nbflow.store.partitions import PartitionStore
 from nbflow.store.runs import RunStore
 from nbflow.store.tasks import TaskStore
 
@@ -21,7 +22,8 @@ class Store:
             project.runs.mkdir(exist_ok=True)
         self.database = Database(path if create or path.exists() else None)
         self.tasks = TaskStore(self.database, project.runs)
-        self.ledger = Ledger(self.database)
+        self.partitions = PartitionStore(self.database)
+        self.ledger = Ledger(self.database, self.partitions)
         self.runs = RunStore(self.database, self.tasks, project.runs)
         self.runs.fail_abandoned()
 

@@ -65,14 +65,7 @@ class Database:
         """Holds the write lock, and starts with the queued writes."""
         with self._explaining_disk_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
-            for statement, writes in groupby(self._waiting, key=lambda write: write[0]):
-                batch = [arguments for _, arguments in writes]
-                if isinstance(statement, str):
-                    self._connection.executemany(statement, batch)
-                else:
-                    statement(self._connection, batch)
-            for write, batch in self._at_commit.items():
-                write(self._connection, batch)
+            self._write_queued()
             written, self._waiting = self._waiting, []
             written_at_commit, self._at_commit = self._at_commit, {}
             try:
@@ -83,6 +76,26 @@ class Database:
                 for write, batch in written_at_commit.items():
                     self._at_commit.setdefault(write, [])[:0] = batch
                 raise
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """For queries, and then queued writes that follow from them. Nobody else writes in between."""
+        with self.transaction():
+            try:
+                yield
+                self._write_queued()
+            finally:
+                self._waiting, self._at_commit = [], {}
+
+    def _write_queued(self) -> None:
+        for statement, writes in groupby(self._waiting, key=lambda write: write[0]):
+            batch = [arguments for _, arguments in writes]
+            if isinstance(statement, str):
+                self._connection.executemany(statement, batch)
+            else:
+                statement(self._connection, batch)
+        for write, batch in self._at_commit.items():
+            write(self._connection, batch)
 
     def close(self) -> None:
         with closing(self._connection):

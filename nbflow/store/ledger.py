@@ -6,6 +6,7 @@ import msgspec
 
 from nbflow.model.receipts import Mode, Receipt
 from nbflow.store.database import Database
+from nbflow.store.partitions import PartitionStore
 
 
 class SealedReceipt(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,8 +48,9 @@ _decode = msgspec.json.Decoder(SealedReceipt).decode
 
 
 class Ledger:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, partitions: PartitionStore) -> None:
         self._database = database
+        self._partitions = partitions
 
     def add(
         self,
@@ -70,6 +72,8 @@ class Ledger:
             receipt.rows if mode.by_save else None, receipt.time, receipt.stamp, receipt.fingerprint, revised,
             msgspec.json.encode(entry),
         )  # fmt: skip
+        if mode.by_save:
+            self._partitions.save(data_set, receipt, f"{path.partition('/')[0]}/{path.rpartition('/')[2]}")
 
     def mark_replaced(self, run: str, target: str) -> None:
         self._database.later("UPDATE receipts SET replaced = 1 WHERE target = ? AND run = ?", target, run)

@@ -1,0 +1,68 @@
+-- What is known of each data set and partition now. It outlives the runs. The records are in nbflow/store/partitions.py.
+
+CREATE TABLE data_sets (
+    key     TEXT PRIMARY KEY,  -- as in `receipts`
+    name    TEXT NOT NULL,
+    record  BLOB NOT NULL,
+    checked REAL               -- when it was last compared with its destination
+) WITHOUT ROWID;
+
+CREATE TABLE data_set_users (
+    data_set TEXT NOT NULL,
+    role     TEXT NOT NULL,  -- 'writes' or 'reads'
+    source   TEXT NOT NULL,
+    PRIMARY KEY (data_set, role, source)
+) WITHOUT ROWID;
+
+-- The partitions that differ only in time, such as those of one account. The sums are those of `partitions`.
+CREATE TABLE series (
+    data_set   TEXT NOT NULL,
+    series     TEXT NOT NULL,  -- JSON of the names and values that they share; empty for those that have no time
+    outdated   INTEGER NOT NULL DEFAULT 1,  -- its partitions have changed since their states and these sums were made
+    first      TEXT NOT NULL DEFAULT '',
+    last       TEXT NOT NULL DEFAULT '',
+    rows       INTEGER NOT NULL DEFAULT 0,
+    partitions INTEGER NOT NULL DEFAULT 0,
+    missing    INTEGER NOT NULL DEFAULT 0,
+    failed     INTEGER NOT NULL DEFAULT 0,
+    unusual    INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (data_set, series)
+) WITHOUT ROWID;
+CREATE INDEX series_outdated ON series (data_set) WHERE outdated;
+
+CREATE TABLE partitions (
+    data_set    TEXT NOT NULL,
+    series      TEXT NOT NULL,
+    moment      TEXT NOT NULL,  -- ISO; empty if it has no time
+    label       TEXT NOT NULL,  -- JSON of all its names and values
+    state       TEXT NOT NULL DEFAULT '',  -- see `State`
+    present     INTEGER NOT NULL DEFAULT 0,
+    rows        INTEGER,
+    stamp       TEXT NOT NULL DEFAULT '',  -- what its destination had when `rows` was right
+    saved       REAL,
+    saved_by    TEXT NOT NULL DEFAULT '',  -- this and the next two: a run's id and a task's, joined by '/'
+    failed_by   TEXT NOT NULL DEFAULT '',
+    owed_by     TEXT NOT NULL DEFAULT '',
+    wanted      INTEGER NOT NULL DEFAULT 0,  -- `missing` has asked for it
+    passed      INTEGER NOT NULL DEFAULT 0,  -- its task succeeded, and saved nothing
+    fine        INTEGER NOT NULL DEFAULT 0,  -- someone has marked it so
+    unusual     TEXT NOT NULL DEFAULT '',
+    judged      INTEGER NOT NULL DEFAULT 1,  -- `unusual` is as new as its rows
+    fingerprint TEXT NOT NULL DEFAULT '',
+    nulls       TEXT NOT NULL DEFAULT '{}',  -- JSON of each column's share of nulls
+    PRIMARY KEY (data_set, series, moment, label)
+) WITHOUT ROWID;
+CREATE INDEX partitions_to_judge ON partitions (data_set, series, moment) WHERE NOT judged;
+CREATE INDEX partitions_owed ON partitions (owed_by) WHERE owed_by != '';
+CREATE INDEX partitions_failed ON partitions (failed_by) WHERE failed_by != '';
+CREATE INDEX partitions_unusual ON partitions (saved_by) WHERE unusual != '';
+CREATE INDEX partitions_to_look_at ON partitions (data_set, series, moment)
+    WHERE state IN ('failed', 'owed', 'missing', 'unusual');
+
+-- How the partitions of a notebook, function or loop follow from its values.
+CREATE TABLE partition_rules (
+    writer TEXT NOT NULL,
+    key    TEXT NOT NULL,
+    record BLOB NOT NULL,
+    UNIQUE (writer, key)
+);

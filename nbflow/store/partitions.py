@@ -1,0 +1,340 @@
+"""What is known now of each data set and partition, as stored. `views.data_sets` draws the conclusions."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from nbflow.model.receipts import DataSet, Partition, Receipt
+from nbflow.model.series import position
+from nbflow.store.database import Database
+
+UNCOUNTED, ADDED_TO = "?", "+"
+"""The stamps of a partition after an upsert, whose rows are a lower bound: it brought the most so far, or fewer."""
+
+Role = Literal["writes", "reads"]
+
+
+class State(StrEnum):
+    THERE = "there"
+    EMPTY = "empty"  # it was fetched, and had no rows
+    UNUSUAL = "unusual"
+    FAILED = "failed"  # the last task that was to save it failed
+    OWED = "owed"  # it is not there, and a run that has not finished was to save it
+    MISSING = "missing"  # it was deleted, was asked for, or is a gap in its series
+    EXCUSED = "excused"  # it is not there, and someone has marked that as fine
+
+
+class DataSetRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A data set as it may be stored: its location is relative to the project, and its secrets are sealed."""
+
+    key: str
+    data_set: DataSet
+    url: str = ""  # reaches a database or a bucket
+
+    @property
+    def name(self) -> str:
+        return str(self.data_set)
+
+
+class PartitionKey(NamedTuple):
+    data_set: str
+    series: str
+    moment: str
+    label: str
+
+
+class StoredPartition(NamedTuple):
+    """A row of `partitions`, which the migration explains."""
+
+    series: str
+    moment: str
+    label: str
+    state: str
+    present: bool
+    rows: int | None
+    stamp: str
+    saved: float | None
+    saved_by: str
+    failed_by: str
+    owed_by: str
+    wanted: bool
+    passed: bool
+    fine: bool
+    unusual: str
+
+    @property
+    def partition(self) -> Partition:
+        return _decode_partition(self.label)
+
+
+class SeriesSums(NamedTuple):
+    series: str
+    first: str
+    last: str
+    rows: int
+    partitions: int
+    missing: int
+    failed: int
+    unusual: int
+
+    @property
+    def names(self) -> Partition:
+        return _decode_partition(self.series or "{}")
+
+    @property
+    def problems(self) -> int:
+        return self.missing + self.failed + self.unusual
+
+
+_decode_partition = msgspec.json.Decoder(Partition).decode
+_decode_record = msgspec.json.Decoder(DataSetRecord).decode
+_COLUMNS = ", ".join(StoredPartition._fields)
+_SUMS = ", ".join(SeriesSums._fields)
+_KEY = "data_set = ?1 AND series = ?2 AND moment = ?3 AND label = ?4"
+_OF_SERIES = "data_set = ?1 AND series = ?2"
+_TO_LOOK_AT = "state IN ('failed', 'owed', 'missing', 'unusual')"  # the index serves only this very spelling
+_SETTLED = "failed_by = '', owed_by = '', wanted = 0, passed = 0"
+_ADDS = "present AND rows AND excluded.stamp = '?'"
+_SAVE = f"""INSERT INTO partitions (
+                data_set, series, moment, label, rows, stamp, saved, saved_by, fingerprint, nulls, present, judged
+            ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1, 0) ON CONFLICT DO UPDATE SET
+            rows = iif({_ADDS}, max(rows, excluded.rows), excluded.rows),
+            stamp = iif({_ADDS} AND excluded.rows < rows, '{ADDED_TO}', excluded.stamp),
+            nulls = iif({_ADDS} AND excluded.rows * 2 < rows, nulls, excluded.nulls),
+            fine = fine AND present AND (fingerprint = excluded.fingerprint OR ({_ADDS} AND excluded.rows <= rows)),
+            saved = excluded.saved, saved_by = excluded.saved_by, fingerprint = excluded.fingerprint,
+            present = 1, judged = 0, {_SETTLED}"""
+
+
+def key_of(data_set: str, partition: Partition) -> PartitionKey:
+    series, moment, _ = position(partition)
+    label = _json(dict(sorted(partition.items())))
+    if not moment:
+        return PartitionKey(data_set, "", "", label)
+    return PartitionKey(data_set, _json(series), moment.isoformat(), label)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class PartitionStore:
+    """Writes are queued. A `task` is a run's id and a task's, joined by '/'."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    # What runs report.
+
+    def register(self, record: DataSetRecord) -> None:
+        self._database.later(
+            """INSERT INTO data_sets (key, name, record) VALUES (?1, ?2, ?3)
+               ON CONFLICT DO UPDATE SET record = ?3 WHERE ?4""",
+            record.key, record.name, msgspec.json.encode(record), bool(record.url),
+        )  # fmt: skip
+
+    def add_user(self, data_set: str, role: Role, source: str) -> None:
+        self._database.later("INSERT OR IGNORE INTO data_set_users VALUES (?, ?, ?)", data_set, role, source)
+
+    def save(self, data_set: str, receipt: Receipt, task: str) -> None:
+        shares = {name: round(nulls / receipt.rows, 3) for name, nulls in receipt.nulls.items() if receipt.rows}
+        stamp = UNCOUNTED if receipt.upsert and (receipt.rows or not receipt.into_empty) else receipt.stamp
+        self._change(
+            _SAVE, key_of(data_set, receipt.partition),
+            receipt.rows, stamp, receipt.fetched or receipt.time, task, receipt.fingerprint, _json(shares),
+        )  # fmt: skip
+
+    def want(self, key: PartitionKey) -> None:
+        self._set(key, "wanted", 1, "wanted = NOT present")
+
+    def owe(self, key: PartitionKey, task: str) -> None:
+        self._set(key, "owed_by", task, "owed_by = ?5")
+
+    def fail(self, key: PartitionKey, task: str) -> None:
+        """Has no effect on a partition that another task of the same run has saved."""
+        others = "present AND saved_by != ?5 AND instr(saved_by, substr(?5, 1, instr(?5, '/'))) = 1"
+        self._set(key, "failed_by", task, f"failed_by = ?5, owed_by = '', fine = 0 WHERE NOT ({others})")
+
+    def pass_over(self, key: PartitionKey, task: str) -> None:
+        """Notes that the task succeeded without saving anything."""
+        self._change(
+            f"""UPDATE partitions SET failed_by = '', owed_by = '', passed = NOT present AND saved IS NULL
+                WHERE {_KEY} AND ?5 IN (owed_by, failed_by)""",
+            key, task,
+        )  # fmt: skip
+
+    def release(self, key: PartitionKey, task: str) -> None:
+        """Takes back that the task owes the partition, or has failed to save it."""
+        self._change(
+            f"""UPDATE partitions SET owed_by = iif(owed_by = ?5, '', owed_by),
+                failed_by = iif(failed_by = ?5, '', failed_by) WHERE {_KEY}""",
+            key, task,
+        )  # fmt: skip
+
+    def left_by_run(self, run: str) -> list[tuple[PartitionKey, str]]:
+        """The partitions that a run's tasks owe or have failed to save, each with its task."""
+        queries = (
+            f"""SELECT data_set, series, moment, label, {what}_by FROM partitions INDEXED BY partitions_{what}
+                WHERE {what}_by != '' AND {what}_by > ?1 || '/' AND {what}_by < ?1 || '0'"""
+            for what in ("owed", "failed")
+        )
+        return [(PartitionKey._make(row[:4]), row[4]) for row in self._database.query(" UNION ".join(queries), run)]
+
+    # What a look at the destination finds, and what people say.
+
+    def found(self, key: PartitionKey, stamp: str, rows: int) -> None:
+        """The destination has other content than the ledger knew of."""
+        rewritten = f"rows IS NOT ?6 AND stamp NOT IN ('{UNCOUNTED}', '{ADDED_TO}')"
+        self._change(
+            f"""INSERT INTO partitions (data_set, series, moment, label, stamp, rows, present, judged)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, 0) ON CONFLICT DO UPDATE SET
+                nulls = iif({rewritten}, '{{}}', nulls), fine = fine AND present AND NOT ({rewritten}),
+                failed_by = iif(present, failed_by, ''), wanted = 0, passed = 0,
+                stamp = ?5, rows = ?6, present = 1, judged = 0""",
+            key, stamp, rows,
+        )  # fmt: skip
+
+    def lose(self, key: PartitionKey, before: float) -> None:
+        """The destination lacked the partition at that time."""
+        self._change(
+            f"""UPDATE partitions SET present = 0, wanted = 1, fine = 0, unusual = '', judged = 0
+                WHERE {_KEY} AND coalesce(saved, 0) < ?5""",
+            key, before,
+        )  # fmt: skip
+
+    def set_checked(self, data_set: str, time: float) -> None:
+        self._database.later("UPDATE data_sets SET checked = ? WHERE key = ?", time, data_set)
+
+    def set_fine(self, key: PartitionKey, fine: bool) -> None:
+        self._change(f"UPDATE partitions SET fine = ?5 WHERE {_KEY}", key, fine)
+
+    def forget(self, data_set: str) -> None:
+        for table in ("partitions", "series", "data_set_users"):
+            self._database.later(f"DELETE FROM {table} WHERE data_set = ?", data_set)
+        self._database.later("DELETE FROM data_sets WHERE key = ?", data_set)
+
+    # What is derived from that.
+
+    def unjudged(self) -> list[tuple[str, str, str, str]]:
+        """Each series with new rows: its data set, its name, and the first and last such moment."""
+        query = """SELECT data_set, series, min(moment), max(moment) FROM partitions INDEXED BY partitions_to_judge
+                   WHERE NOT judged GROUP BY data_set, series"""
+        return self._database.query(query).fetchall()
+
+    def step(self, data_set: str, series: str, moment: str, steps: int) -> str:
+        """The moment that is so many partitions after this one, or before it. Past the series' end, one beyond all."""
+        later, order = (">", "ASC") if steps > 0 else ("<", "DESC")
+        row = self._database.query(
+            f"""SELECT moment FROM partitions WHERE {_OF_SERIES} AND moment {later} ?3 AND present
+                ORDER BY moment {order} LIMIT 1 OFFSET ?4""",
+            data_set, series, moment, abs(steps) - 1,
+        ).fetchone()  # fmt: skip
+        return str(row[0]) if row else "9" if steps > 0 else ""
+
+    def profiles(self, data_set: str, series: str, first: str, last: str) -> Iterator[tuple[StoredPartition, str]]:
+        """The partitions that are there, each with the JSON of its nulls."""
+        rows = self._database.query(
+            f"""SELECT {_COLUMNS}, nulls FROM partitions WHERE {_OF_SERIES} AND moment BETWEEN ?3 AND ?4 AND present
+                ORDER BY moment""",
+            data_set, series, first, last,
+        )  # fmt: skip
+        return ((StoredPartition._make(row[:-1]), row[-1]) for row in rows)
+
+    def set_unusual(self, key: PartitionKey, unusual: str) -> None:
+        self._change(f"UPDATE partitions SET unusual = ?5 WHERE {_KEY}", key, unusual)
+
+    def set_judged(self, data_set: str, series: str) -> None:
+        query = f"UPDATE partitions INDEXED BY partitions_to_judge SET judged = 1 WHERE {_OF_SERIES} AND NOT judged"
+        self._database.later(query, data_set, series)
+
+    def outdated(self, data_set: str) -> list[str]:
+        query = "SELECT series FROM series INDEXED BY series_outdated WHERE data_set = ? AND outdated"
+        return [series for (series,) in self._database.query(query, data_set)]
+
+    def set_states(self, data_set: str, sums: SeriesSums, states: Iterable[tuple[str, str, State | None]]) -> None:
+        """Takes each changed partition's moment, label and state. One with no state is deleted."""
+        for moment, label, state in sorted(states, key=lambda change: change[2] is None):
+            key = (data_set, sums.series, moment, label)
+            if state is None:
+                self._database.later(f"DELETE FROM partitions WHERE {_KEY}", *key)
+            else:
+                self._database.later(_setting("state", "state = ?5"), *key, state.value)
+        if sums.partitions or sums.problems or sums.first:
+            insert = f"INSERT OR REPLACE INTO series (data_set, outdated, {_SUMS}) VALUES (?, 0{', ?' * len(sums)})"
+            self._database.later(insert, data_set, *sums)
+        else:
+            self._database.later(f"DELETE FROM series WHERE {_OF_SERIES}", data_set, sums.series)
+
+    # Questions.
+
+    def data_sets(self) -> list[DataSetRecord]:
+        return [_decode_record(row[0]) for row in self._database.query("SELECT record FROM data_sets ORDER BY name")]
+
+    def checked(self, data_set: str) -> float | None:
+        (time,) = self._database.query("SELECT max(checked) FROM data_sets WHERE key = ?", data_set).fetchone()
+        return None if time is None else float(time)
+
+    def users(self, data_set: str, role: Role) -> list[str]:
+        query = "SELECT source FROM data_set_users WHERE data_set = ? AND role = ?"
+        return [source for (source,) in self._database.query(query, data_set, role)]
+
+    def series(self, data_set: str) -> list[SeriesSums]:
+        query = f"SELECT {_SUMS} FROM series WHERE data_set = ? ORDER BY series"
+        return list(map(SeriesSums._make, self._database.query(query, data_set)))
+
+    def get(self, key: PartitionKey) -> StoredPartition | None:
+        return next(iter(self._select(_KEY, *key)), None)
+
+    def of_data_set(self, data_set: str) -> list[StoredPartition]:
+        return self._select("data_set = ? ORDER BY series, moment, label", data_set)
+
+    def of_series(self, data_set: str, series: str, first: str = "", last: str = "9") -> list[StoredPartition]:
+        return self._select(f"{_OF_SERIES} AND moment BETWEEN ?3 AND ?4 ORDER BY moment", data_set, series, first, last)
+
+    def to_look_at(self, data_set: str) -> list[StoredPartition]:
+        condition = f"data_set = ? AND {_TO_LOOK_AT} ORDER BY series, moment, label"
+        return self._select(condition, data_set, index="partitions_to_look_at")
+
+    def unusual_of_run(self, run: str) -> list[PartitionKey]:
+        rows = self._database.query(
+            """SELECT data_set, series, moment, label FROM partitions INDEXED BY partitions_unusual
+               WHERE unusual != '' AND saved_by > ?1 || '/' AND saved_by < ?1 || '0'""",
+            run,
+        )
+        return list(map(PartitionKey._make, rows))
+
+    def rules(self, writer: str) -> list[bytes]:
+        """Oldest first."""
+        query = "SELECT record FROM partition_rules WHERE writer = ? ORDER BY rowid"
+        return [record for (record,) in self._database.query(query, writer)]
+
+    def add_rule(self, writer: str, key: str, record: bytes) -> None:
+        self._database.later("INSERT OR REPLACE INTO partition_rules VALUES (?, ?, ?)", writer, key, record)
+
+    def drop_rule(self, writer: str, key: str) -> None:
+        self._database.later("DELETE FROM partition_rules WHERE writer = ? AND key = ?", writer, key)
+
+    def _select(self, condition: str, *arguments: object, index: str = "") -> list[StoredPartition]:
+        query = f"SELECT {_COLUMNS} FROM partitions {index and f'INDEXED BY {index}'} WHERE {condition}"
+        return list(map(StoredPartition._make, self._database.query(query, *arguments)))
+
+    def _set(self, key: PartitionKey, column: str, value: object, otherwise: str) -> None:
+        self._change(_setting(column, otherwise), key, value)
+
+    def _change(self, statement: str, key: PartitionKey, *values: object) -> None:
+        self._database.later(statement, *key, *values)
+        self._database.at_commit(_mark_outdated, key[:2])
+
+
+def _setting(column: str, otherwise: str) -> str:
+    """Adds a partition with one value. `otherwise` is what to set if it is known already."""
+    return f"""INSERT INTO partitions (data_set, series, moment, label, {column}) VALUES (?1, ?2, ?3, ?4, ?5)
+               ON CONFLICT DO UPDATE SET {otherwise}"""
+
+
+def _mark_outdated(connection: sqlite3.Connection, series: Sequence[tuple[str, str]]) -> None:
+    query = "INSERT INTO series (data_set, series) VALUES (?, ?) ON CONFLICT DO UPDATE SET outdated = 1"
+    connection.executemany(query, set(series))
