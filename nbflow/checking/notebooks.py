@@ -12,9 +12,9 @@ from nbflow.sources.parameters import check_names
 
 
 def syntax_errors(notebook: Notebook) -> Iterator[str]:
-    for number, cell in notebook.code_cells.items() if notebook.language == "python" else ():
+    for number, cell in notebook.code_cells.items():
         try:
-            if "raises-exception" not in cell["metadata"]["tags"]:
+            if notebook.language == "python" and "raises-exception" not in cell["metadata"]["tags"]:
                 parse_cell(cell["source"])
         except SyntaxError as error:
             yield f"{notebook.path.name}, cell {number}, line {error.lineno}: {error.msg}."

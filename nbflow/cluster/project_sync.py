@@ -7,6 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import get_args
 
 import msgspec
 
@@ -15,7 +16,7 @@ from nbflow.cluster.folders import Stamp
 from nbflow.cluster.messages import Changes, Push
 from nbflow.in_notebook.connection import RemoteSave
 from nbflow.model.errors import NbflowError
-from nbflow.model.locations import on_disk
+from nbflow.model.locations import PART, FileFormat, on_disk
 from nbflow.model.receipts import Written
 from nbflow.model.tasks import Run
 from nbflow.project.folder import Project, read_text
@@ -23,7 +24,7 @@ from nbflow.project.folder import Project, read_text
 IGNORE_FILE = ".nbflowignore"
 
 _DATABASE = re.compile(r"\.(db|sqlite3?|duckdb)([-.](journal|wal|shm))?$")
-_DATA_SET_MARKS = (".nbflow", "part-0.parquet", "part-0.csv", "part-0.jsonl")
+_DATA_SET_MARKS = (".nbflow", *(f"{PART}.{format}" for format in get_args(FileFormat)))
 
 
 class ProjectSync:

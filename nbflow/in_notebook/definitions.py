@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from nbflow.in_notebook.process.environment import changed_variables
 from nbflow.in_notebook.runtime import runtime
@@ -56,7 +56,8 @@ class TaskDefinition:
     inputs: tuple[tuple[str, str], ...] | None = None  # each a location, and a table or ""
     fixed: dict[str, Any] = field(default_factory=dict)  # arguments from `partial`
 
-    options = ("name", "retries", "retry_delay", "timeout", "env", "trigger")  # those that users may set
+    # Those that users may set
+    options: ClassVar[tuple[str, ...]] = ("name", "retries", "retry_delay", "timeout", "env", "trigger")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self.arguments(args, self.fixed | kwargs)
@@ -83,7 +84,7 @@ class TaskDefinition:
 
     def override(self, **options: Any) -> Self:
         """The same task with other options, like `override(name="load_eu", retries=3)`."""
-        for name in (name for name in options if name not in self.options):
+        if name := next((name for name in options if name not in self.options), None):
             hint = closest(_ELSEWHERE.get(name, name), self.options) or f" It has: {', '.join(self.options)}."
             raise NbflowError(f"{self.name} has no option {name!r}.{hint}")
         step = replace(self, **{name: _checked(name, value) for name, value in options.items()})

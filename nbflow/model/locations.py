@@ -1,8 +1,14 @@
-"""What the text of a location says: which database it names, whether it is on this disk, and its passwords."""
+"""What the text of a location says: its database or file format, whether it is on this disk, and its passwords."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
+
+FileFormat = Literal["parquet", "csv", "jsonl"]
+"""Each has a writer and a reader in `in_notebook/saving/formats.py`."""
+
+SUFFIXES: dict[str, FileFormat] = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+PART = "part-0"  # the name of a partition's file, without its suffix
 
 _DATABASE = re.compile(r"(sqlite|duckdb|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
 _DATABASE_FILE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)([^?]*)(.*)")

@@ -1,4 +1,4 @@
-"""The reuse policy: whether a finished task's record may answer for it on a resume, and why not."""
+"""The reuse policy: whether a resume may skip a finished task and use its stored result, and if not, why."""
 
 import shlex
 from enum import Enum, auto
@@ -9,28 +9,28 @@ from msgspec.structs import replace
 
 
 class Action(Enum):
-    SKIP = auto()  # the record answers
+    SKIP = auto()  # its stored result is used
     REPLAY = auto()  # it runs again, on the replies that it had
     FETCH = auto()  # it runs again, and fetches anew
-    ASK = auto()  # only the user can say
+    ASK = auto()  # the resume stops, and asks the user
 
 
 class Facts(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True):
-    """What is known of one finished task. With no fact against it, it is skipped."""
+    """What is known of one finished task. If every field has its default, the task is skipped."""
 
     redo: bool = False  # the user named it, or a task around it
     unfinished_below: bool = False  # a task inside it failed, or is to be redone
-    other_inputs: str = ""  # what it would read now that it did not read then
-    ambiguous: bool = False  # only their order tells it from a sibling
+    other_inputs: str = ""  # names an input that has changed since it ran
+    ambiguous: bool = False  # it differs from a sibling only in its position
     stale: bool = False  # it may depend on an earlier step that now has another result
     lost: str = ""  # a data set or file that no longer holds what it saved
     unchecked: str = ""  # a data set that could not be reached
-    overtaken: str = ""  # a data set that an earlier step has written since it did
+    overtaken: str = ""  # a data set that it wrote, and that an earlier step has written again since
     newer_run: bool = False  # a later run has saved where it did
-    incomplete: str = ""  # why its record can't stand in for it
+    incomplete: str = ""  # why its stored result is not enough
     changes: str = ""  # state in memory that its body changes
-    unknown: str = ""  # something that its body reaches, of which nbflow knows nothing
-    effect: str = ""  # what it did that would happen twice, like "sent a POST request"
+    unknown: str = ""  # an object or library that its body uses, whose effects nbflow can't see
+    effect: str = ""  # an action that running it again would repeat, like "sent a POST request"
 
 
 class Decision(Struct, frozen=True):
@@ -49,12 +49,11 @@ class Resume(Struct, frozen=True):
 
 @lru_cache(maxsize=256)
 def decide(facts: Facts, reuse: bool | None = None) -> Decision:
-    """Decide for one finished task. `reuse` is the user's word on its loop's body."""
+    """Decides what a resume does with one finished task. `reuse` is the argument that its loop was given."""
     if facts.redo:
         return Decision(Action.FETCH, "a redo was asked for")
-    if reuse and (facts.effect or facts.unknown):  # told to skip them, rather than repeat that for another step's sake
+    if reuse and (facts.effect or facts.unknown):  # reuse=True: an earlier step is no reason to repeat the effect
         facts = replace(facts, overtaken="", stale=False)
-    objection = _objection(facts)
     if reuse is None and facts.unknown:
         also = f" It also changes `{facts.changes}`, which skipping would leave out." if facts.changes else ""
         return Decision(
@@ -62,7 +61,7 @@ def decide(facts: Facts, reuse: bool | None = None) -> Decision:
             f"Its body uses `{facts.unknown}`, so skipping them may lose work, and running them again may repeat"
             f" it.{also} Pass reuse=True to the loop to skip them, or reuse=False to run them again.",
         )
-    reason = objection
+    reason = _reason_to_run(facts)
     if not reason and reuse is False:
         reason = "the loop has reuse=False"
     if not reason and reuse is None and facts.changes:
@@ -70,7 +69,8 @@ def decide(facts: Facts, reuse: bool | None = None) -> Decision:
     if not reason:
         return Decision(Action.SKIP)
     if reuse is None and facts.effect:
-        otherwise = "run only those that must" if _objection(replace(facts, overtaken="", stale=False)) else "skip them"
+        must_run = _reason_to_run(replace(facts, overtaken="", stale=False))
+        otherwise = "run only those that must" if must_run else "skip them"
         return Decision(
             Action.ASK,
             f"They would run again because {reason}, but each {facts.effect}, which would then happen twice."
@@ -79,8 +79,8 @@ def decide(facts: Facts, reuse: bool | None = None) -> Decision:
     return Decision(Action.FETCH if facts.lost or facts.newer_run else Action.REPLAY, reason)
 
 
-def _objection(facts: Facts) -> str:
-    """Why the record can't answer, whatever the user says of the body."""
+def _reason_to_run(facts: Facts) -> str:
+    """Why the task must run again even with reuse=True, or ""."""
     if facts.lost:
         return f"what was saved to {facts.lost} is gone or has changed"
     if facts.unchecked:

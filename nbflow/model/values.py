@@ -9,9 +9,11 @@ import sys
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from importlib import import_module
 from io import BytesIO
 from pathlib import Path, PurePath
 from typing import Any
@@ -40,6 +42,7 @@ class Typed(str):
 
 
 def encode(value: Any, depth: int = 0) -> Any:
+    """Returns the value's stored form. A subclass, such as a `Counter`, is stored as its base class."""
     kind = type(value)
     if value is None or kind is int or kind is bool or (kind is str and value.isascii()):
         return value
@@ -62,7 +65,7 @@ def encode(value: Any, depth: int = 0) -> Any:
             return float(value) if math.isfinite(value) else {"$float": str(Decimal(value))}
         case list():
             return [encode(inner, depth) for inner in value]
-        case Mapping() if all(isinstance(key, str) and key[:1] != "$" for key in value):
+        case Mapping() if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {encode(str.__str__(key)): encode(inner, depth) for key, inner in value.items()}
         case Mapping():
             return {"$dict": [[encode(key, depth), encode(inner, depth)] for key, inner in value.items()]}
@@ -88,9 +91,8 @@ def encode(value: Any, depth: int = 0) -> Any:
             return {"$path": str(value)}
         case bytes() | bytearray():
             return {"$bytes": b64encode(value).decode()}
-    raise Unstorable(
-        f"{kind.__module__.removeprefix('builtins')}.{kind.__qualname__} is not a storable type".lstrip(".")
-    )
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    raise Unstorable(f"{name} is not a storable type")
 
 
 def encode_exactly(value: Any, depth: int = 0) -> Any:
@@ -110,10 +112,12 @@ def encode_exactly(value: Any, depth: int = 0) -> Any:
         raise Unstorable(f"it is nested more than {DEEPEST} deep, or contains itself")
     depth += 1
     if kind is dict:
-        if all(type(key) is str and key.isascii() and key[:1] != "$" for key in value):
+        if all(type(key) is str and key.isascii() and not key.startswith("$") for key in value):
             return {key: encode_exactly(inner, depth) for key, inner in value.items()}
         pairs = [[encode_exactly(key, depth), encode_exactly(inner, depth)] for key, inner in value.items()]
-        return dict(pairs) if all(type(key) is str and key[:1] != "$" for key, _ in pairs) else {"$dict": pairs}
+        return (
+            dict(pairs) if all(type(key) is str and not key.startswith("$") for key, _ in pairs) else {"$dict": pairs}
+        )
     if kind is list:
         return [encode_exactly(inner, depth) for inner in value]
     if kind is tuple:
@@ -122,7 +126,8 @@ def encode_exactly(value: Any, depth: int = 0) -> Any:
         return {f"${kind.__name__}": sorted((encode_exactly(inner, depth) for inner in value), key=repr)}
     if kind.__name__ == "Row" and kind.__module__.startswith("pyspark") and hasattr(value, "__fields__"):
         if len(set(value.__fields__)) == len(value):
-            return {"$row": encode_exactly(list(map(list, zip(value.__fields__, value, strict=True))), depth)}
+            pairs = [[name, inner] for name, inner in zip(value.__fields__, value, strict=True)]
+            return {"$row": encode_exactly(pairs, depth)}
     elif arguments := _constructor_arguments(value):
         name = _class_name(kind)
         if kind is defaultdict:
@@ -136,7 +141,7 @@ def encode_exactly(value: Any, depth: int = 0) -> Any:
 
 
 def _constructor_arguments(value: Any) -> list[Any] | None:
-    """What to call the value's class with to get the value, for the classes where that is known."""
+    """The arguments that rebuild the value from its class, or None if they are not known."""
     kind = type(value)
     if isinstance(value, Enum):
         return [value.value]
@@ -179,10 +184,8 @@ def _instance(name: str, arguments: list[Any]) -> Any:
     # A stored value must not be able to call whatever it names.
     known = kind in (Counter, OrderedDict, deque, bytearray, range, complex)
     if known or (isinstance(kind, type) and issubclass(kind, Enum | tuple)):
-        try:
+        with suppress(TypeError, ValueError):
             return kind(*arguments)
-        except (TypeError, ValueError):
-            pass
     raise Unstorable(f"the class {name} has changed")
 
 
@@ -209,7 +212,7 @@ def _same_cells(decoded: Any, cells: Any, depth: int) -> bool:
 
 
 def _same_frame(decoded: Any, value: Any, depth: int) -> bool:
-    testing = _library("pandas.testing")
+    testing = import_module("pandas.testing")
     assert_equal = testing.assert_frame_equal if value.ndim == 2 else testing.assert_series_equal
     try:
         assert_equal(decoded, value, check_exact=True)
@@ -240,6 +243,7 @@ def encode_all(values: Mapping[str, Any], role: str) -> Values:
 
 
 def tag(encoded: Any) -> str | None:
+    """Returns the key of an object like `{"$date": ...}`, and None for ordinary JSON."""
     if type(encoded) is dict and len(encoded) == 1 and (key := next(iter(encoded)))[:1] == "$":
         return str(key)
     return None
@@ -254,7 +258,7 @@ def decode(encoded: Any) -> Any:
 
 
 def read_spilled(path: Path) -> Any:
-    """Reads the encoded value in a `$file`. The one read in this package: stored notebooks have `decode` do it."""
+    """Reads the encoded value in a `$file`. It is here because an output notebook's parameters call `decode`."""
     content = path.read_bytes()
     return {"$frame": b64encode(content).decode()} if path.suffix == ".parquet" else msgspec.json.decode(content)
 
@@ -265,21 +269,20 @@ def plain(encoded: Any) -> Any:
         return [plain(inner) for inner in encoded]
     if not isinstance(encoded, dict):
         return encoded
-    name = tag(encoded)
-    content = encoded[name] if name else None
+    if not (name := tag(encoded)):
+        return {key: plain(inner) for key, inner in encoded.items()}
+    content = encoded[name]
     match name:
-        case None:
-            return {key: plain(inner) for key, inner in encoded.items()}
         case "$dict" | "$row" | "$record":
-            return {str(plain(key)): plain(inner) for key, inner in encoded[name]}
+            return {str(plain(key)): plain(inner) for key, inner in content}
         case "$datetime" | "$timestamp":
             return str(content).partition("[")[0]
         case "$timedelta":
             return str(decode(encoded))
         case "$numpy" | "$defaultdict":
-            return plain(encoded[name][1])
+            return plain(content[1])
         case "$instance":
-            arguments = encoded[name][1]
+            arguments = content[1]
             return plain(arguments[0] if len(arguments) == 1 else arguments)
         case "$array":
             return plain(encode(decode(encoded).tolist()))
@@ -332,17 +335,18 @@ def _moment(text: str, parse: Callable[[str], Any]) -> Any:
 
 
 def _encode_array(value: Any, depth: int) -> Any:
-    """NumPy, pandas and Arrow values. Their libraries are loaded already, or the value would not exist."""
-    numpy, pandas = _library("numpy"), sys.modules.get("pandas")
+    """Encodes a NumPy, pandas or Arrow value. Its library is loaded already, or the value would not exist."""
+    numpy, pandas = import_module("numpy"), sys.modules.get("pandas")
     kind = type(value).__name__
     try:
         if isinstance(value, numpy.generic):
+            # A datetime64 is kept as its text and a timedelta64 as its count, since Python's types would round them.
             item = value.astype({"M": str, "m": int}.get(value.dtype.kind, value.dtype)).item()
             return {"$numpy": [value.dtype.str, encode(item, depth)]}
         if isinstance(value, numpy.ndarray) and value.dtype.hasobject:
             return {"$objects": encode(value.tolist(), depth)}
         if isinstance(value, numpy.ndarray):
-            return {"$array": _written(lambda file: numpy.save(file, value, allow_pickle=False))}
+            return {"$array": _as_base64(lambda file: numpy.save(file, value, allow_pickle=False))}
         if pandas and (value is pandas.NaT or value is pandas.NA):
             return {"$missing": "NaT" if value is pandas.NaT else "NA"}
         if pandas and isinstance(value, pandas.Timestamp):
@@ -355,11 +359,8 @@ def _encode_array(value: Any, depth: int) -> Any:
             frame = value.to_frame(value.name if value.name is not None else "")
             return {"$series": _encode_frame(frame, depth)}
         if kind == "Table":
-            return {
-                "$table": _written(
-                    lambda file: _library("pyarrow.parquet").write_table(value, file, compression="none")
-                )
-            }
+            parquet = import_module("pyarrow.parquet")
+            return {"$table": _as_base64(lambda file: parquet.write_table(value, file, compression="none"))}
     except (ValueError, TypeError, NotImplementedError, OverflowError) as error:
         raise Unstorable(f"this {kind} can't be written: {error}") from None
     raise Unstorable(f"{type(value).__module__}.{kind} is not a storable type")
@@ -380,30 +381,25 @@ def _encode_frame(frame: Any, depth: int) -> str:
     if columns:
         frame = frame.copy(deep=False)
         frame.attrs = {**frame.attrs, _OBJECT_COLUMNS: msgspec.json.encode(columns).decode()}
-    return _written(lambda file: frame.to_parquet(file, compression=None))
+    return _as_base64(lambda file: frame.to_parquet(file, compression=None))
 
 
 def _frame(text: str) -> Any:
-    pandas = _library("pandas")
+    pandas = import_module("pandas")
     frame = pandas.read_parquet(BytesIO(b64decode(text)))
     for position, encoded in msgspec.json.decode(frame.attrs.pop(_OBJECT_COLUMNS, "[]")):
         if encoded is None:
             cells = frame.iloc[:, position].to_numpy(dtype=object, na_value=None)
         else:
-            cells = _library("numpy").fromiter(decode(encoded), dtype=object)
+            cells = import_module("numpy").fromiter(decode(encoded), dtype=object)
         frame.isetitem(position, pandas.Series(cells, index=frame.index, dtype=object))
     return frame
 
 
-def _written(write: Callable[[BytesIO], object]) -> str:
-    write(file := BytesIO())
+def _as_base64(write: Callable[[BytesIO], object]) -> str:
+    file = BytesIO()
+    write(file)
     return b64encode(file.getvalue()).decode()
-
-
-def _library(name: str) -> Any:
-    import importlib
-
-    return importlib.import_module(name)
 
 
 def _series(text: str) -> Any:
@@ -419,7 +415,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$set": set,
     "$frozenset": frozenset,
     "$record": lambda pairs: namedtuple("Record", dict(pairs), rename=True)(*dict(pairs).values()),
-    "$row": lambda pairs: _library("pyspark.sql").Row(**dict(pairs)),
+    "$row": lambda pairs: import_module("pyspark.sql").Row(**dict(pairs)),
     "$instance": lambda pair: _instance(*pair),
     "$defaultdict": lambda pair: defaultdict(_named_class(pair[0]), pair[1]),
     "$date": date.fromisoformat,
@@ -430,13 +426,13 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$uuid": UUID,
     "$path": Path,
     "$bytes": b64decode,
-    "$numpy": lambda pair: _library("numpy").array(pair[1], dtype=pair[0])[()],
-    "$array": lambda text: _library("numpy").load(BytesIO(b64decode(text)), allow_pickle=False),
-    "$objects": lambda members: _library("numpy").array(members, dtype=object),
-    "$missing": lambda name: getattr(_library("pandas"), name),
-    "$timestamp": lambda text: _moment(text, _library("pandas").Timestamp),
+    "$numpy": lambda pair: import_module("numpy").array(pair[1], dtype=pair[0])[()],
+    "$array": lambda text: import_module("numpy").load(BytesIO(b64decode(text)), allow_pickle=False),
+    "$objects": lambda members: import_module("numpy").array(members, dtype=object),
+    "$missing": lambda name: getattr(import_module("pandas"), name),
+    "$timestamp": lambda text: _moment(text, import_module("pandas").Timestamp),
     "$frame": _frame,
     "$series": _series,
-    "$table": lambda text: _library("pyarrow.parquet").read_table(BytesIO(b64decode(text))),
+    "$table": lambda text: import_module("pyarrow.parquet").read_table(BytesIO(b64decode(text))),
     "$file": lambda name: decode(read_spilled(Path(name))),
 }

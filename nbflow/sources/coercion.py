@@ -29,7 +29,7 @@ def read_yaml(text: str) -> Any:
     class Loader(yaml.SafeLoader):
         def compose_mapping_node(self, anchor: Any) -> Any:
             node = super().compose_mapping_node(anchor)
-            _once(key.value for key, _ in node.value if isinstance(key.value, str) and key.value != "<<")
+            _refuse_repeats(key.value for key, _ in node.value if isinstance(key.value, str) and key.value != "<<")
             return node
 
     def scalar(loader: Any, node: Any) -> str:
@@ -53,8 +53,9 @@ def _limit(value: Any, room: int) -> int:
     """Counts values, since nested aliases let a few lines stand for billions. Returns the room that is left."""
     if room <= 0:
         raise NbflowError(f"its aliases repeat more than {MOST_REPEATED:,} values.")
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        room = _limit(inner, room)
+    if isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            room = _limit(inner, room)
     return room - 1
 
 
@@ -62,7 +63,7 @@ def _read_json(text: str) -> Any:
     """Parses JSON without YAML, which refuses tabs and splits an escaped emoji in two."""
 
     def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        _once(name for name, _ in pairs)
+        _refuse_repeats(name for name, _ in pairs)
         return dict(pairs)
 
     try:
@@ -73,7 +74,7 @@ def _read_json(text: str) -> Any:
         raise NbflowError(f"{error}.{paste_hints(text)}{advice}") from None
 
 
-def _once(names: Iterable[str]) -> None:
+def _refuse_repeats(names: Iterable[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise NbflowError(f"{repeated[0]!r} is given twice.")
 
@@ -142,9 +143,8 @@ def _coerce(value: Any, node: ast.expr) -> Any:
             raise NbflowError(f'{_show(value)} is not a dict. Write it like {{"key": "value"}}.')
         if len(arguments) != 2:
             return guess(value)
-        return _build(
-            dict, [(_coerce(key, arguments[0]), _coerce(inner, arguments[1])) for key, inner in value.items()]
-        )
+        pairs = [(_coerce(key, arguments[0]), _coerce(inner, arguments[1])) for key, inner in value.items()]
+        return _build(dict, pairs)
     if name not in _SCALARS:
         return guess(value)
     if type(value).__module__ == "numpy" and value.ndim == 0:
@@ -174,8 +174,8 @@ def _choice(value: Any, options: list[ast.expr]) -> Any:
         choices = [ast.literal_eval(option) for option in options]
     except (ValueError, TypeError):  # such as an enum's members, which only the notebook knows
         return guess(value)
-    for meant in (value, guess(value)) if not getattr(value, "ndim", 0) else ():
-        if meant in choices:
+    for meant in (value, guess(value)):
+        if not getattr(meant, "ndim", 0) and meant in choices:  # an array has no one truth value
             return choices[choices.index(meant)]
     raise NbflowError(f"{_show(value)} is not one of {', '.join(map(repr, choices))}.")
 

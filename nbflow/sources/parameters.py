@@ -139,7 +139,7 @@ def bind(
             continue
         secrets.find(name, given, parameter.secret)
         try:
-            value = _typed(given, parameter, origin, moment)
+            value = _typed(given, parameter, origin=origin, moment=moment)
         except NbflowError as error:
             raise NbflowError(f"{title}: parameter {name!r}: {secrets.text(str(error))}") from None
         secrets.find(name, value, parameter.secret)  # typing may have split it
@@ -149,7 +149,7 @@ def bind(
     return Binding(values, origins, injected, frozenset(name for name in values if declared[name].secret))
 
 
-def _typed(given: Any, parameter: Parameter, origin: str, moment: datetime) -> Any:
+def _typed(given: Any, parameter: Parameter, *, origin: str, moment: datetime) -> Any:
     annotation = parameter.annotation
     # What a notebook passes is data, and stays text unless only a date would do.
     if not parameter.secret and (origin != Origin.CALLER or re.search(r"\bdate(time)?\b", annotation)):

@@ -31,7 +31,7 @@ HOOK = "__nbflow_call__"
 class Flow(Decorated):
     workers: int | None = None
 
-    options = ("name", "trigger", "workers")  # type: ignore[assignment]
+    options = ("name", "trigger", "workers")
 
     def prepared(self) -> FlowCall:
         return self._call(

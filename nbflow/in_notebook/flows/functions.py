@@ -87,7 +87,7 @@ class Decorated(TaskDefinition):
 class FunctionTask(Decorated):
     branch: bool = False  # its result names the tasks after it that are to run
 
-    options = (*TaskDefinition.options, "branch", "inputs")  # type: ignore[assignment]
+    options = (*TaskDefinition.options, "branch", "inputs")
 
     def prepared(self) -> FunctionCall:
         return self._function_call(FunctionCall)

@@ -12,11 +12,9 @@ import msgspec
 from nbflow.in_notebook.saving.partitions import Level, Levels, check_name, levels
 from nbflow.model import locations
 from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.locations import SUFFIXES, FileFormat
 from nbflow.model.receipts import DataSet
 
-FileFormat = Literal["parquet", "csv", "jsonl"]
-
-SUFFIXES: dict[str, FileFormat] = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _OTHER_SUFFIXES = {
     ".json",
     ".txt",

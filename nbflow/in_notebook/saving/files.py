@@ -16,7 +16,6 @@ import msgspec
 import pyarrow as pa
 
 from nbflow.in_notebook.saving.columns import conform, values_of
-from nbflow.in_notebook.saving.destination import SUFFIXES
 from nbflow.in_notebook.saving.disk import Content
 from nbflow.in_notebook.saving.formats import FORMATS, Format
 from nbflow.in_notebook.saving.merge import check_key, merge
@@ -25,6 +24,7 @@ from nbflow.in_notebook.saving.rows import Batch, Rows
 from nbflow.in_notebook.saving.storage import UNFINISHED, open_storage, unfinished
 from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
 from nbflow.model.errors import NbflowError
+from nbflow.model.locations import PART, SUFFIXES
 from nbflow.model.receipts import Restamp, Written
 
 MOST_KEY_WIDENINGS = 25
@@ -61,7 +61,7 @@ class _Writer:
         self._rows, self._refusal, self._destination = rows, refusal, rows.destination
         self._storage, self._root = open_storage(self._destination.resolved())
         self._format = FORMATS[self._destination.format]
-        self._file_name = f"part-0.{self._destination.format}"
+        self._file_name = f"{PART}.{self._destination.format}"
         self._paths = {partition: self._path(partition) for partition in rows.partitions}
         self._upserted: dict[Levels, _Upserted] = {}
         self._unfinished: dict[str, bool] = {}

@@ -15,13 +15,13 @@ from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.saving import files
 from nbflow.in_notebook.saving.columns import FEW_ROWS
 from nbflow.in_notebook.saving.declarations import declared_types
-from nbflow.in_notebook.saving.destination import Destination, FileFormat
+from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.disk import failure
 from nbflow.in_notebook.saving.intake import collect
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
-from nbflow.model.locations import on_disk, passwords
+from nbflow.model.locations import FileFormat, on_disk, passwords
 from nbflow.model.receipts import Written
 
 MOST_SENT = 1_000_000_000

@@ -8,6 +8,7 @@ from nbflow.in_notebook.saving.partitions import folder_name
 from nbflow.in_notebook.saving.storage import open_storage, unfinished
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
+from nbflow.model.locations import PART
 from nbflow.model.receipts import DataSet, Partition
 
 
@@ -36,7 +37,7 @@ def _of_files(data_set: DataSet, partitions: list[Partition], url: str) -> Itera
     storage, root = open_storage(url if "://" in data_set.location and url else data_set.location)
     found: dict[frozenset[str], str] = {}
     if any(partitions) or not Destination(data_set.location, "parquet").is_one_file:
-        for folders, stamp in storage.stamps(root, f"part-0.{data_set.format}", frozenset().union(*wanted)):
+        for folders, stamp in storage.stamps(root, f"{PART}.{data_set.format}", frozenset().union(*wanted)):
             found[frozenset(folders)] = stamp
         for folder in unfinished(storage, root):
             found.pop(frozenset(PurePosixPath(folder).parts), None)

@@ -20,7 +20,7 @@ class Usage(NamedTuple):
     imports: set[str]
     names: set[str]  # of all variables, attributes and keywords
     texts: set[str]  # its text constants
-    essence: list[Any]  # the code without its position in a file
+    content: list[Any]  # its bytecode, names and constants, without its position in a file
 
 
 @lru_cache(maxsize=1024)
@@ -42,12 +42,12 @@ def usage(code: CodeType) -> Usage:
             inner = usage(constant)
             for ours, theirs in zip(found[:-1], inner[:-1], strict=True):
                 ours.update(theirs)  # type: ignore[attr-defined]
-            constant = inner.essence
+            constant = inner.content
         elif isinstance(constant, str):
             found.texts.add(constant)
         elif isinstance(constant, tuple):  # the names of a call's keywords, among others
             found.names.update(member for member in constant if isinstance(member, str))
-        found.essence.append(ascii(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant))
+        found.content.append(ascii(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant))
     return found
 
 

@@ -1,4 +1,4 @@
-"""All that a function reaches from around it: its inputs, the state that it may change, and what can't be judged."""
+"""Finds the variables that a function captures: its inputs, the state that it may change, and unknown objects."""
 
 import builtins
 import copyreg
@@ -38,6 +38,11 @@ _IN_MEMORY = (random.Random, queue.Queue, queue.SimpleQueue, io.StringIO, io.Byt
 _WRITERS = (io.IOBase, type(csv.writer(io.StringIO())), csv.DictWriter)
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType, types.CodeType, types.GenericAlias)
 _STARTS_TASKS = {"invoke", "notebook", "shell", "then"}
+_NATIVE = {"method_descriptor", "wrapper_descriptor", "ufunc", "_ArrayFunctionDispatcher", "cython_function_or_method"}
+_ARRAYS = ("ndarray", "DataFrame", "Series", "Index", "ExtensionArray", "Table", "RecordBatch", "Array", "ChunkedArray")
+
+_CODE: Any = object()
+"""The description of a function, class or module, which is no input in itself."""
 
 
 class Captures:
@@ -49,22 +54,22 @@ class Captures:
         self.unknown = ""  # the first thing that is not known to be safe
         self.changes = ""  # the first state that it is known to change
         self.opaque = False  # it reaches an object whose contents `values` can't describe
-        self.names: set[str] = set()  # all that its code mentions
+        self.names: set[str] = set()  # of the variables, attributes and keywords in its code
         self.texts: set[str] = set()  # the text in its code and values
         self._code: list[Any] = []
         self._walked: dict[tuple[int, bool], Any] = {}  # functions, classes and modules
         self._described: dict[int, tuple[Any, Any]] = {}  # each other object, kept alive, and its description
-        self._watched: dict[str, Callable[[], Any]] = {}
+        self._watched: dict[str, Callable[[], Any]] = {}  # reads each variable that the body might change
         self._isolated = isolated
-        self._unwalked: deque[tuple[Callable[[Any, str], None], Any, str, bool]] = deque()
+        self._to_walk: deque[tuple[Callable[[Any, str], None], Any, str, bool]] = deque()
         self._capture("body", lambda: body)
-        while self._unwalked:
-            walk, code, name, self._isolated = self._unwalked.popleft()
+        while self._to_walk:
+            walk, code, name, self._isolated = self._to_walk.popleft()
             walk(code, name)
         self._isolated = isolated
         self._capture_environment()
-        if method := next(iter(sorted(self.names & libraries.UNKNOWN_METHODS)), None):
-            self._judge(Verdict.UNKNOWN, method)
+        if method := min(self.names & libraries.UNKNOWN_METHODS, default=None):
+            self._note(Verdict.UNKNOWN, method)
         self.code = digest(self._code)
 
     @property
@@ -76,12 +81,13 @@ class Captures:
         """Note in `changes` the first captured variable that is no longer as it was. Not for two threads at once."""
         self._described = {}
         for name, read in list(self._watched.items()):
-            if not self.changes and self._describe_safely(read(), name) != self.values.get(name):
+            if not self.changes and self._try_describe(read(), name) != self.values.get(name):
                 self.changes = name.rstrip("'")
 
     def _capture(self, name: str, read: Callable[[], Any], rebound: bool = False) -> None:
+        """Describes a variable, and watches it if it is mutable or, with `rebound`, may be assigned to."""
         value = read()
-        description = self._describe_safely(value, name)
+        description = self._try_describe(value, name)
         if description is _CODE:
             return
         while name in self.values and (name in self._watched or self.values[name] != description):
@@ -93,7 +99,7 @@ class Captures:
             self._watched[name] = read
 
     def _capture_environment(self) -> None:
-        """The variables that its code names, and those that the notebook has set."""
+        """Captures the environment variables that the code names, and those that the notebook has set."""
         reads = bool(self.names & {"environ", "getenv", "expandvars"})
         if not (reads or self.names & _STARTS_TASKS):
             return
@@ -101,7 +107,7 @@ class Captures:
         named = [name for name in os.environ if name in self.texts or name.startswith(prefixes)] if reads else []
         self._capture("os.environ", lambda: {name: os.environ.get(name) for name in named} | changed_variables())
 
-    def _judge(self, verdict: Verdict, name: str) -> None:
+    def _note(self, verdict: Verdict, name: str) -> None:
         if self._isolated:
             return
         if verdict == Verdict.UNKNOWN:
@@ -114,34 +120,35 @@ class Captures:
     def _walk_later(self, walk: Callable[[Any, str], None], code: Any, name: str) -> None:
         if (key := (id(code), self._isolated)) not in self._walked:
             self._walked[key] = code
-            self._unwalked.append((walk, code, name, self._isolated))
+            self._to_walk.append((walk, code, name, self._isolated))
 
     def _walk_function(self, function: types.FunctionType, name: str) -> None:
         if not libraries.is_users_file(function.__code__.co_filename):
             if function.__name__ != "open":  # IPython has its own
-                self._judge(libraries.verdict(f"{function.__globals__.get('__name__')}.{function.__name__}"), name)
+                self._note(libraries.verdict(f"{function.__globals__.get('__name__')}.{function.__name__}"), name)
                 self._capture(name, lambda: getattr(function, "__wrapped__", _CODE))
             return
         used = usage(function.__code__)
-        self._code.append(used.essence)
+        self._code.append(used.content)
         self.names |= used.names
         self.texts |= used.texts
         for chain in sorted(used.globals):
             namespace = function.__globals__
             if chain[0] not in namespace and chain[0] not in used.assigned:
                 namespace = vars(builtins)
-            self._follow(chain, functools.partial(namespace.get, chain[0]), used)
+            self._capture_chain(chain, functools.partial(namespace.get, chain[0]), used)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for chain in sorted(chain for chain in used.free if chain[0] in cells):
-            self._follow(chain, functools.partial(_content, cells[chain[0]]), used)
-        for imported in () if self._isolated else sorted(used.imports):
-            self._walk_import(imported, function.__globals__.get("__package__"), used)
+            self._capture_chain(chain, functools.partial(_cell_value, cells[chain[0]]), used)
+        if not self._isolated:
+            for imported in sorted(used.imports):
+                self._walk_import(imported, function.__globals__.get("__package__"), used)
         for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
             if parameter.default is not parameter.empty:
                 self._capture(parameter.name, functools.partial(getattr, parameter, "default"))
 
-    def _follow(self, chain: tuple[str, ...], read: Callable[[], Any], used: Usage) -> None:
-        """Of a module, only the attributes that the code names are captured."""
+    def _capture_chain(self, chain: tuple[str, ...], read: Callable[[], Any], used: Usage) -> None:
+        """Captures a name like `config.limit`. Of a module, only the attribute that the code names is captured."""
         depth, rebound = 1, chain[0] in used.assigned
         while isinstance(module := read(), types.ModuleType) and depth < len(chain):
             member = chain[depth]
@@ -149,7 +156,7 @@ class Captures:
             if not libraries.is_users_module(module):
                 verdict = libraries.verdict(f"{module.__name__}.{member}")
                 if verdict != Verdict.UNKNOWN or module.__name__ not in ("urllib", "http", "pyarrow", "IPython"):
-                    self._judge(verdict, ".".join(chain[:depth]))
+                    self._note(verdict, ".".join(chain[:depth]))
                     if not isinstance(vars(module).get(member), types.ModuleType):
                         return
             read, rebound = functools.partial(getattr, module, member, None), True
@@ -169,20 +176,21 @@ class Captures:
             if spec and libraries.is_users_file(spec.origin or "") and spec.origin not in ("built-in", "frozen"):
                 importlib.import_module(name)
             elif name not in sys.modules and not libraries.is_users_module(sys.modules.get(top)):
-                return self._judge(libraries.verdict(name), name)
+                return self._note(libraries.verdict(name), name)
             module = importlib.import_module(name)
-        except Exception:  # the body will meet it too, if it gets that far
-            return self._judge(Verdict.UNKNOWN, name)
+        except Exception:  # the body's own import will report it
+            return self._note(Verdict.UNKNOWN, name)
         if libraries.is_users_module(module):
             return self._walk_later(self._walk_module, module, name)
-        members = sorted(used.names.intersection(dir(module)))
+        if not (members := sorted(used.names.intersection(dir(module)))):
+            self._note(libraries.verdict(name), name)
         for member in members:
-            self._follow((name, member), lambda: module, used)
-        return None if members else self._judge(libraries.verdict(name), name)
+            self._capture_chain((name, member), lambda: module, used)
+        return None
 
     def _walk_module(self, module: types.ModuleType, name: str) -> None:
         if not libraries.is_users_module(module):
-            self._judge(libraries.verdict(module.__name__), name)
+            self._note(libraries.verdict(module.__name__), name)
             return
         # The libraries that it imports count only where its functions use them.
         members = [member for member, value in vars(module).items() if not _is_library_code(value)]
@@ -193,26 +201,26 @@ class Captures:
 
     def _walk_class(self, kind: type, name: str) -> None:
         if not libraries.is_users_class(kind):
-            self._judge(libraries.verdict(f"{kind.__module__}.{kind.__name__}"), name)
+            self._note(libraries.verdict(f"{kind.__module__}.{kind.__name__}"), name)
             return
         for base in kind.__bases__:
             self._walk_later(self._walk_class, base, name)
         self._capture(kind.__name__, lambda: _class_attributes(kind))
 
-    def _walk_step(self, step: TaskDefinition, name: str) -> None:
+    def _walk_task(self, step: TaskDefinition, name: str) -> None:
         self._isolated = True
         self.names.add("invoke")
         self._capture(name, lambda: getattr(step, "function", _CODE))
 
     # Values: they are described anew at each check.
 
-    def _describe_safely(self, value: Any, name: str) -> Any:
+    def _try_describe(self, value: Any, name: str) -> Any:
         try:
             return self._describe(value, name)
         except RuntimeError:  # another worker is changing it right now, or it is nested too deep
-            self._judge(Verdict.STATE, name)
-        except Exception:  # each object refuses to be looked into in its own way
-            self._judge(Verdict.UNKNOWN, name)
+            self._note(Verdict.STATE, name)
+        except Exception:  # an object's own code may raise anything
+            self._note(Verdict.UNKNOWN, name)
         self.opaque = True
         return None
 
@@ -228,7 +236,7 @@ class Captures:
         if kind in _ATOMS:
             return [kind.__name__, _hash(marshal.dumps(value, 2))]
         if id(value) not in self._described:
-            self._described[id(value)] = value, "itself"
+            self._described[id(value)] = value, "itself"  # for an object that contains itself
             self._described[id(value)] = value, self._describe_object(value, name)
         return self._described[id(value)][1]
 
@@ -267,10 +275,10 @@ class Captures:
 
     def _walk_builtin(self, function: Any, name: str) -> None:
         module = getattr(function, "__module__", None) or getattr(function, "__objclass__", type(function)).__module__
-        self._judge(libraries.verdict(f"{module}.{function.__name__}"), name)
+        self._note(libraries.verdict(f"{module}.{function.__name__}"), name)
 
     def _parts(self, value: Any, name: str) -> Any:
-        """What an object consists of. None if it holds nothing that can be described."""
+        """Returns the values that an object is made of, or None if it has none that can be described."""
         kind = type(value)
         qualified = f"{kind.__module__}.{kind.__name__}"
         if isinstance(value, types.MethodType | types.BuiltinMethodType):
@@ -284,7 +292,7 @@ class Captures:
         if isinstance(value, Enum):
             return [kind, value.name]
         if isinstance(value, TaskDefinition):
-            self._walk_later(self._walk_step, value, name)
+            self._walk_later(self._walk_task, value, name)
             return [value.name, getattr(value, "path", ""), getattr(value, "command", ""), value.fixed]
         if libraries.is_users_class(kind):
             return [kind, *self._users_object(value, name)]
@@ -297,11 +305,11 @@ class Captures:
         if isinstance(value, tempfile.TemporaryDirectory):
             return value.name
         if isinstance(value, _IN_MEMORY) or libraries.verdict(qualified) == Verdict.STATE:
-            self._judge(Verdict.STATE, name)
+            self._note(Verdict.STATE, name)
         elif isinstance(value, _WRITERS):
-            self._judge(Verdict.UNKNOWN, name)
+            self._note(Verdict.UNKNOWN, name)
         elif isinstance(value, Iterator) and libraries.listed(qualified, frozenset(["builtins", "itertools"])):
-            self._judge(Verdict.STATE, name)
+            self._note(Verdict.STATE, name)
             self._describe(gc.get_referents(value), name)  # what it draws from may be unknown
         elif (content := _array_digest(value)) is not None:
             return content
@@ -310,12 +318,12 @@ class Captures:
         elif libraries.listed(qualified, libraries.VALUES) or qualified.startswith("requests.auth."):
             return _reduced(value)
         else:
-            self._judge(Verdict.UNKNOWN, name)
+            self._note(Verdict.UNKNOWN, name)
             self.opaque = True
         return None
 
     def _users_object(self, value: Any, name: str) -> list[Any]:
-        """Its attributes, and what it holds as an instance of a library's class."""
+        """The parts of an instance of the user's class: its attributes, and what its base classes hold."""
         attributes = dict(getattr(value, "__dict__", {}))
         for slot in copyreg._slotnames(type(value)):  # type: ignore[attr-defined]
             attributes[slot] = getattr(value, slot, None)
@@ -323,7 +331,7 @@ class Captures:
             inherited = {*type(value).__attrs__, *value.__getstate__()}
             return [_session_settings(value), {key: attributes[key] for key in attributes.keys() - inherited}]
         if isinstance(value, _IN_MEMORY):
-            self._judge(Verdict.STATE, name)
+            self._note(Verdict.STATE, name)
             return []
         if isinstance(value, Mapping | list | tuple | str | int | float):
             return [attributes, _reduced(value)[1:]]
@@ -334,15 +342,11 @@ def describe_variables(variables: dict[str, Any]) -> dict[str, Any]:
     return Captures(variables, isolated=True).values if variables else {}
 
 
-_CODE: Any = object()
-"""Stands for a function, class or module, which is no input in itself."""
-
-
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
 
-def _content(cell: types.CellType) -> Any:
+def _cell_value(cell: types.CellType) -> Any:
     with suppress(ValueError):  # not bound yet
         return cell.cell_contents
     return None
@@ -351,14 +355,7 @@ def _content(cell: types.CellType) -> Any:
 def _is_builtin_function(value: Any) -> bool:
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, types.ModuleType | type | None)
-    kinds = (
-        "method_descriptor",
-        "wrapper_descriptor",
-        "ufunc",
-        "_ArrayFunctionDispatcher",
-        "cython_function_or_method",
-    )
-    return type(value).__name__ in kinds
+    return type(value).__name__ in _NATIVE
 
 
 def _is_library_code(value: Any) -> bool:
@@ -370,7 +367,7 @@ def _is_library_code(value: Any) -> bool:
 
 
 def _class_attributes(kind: type) -> dict[str, Any]:
-    """Its methods and its own data, without the bookkeeping of Python and of enums."""
+    """A class's methods and data, without the bookkeeping of Python and of enums."""
     return {
         name: value
         for name, value in vars(kind).items()
@@ -388,7 +385,7 @@ def _is_session(value: Any) -> bool:
 
 
 def _session_settings(session: Any) -> dict[str, Any]:
-    """What it adds to each request. The cookies that servers have set are theirs to change."""
+    """What a session adds to each request. Cookies that servers have set are left out, since they may change."""
     cookies = {cookie.name: cookie.value for cookie in session.cookies if not cookie.domain}
     if hasattr(session, "settings"):  # an Api
         settings = session.settings()
@@ -398,6 +395,7 @@ def _session_settings(session: Any) -> dict[str, Any]:
 
 
 def _reduced(value: Any) -> list[Any]:
+    """The class and the state that pickle would store."""
     reduce = copyreg.dispatch_table.get(type(value))
     parts = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(parts, str):  # a singleton's name
@@ -417,6 +415,3 @@ def _array_digest(value: Any) -> str | None:
     pickler.fast = True  # so that the bytes don't depend on which equal objects are the same one
     pickler.dump(value)
     return hashed.hexdigest()[:20]
-
-
-_ARRAYS = ("ndarray", "DataFrame", "Series", "Index", "ExtensionArray", "Table", "RecordBatch", "Array", "ChunkedArray")

@@ -85,7 +85,7 @@ class Integer(ColumnType):
 
     def convert(self, value: Any) -> int:
         exact = number(value)
-        if not is_whole(exact) or not self.least <= exact <= self.most:
+        if not exact.is_finite() or exact != exact.to_integral_value() or not self.least <= exact <= self.most:
             raise ValueError
         return int(exact)
 
@@ -318,10 +318,6 @@ def number(value: Any) -> Decimal:
 def single(value: float) -> float:
     """The nearest float of 32 bits."""
     return array("f", [value])[0]
-
-
-def is_whole(exact: Decimal) -> bool:
-    return exact.is_finite() and exact == exact.to_integral_value()
 
 
 def places(exact: Decimal) -> int:

@@ -1,4 +1,4 @@
-"""Reaching a database: the parts of its URL, connections that are kept between saves, and turns at a file."""
+"""Reaching a database: the parts of its URL, connections that are kept between saves, and a lock for each file."""
 
 import os
 import re
@@ -50,8 +50,11 @@ Connection = TypeVar("Connection", bound=_Closable)
 class Pool(Generic[Connection]):
     """Connections of one driver. A forked child gets its own, since it must not use its parent's."""
 
-    def __init__(self, connect: Callable[[Address], Connection], is_alive: Callable[[Connection], bool]) -> None:
-        self._connect, self._is_alive = connect, is_alive
+    def __init__(
+        self, connect: Callable[[Address], Connection], ping: Callable[[Connection], object], lost: type[Exception]
+    ) -> None:
+        """`ping` raises `lost` if the server has closed a connection."""
+        self._connect, self._ping, self._lost = connect, ping, lost
         self._pools: dict[tuple[int, str], tuple[threading.Semaphore, list[Connection]]] = {}
 
     @contextmanager
@@ -71,14 +74,15 @@ class Pool(Generic[Connection]):
         while True:
             try:
                 connection = idle.pop()
-            except IndexError:
-                return None
-            if self._is_alive(connection):
+                self._ping(connection)
                 return connection
-            connection.close()
+            except IndexError:  # none is idle
+                return None
+            except self._lost:
+                connection.close()
 
 
-_turns: dict[tuple[int, Path | str], threading.Lock] = {}
+_writer_locks: dict[tuple[int, Path | str], threading.Lock] = {}
 
 
 def file_of(url: str) -> tuple[Path, dict[str, str]]:
@@ -87,6 +91,6 @@ def file_of(url: str) -> tuple[Path, dict[str, str]]:
     return Path(path), dict(parse_qsl(options))
 
 
-def turn_at(database: Path | str) -> threading.Lock:
-    """For a database with one writer at a time. Its own wait is a sleep and another try, so threads queue here."""
-    return _turns.setdefault((os.getpid(), database), threading.Lock())
+def writer_lock(database: Path | str) -> threading.Lock:
+    """The lock of a database that has one writer at a time. Without it, threads would sleep and try again."""
+    return _writer_locks.setdefault((os.getpid(), database), threading.Lock())

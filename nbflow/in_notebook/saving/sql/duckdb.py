@@ -64,7 +64,7 @@ class DuckdbTable(ManagedTable):
     def open(cls, destination: Destination, *, alone: bool) -> Iterator[Self]:
         path, options = file_of(destination.resolved())
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _turn(path), _connect(path, options) as connection:
+        with _file_lock(path), _connect(path, options) as connection:
             connection.begin()
             yield cls(connection, destination.table)
             connection.commit()
@@ -76,7 +76,7 @@ class DuckdbTable(ManagedTable):
         if not path.exists():
             yield None
             return
-        with _turn(path), _connect(path, options) as connection:
+        with _file_lock(path), _connect(path, options) as connection:
             yield cls(connection, destination.table)
 
     def execute(self, statement: str) -> Sequence[Sequence[Any]]:
@@ -147,16 +147,13 @@ class DuckdbTable(ManagedTable):
         return "json" if kind == JSON else standard_type(kind) or "varchar"
 
     def may_index(self) -> bool:
-        return False
-
-    def create_index(self, prefix: str, columns: list[Column]) -> None:
-        """DuckDB scans fast enough without an index, and can't alter a table that has one."""
+        return False  # DuckDB scans fast enough without an index, and can't alter a table that has one
 
     def strict(self, expression: str) -> str:
         return f"encode({expression})"
 
 
-def _turn(path: Path) -> AbstractContextManager[None]:
+def _file_lock(path: Path) -> AbstractContextManager[None]:
     """DuckDB doesn't wait for another process, and trying again would seldom hit a gap between a loop's saves."""
     name = f"duckdb-{zlib.crc32(bytes(path)) % 256}"
     return Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name))

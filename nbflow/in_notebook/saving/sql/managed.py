@@ -36,6 +36,7 @@ class ManagedTable(Table):
 
     schema: str = ""
     indexes: dict[str, list[str]]  # each with its columns
+    loads_directly = True  # otherwise new rows go through a temporary table
 
     def __init__(self) -> None:
         self._staged: dict[Column, str] = {}  # each staged column's name in the stage
@@ -103,7 +104,7 @@ class ManagedTable(Table):
         if is_new:
             if tombstones := Tombstones.of(self):
                 tombstones.clear({})  # they are those of a dropped table with the same name
-            if names := rows.destination.partition_names:
+            if (names := rows.destination.partition_names) and self.may_index():
                 self.create_index(PARTITION_INDEX, self.named(names))
         if self._needs_key_index(rows):
             self.create_index(KEY_INDEX, self.named([*rows.destination.row_key, *rows.destination.partition_names]))
@@ -220,12 +221,8 @@ class ManagedTable(Table):
             for chunk in chunks:
                 self.load(self.target, [self.quote(column.name) for column in chunk], chunk)
 
-        return insert
-
-    def prepare_insert_from_stage(self, chunks: Iterator[Chunk]) -> Callable[[], None]:
-        """Like `prepare_insert`, through a temporary table."""
-        if (first := next(chunks, None)) is None:
-            return lambda: None
+        if self.loads_directly or (first := next(chunks, None)) is None:
+            return insert
         self.stage(first, (), {})
         for chunk in chunks:
             self.load(STAGE, list(self._staged.values()), chunk)
@@ -285,9 +282,8 @@ class ManagedTable(Table):
         for flags in self.execute(f"select distinct {', '.join(map(self._flag, optional))} from {STAGE} s"):
             pattern = dict(zip(optional, flags, strict=True))
             conditions = [f"{self._flag(column)} = '{flag}'" for column, flag in pattern.items()]
-            self._insert_staged(
-                [column for column in self._staged if pattern.get(column) != "1"], conditions + unmatched
-            )
+            present = [column for column in self._staged if pattern.get(column) != "1"]
+            self._insert_staged(present, conditions + unmatched)
 
     def update_matches(self, values: dict[str, str]) -> None:
         assignments = ", ".join(f"{name} = {value}" for name, value in values.items())

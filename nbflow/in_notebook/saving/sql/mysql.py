@@ -7,7 +7,7 @@ and lets the server ask for any file on this machine.
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -67,15 +67,7 @@ def _connect(address: Address) -> Connection:
     return connection
 
 
-def _is_alive(connection: Connection) -> bool:
-    try:
-        connection.ping(reconnect=False)
-    except pymysql.Error:
-        return False
-    return True
-
-
-_pool = Pool(_connect, _is_alive)
+_pool = Pool(_connect, ping=lambda connection: connection.ping(reconnect=False), lost=pymysql.Error)
 
 
 @dataclass(frozen=True)
@@ -96,6 +88,7 @@ class MysqlTable(ManagedTable):
     errors = (pymysql.Error,)
     longest_name = 64
     drop_stage = f"drop temporary table if exists {STAGE}"
+    loads_directly = False
 
     def __init__(self, connection: Connection, name: str, *, alone: bool = False) -> None:
         self._connection, self._cursor, self._locked = connection, connection.cursor(), False
@@ -171,9 +164,8 @@ class MysqlTable(ManagedTable):
             return
         self.name = name
         self._comment, self._transactions = tables[name]
-        for name, declared, collation, _, _, default, extra, _, note in self.execute(
-            f"show full columns from {self.target}"
-        ):
+        described = self.execute(f"show full columns from {self.target}")
+        for name, declared, collation, _, _, default, extra, _, note in described:
             kind = self._column_type(declared, note)
             self.columns[name] = Column(
                 name,
@@ -235,7 +227,7 @@ class MysqlTable(ManagedTable):
                 raise
 
     def may_index(self) -> bool:
-        return self._transactions is not None  # which it is for a view
+        return self._transactions is not None  # a view has no engine
 
     def index_parts(self, prefix: str, columns: list[Column]) -> list[str]:
         parts = super().index_parts(prefix, columns)
@@ -268,9 +260,6 @@ class MysqlTable(ManagedTable):
         if not self.execute(f"select get_lock({self._lock_name}, {LOCK_TIMEOUT})")[0][0]:
             raise NbflowError(f"Another save has held table {self.name!r} for {LOCK_TIMEOUT} s. Nothing was saved.")
         self._locked = True
-
-    def prepare_insert(self, chunks: Iterator[Chunk]) -> Callable[[], None]:
-        return self.prepare_insert_from_stage(chunks)
 
     def update_matches(self, values: dict[str, str]) -> None:
         assignments = ", ".join(f"t.{name} = {value}" for name, value in values.items())

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.saving.sql import column_types as ct
-from nbflow.in_notebook.saving.sql.connections import turn_at
+from nbflow.in_notebook.saving.sql.connections import writer_lock
 from nbflow.in_notebook.saving.sql.table import Chunk, Column, Filter, Table, rows_of, same_name
 from nbflow.model.errors import NbflowError, suggestion
 
@@ -37,7 +37,7 @@ class OtherTable(Table):
     @classmethod
     @contextmanager
     def open(cls, destination: Destination, *, alone: bool) -> Iterator[Self]:
-        with turn_at(destination.data_set().location), _engine(destination).begin() as connection:
+        with writer_lock(destination.data_set().location), _engine(destination).begin() as connection:
             yield cls(connection, destination.table)
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Self
@@ -116,25 +116,13 @@ _NAMED_TYPES = {
 def _connect(address: Address) -> psycopg.Connection[Any]:
     parts = {"user": address.user, "password": address.password, "host": address.host, "port": address.port}
     given = {name: value for name, value in (parts | {"dbname": address.database}).items() if value}
-    options: dict[str, Any] = {
-        "connect_timeout": CONNECT_TIMEOUT,
-        **given,
-        **address.options,
-        "client_encoding": "utf8",
-    }
+    options: dict[str, Any] = {"connect_timeout": CONNECT_TIMEOUT, **given, **address.options}
+    options["client_encoding"] = "utf8"
     # Prepared statements don't survive a pooler such as PgBouncer.
     return psycopg.connect(**options, autocommit=True, prepare_threshold=None)
 
 
-def _is_alive(connection: psycopg.Connection[Any]) -> bool:
-    try:
-        connection.execute("")
-    except psycopg.OperationalError:
-        return False
-    return True
-
-
-_pool = Pool(_connect, _is_alive)
+_pool = Pool(_connect, ping=lambda connection: connection.execute(""), lost=psycopg.OperationalError)
 
 
 class PostgresTable(ManagedTable):
@@ -194,7 +182,8 @@ class PostgresTable(ManagedTable):
         if (name := same_name(self.name, tables)) is None:
             return
         self.name = name
-        self.schema, self._oid, self._comment, self._takes_copy, self._owned = tables[name]
+        # COPY refuses views and row-level security, and passes over rules, so only a plain table is loaded directly.
+        self.schema, self._oid, self._comment, self.loads_directly, self._owned = tables[name]
         for name, declared, base, is_array, has_default, note, loose in query(_COLUMNS, {"table": self._oid}):
             kind = ct.Array(_column_type(base)) if is_array else _column_type(base)
             self.columns[name] = Column(
@@ -209,7 +198,7 @@ class PostgresTable(ManagedTable):
         if (self._comment or "").startswith(CREATED) or self.partition_names():
             return True
         plain = all(_OWN_TYPES.fullmatch(c.declared) and not c.has_default for c in self.columns.values())
-        if self._comment or not plain or not self._takes_copy:
+        if self._comment or not plain or not self.loads_directly:
             return False
         if not self.execute(_UNMARKED.format(target=self.target, oid=self._oid, key_index=KEY_INDEX))[0][0]:
             return False
@@ -244,10 +233,6 @@ class PostgresTable(ManagedTable):
         names = ("/".join(sorted(f"{c.name}={ct.spelling(v)}" for c, v in found.items())) for found in partitions)
         locks = sorted(_lock(name, self.name) for name in names)  # one order for all, so that none deadlock
         self.execute("; ".join([_lock("rows", self.name, shared=True), *locks]))
-
-    def prepare_insert(self, chunks: Iterator[Chunk]) -> Callable[[], None]:
-        # COPY refuses views and row-level security, and passes over rules.
-        return super().prepare_insert(chunks) if self._takes_copy else self.prepare_insert_from_stage(chunks)
 
     def stage(self, chunk: Chunk, key: Sequence[Column], absent: dict[Column, list[bool]]) -> None:
         super().stage(chunk, key, absent)

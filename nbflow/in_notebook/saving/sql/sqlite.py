@@ -16,7 +16,7 @@ from pyarrow import types
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.saving.sql import column_types as ct
-from nbflow.in_notebook.saving.sql.connections import file_of, turn_at
+from nbflow.in_notebook.saving.sql.connections import file_of, writer_lock
 from nbflow.in_notebook.saving.sql.managed import CREATED, KEY_INDEX, STAGE, ManagedTable, standard_type
 from nbflow.in_notebook.saving.sql.table import LOCK_TIMEOUT, Chunk, Column, rows_of
 from nbflow.in_notebook.saving.widening import JSON
@@ -112,7 +112,7 @@ class SqliteTable(ManagedTable):
         path.parent.mkdir(parents=True, exist_ok=True)
         timeout = float(options.get("timeout", LOCK_TIMEOUT))
         # A connection that was kept would go on writing to a file that has been deleted.
-        with turn_at(path), closing(sqlite3.connect(path, timeout, isolation_level=None)) as connection:
+        with writer_lock(path), closing(sqlite3.connect(path, timeout, isolation_level=None)) as connection:
             connection.execute("pragma synchronous = extra")  # the journal's removal must be durable too
             connection.execute("begin immediate")
             yield cls(connection, destination.table)

@@ -34,7 +34,7 @@ class _Outcome:
 
 
 class Upsert:
-    def __init__(self, table: Table, rows: Rows, filters: dict[Levels, Filter], refusal: str) -> None:
+    def __init__(self, table: Table, rows: Rows, filters: dict[Levels, Filter], *, refusal: str) -> None:
         self._table, self._rows, self._filters, self._refusal = table, rows, filters, refusal
         destination = rows.destination
         self._partitioned_by = table.named(destination.partition_names)

@@ -121,7 +121,7 @@ def _replace(table: Table, rows: Rows) -> Iterator[Receipt]:
 
 def _upsert(table: Table, rows: Rows, refusal: str) -> Iterator[Receipt]:
     filters = _filters(table, rows)
-    upsert = Upsert(table, rows, filters, refusal)
+    upsert = Upsert(table, rows, filters, refusal=refusal)
     counts = upsert.run()
     for partition, within in filters.items():
         stamp = UNCOUNTED if table.has_rows(within) else ""
