@@ -23,7 +23,7 @@ def pipeline():
     before = None
     for number in range(1, {count} + 1):
         step = nbflow.notebook(f"step{{number}}.ipynb", inputs=[f"out{{number - 1}}.txt"])()
-        before = before >> step if before else step
+        before = step if before is None else before >> step
 """
 _REPORT = """\
 import nbflow
