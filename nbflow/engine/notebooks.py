@@ -15,6 +15,7 @@ from nbflow.engine.cells import CellRunner
 from nbflow.engine.kernels import KernelDied, Spec, start_kernel
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.output_writer import OutputWriter
+from nbflow.in_notebook.process.task_hooks import CELLS_VARIABLE
 from nbflow.model import values
 from nbflow.model.cell_outputs import INJECTED, code_cell, error_output
 from nbflow.model.errors import NbflowError
@@ -42,11 +43,13 @@ async def run_notebook(job: Job, secrets: Secrets, *, launcher: Launcher, spec: 
     manager.notebook_start()
     output_writer = OutputWriter(Path(job.output), secrets)
     folder, cells, error = Path(job.folder), None, None
+    executed = [number for number, cell in zip(numbers, document.cells, strict=True) if _is_executed(cell)]
+    variables = {**job.variables, CELLS_VARIABLE: " ".join(map(str, executed))}
     warnings: list[str] = []
     with output_writer.autosaving(lambda: document):
         try:
             async with start_kernel(
-                launcher, spec, source.text, folder=folder, variables=job.variables, changes=job.call.variables
+                launcher, spec, source.text, folder=folder, variables=variables, changes=job.call.variables
             ) as kernel:
                 if job.share_spark:
                     kernel.client.execute(_SHARE_SPARK, silent=True)
@@ -71,6 +74,10 @@ async def run_notebook(job: Job, secrets: Secrets, *, launcher: Launcher, spec: 
     if error:
         return Outcome(outputs, replace(error, cell=number), warnings=tuple(warnings))
     return Outcome(outputs, stopped_at=number, warnings=tuple(warnings))
+
+
+def _is_executed(cell: NotebookNode) -> bool:
+    return cell.cell_type == "code" and bool(cell.source.strip()) and "skip-execution" not in cell.metadata.tags
 
 
 def _number(cells: CellRunner | None, numbers: list[int]) -> int | None:

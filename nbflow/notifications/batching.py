@@ -1,6 +1,7 @@
 """Packs notifications into messages, and limits how often people get one."""
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 
 from msgspec import Struct
 
@@ -34,44 +35,55 @@ def after_sending(rested: float, now: float) -> float:
     return min(max(rested, now) + PAUSE, now + BURST * PAUSE)
 
 
-def single(notification: Notification) -> Message:
+def single(notification: Notification, public_url: str = "") -> Message:
     key = digest(notification.id, notification.created)
-    return Message((notification.id,), key, notification.level, notification.title, notification.body)
+    body = "\n".join([notification.body, *_link(notification, public_url)])
+    return Message((notification.id,), key, notification.level, notification.title, body)
 
 
-def pack(waiting: Sequence[Notification], allowed: int, room: int, size: Callable[[str], int]) -> list[Message]:
+def pack(
+    waiting: Sequence[Notification], allowed: int, room: int, size: Callable[[str], int], *, public_url: str = ""
+) -> list[Message]:
     """A message for each notification if that many are allowed, else digests that fit `room`.
 
     The notification of a run's end is never part of a digest.
     """
     if len(waiting) <= allowed:
-        return [single(each) for each in waiting]
+        return [single(each, public_url) for each in waiting]
     last = waiting[-1:] if waiting[-1].kind == "run" else []
     pages: list[list[Notification]] = []
     used = 0
     for each in waiting[: len(waiting) - len(last)]:
-        needs = size(_entry(each, pages[-1][-1] if pages else None))
+        needs = size(_entry(each, pages[-1][-1] if pages else None, public_url))
         if not pages or used + needs > room:
             pages.append([])
-            used, needs = 0, size(_entry(each, None))
+            used, needs = 0, size(_entry(each, None, public_url))
         pages[-1].append(each)
         used += needs
-    return [*(_digest(page) if len(page) > 1 else single(page[0]) for page in pages), *map(single, last)]
+    if last:
+        pages.append(list(last))
+    return [_digest(page, public_url) if len(page) > 1 else single(page[0], public_url) for page in pages]
 
 
-def _entry(notification: Notification, previous: Notification | None) -> str:
-    heading = f"\nRun {notification.run}\n" if notification.run else "\n"
+def _link(notification: Notification, public_url: str) -> list[str]:
+    """The line that links to the notification's run, if there is a page for it. The reader signs in there."""
+    return [f"{public_url}/runs/{notification.run}"] if public_url and notification.run else []
+
+
+def _entry(notification: Notification, previous: Notification | None, public_url: str) -> str:
+    lines = [f"Run {notification.run}", *_link(notification, public_url)] if notification.run else []
+    heading = "\n".join(["", *lines, ""])
     if previous and previous.run == notification.run:
         heading = ""
     return f"{heading}- {notification.line}\n"
 
 
-def _digest(page: Sequence[Notification]) -> Message:
+def _digest(page: Sequence[Notification], public_url: str) -> Message:
     failures = sum(each.level == "failure" for each in page)
     kinds = "items" if all(each.kind == "item" for each in page) else "messages"
     title = f"[nbflow digest] {len(page):,} {kinds}"
     if failures:
         title += f", {failures:,} failed"
-    body = "".join(map(_entry, page, [None, *page])).strip()
+    body = "".join(map(_entry, page, [None, *page], repeat(public_url))).strip()
     ids = tuple(each.id for each in page)
     return Message(ids, digest(ids), max((each.level for each in page), key=_SEVERITY.index), title, body)

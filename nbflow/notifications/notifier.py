@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from nbflow.model.errors import AlreadyNotified, DiskError, NbflowError
 from nbflow.model.masking import Secrets
+from nbflow.model.public_url import public_url
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Kind, LoopTask, Observer, Run, Status, Task
 from nbflow.notifications import delivery, templates
@@ -29,6 +30,7 @@ SHOWN = 40
 
 def check_channels(project: Project, run: Run, secrets: Secrets, *, settings: Settings) -> list["Channel"]:
     """Refuse a URL or template that can't work, and have the URLs masked."""
+    public_url(settings)
     for kind, template in settings.notify.templates.items():
         try:
             templates.parse(template, kind)

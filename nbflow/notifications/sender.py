@@ -5,9 +5,11 @@ import fcntl
 import threading
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from nbflow.model.errors import describe
+from nbflow.model.errors import NbflowError, describe
+from nbflow.model.public_url import public_url
 from nbflow.model.retry import backoff
 from nbflow.notifications import batching
 from nbflow.notifications.batching import Message
@@ -59,6 +61,13 @@ class Sender:
         patience = 1 if self._failing else patience * (2 if self.channel.human else 1)
         return self._thread.is_alive() and time.monotonic() - self._last_progress < patience
 
+    @cached_property
+    def _public_url(self) -> str:
+        try:
+            return public_url(self._project.settings())
+        except NbflowError:  # the message may be about those very settings, and goes out without a link
+            return ""
+
     def _work(self) -> None:
         try:
             with Store(self._project) as store:
@@ -95,12 +104,14 @@ class Sender:
         if now < state.due and not hurry and (self._tried or finishing):
             return []
         if not channel.human:
-            return [batching.single(each) for each in outbox.unsent(channel.id, 200)]
+            return [batching.single(each, self._public_url) for each in outbox.unsent(channel.id, 200)]
         allowed = batching.allowance(state.rested, now)
         gathering = any(0 <= now - each.created < _GATHER for each in outbox.unsent(channel.id, 1))
         if not hurry and (not allowed or (gathering and not finishing)):
             return []
-        return batching.pack(outbox.unsent(channel.id, 10_000), allowed, channel.room, channel.size)
+        return batching.pack(
+            outbox.unsent(channel.id, 10_000), allowed, channel.room, channel.size, public_url=self._public_url
+        )
 
     def _send(self, store: Store, message: Message) -> bool:
         outbox, id = Outbox(store.database), self.channel.id

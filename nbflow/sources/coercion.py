@@ -182,8 +182,7 @@ def _choice(value: Any, options: list[ast.expr]) -> Any:
 
 def _collection(value: Any, name: str, arguments: list[ast.expr]) -> Any:
     if isinstance(value, Typed):
-        listed = value.lstrip().startswith("[")
-        value = read_yaml(value) if listed else [Typed(part.strip()) for part in value.split(",") if part.strip()]
+        value = _members(value.strip())
     if isinstance(value, str | bytes | Mapping) or hasattr(value, "columns") or not hasattr(value, "__iter__"):
         raise NbflowError(f"{_show(value)} is not a {name}.")
     members = list(value)
@@ -192,6 +191,19 @@ def _collection(value: Any, name: str, arguments: list[ast.expr]) -> Any:
     if len(members) != len(arguments):
         raise NbflowError(f"{_show(value)} does not have {len(arguments)} members.")
     return _build(_COLLECTIONS[name], list(map(_coerce, members, arguments)))
+
+
+def _members(text: str) -> Any:
+    """Reads a list as people type it: `[a, b]`, `a, b`, `"a", "b"`, `("a", "b")`, or a member on each line."""
+    if text.startswith("["):
+        return read_yaml(text)
+    if enclosed := re.fullmatch(r"""[({]\s*(["'].*)[)}]""", text, re.DOTALL):
+        text = enclosed[1]
+    parts = [part.strip() for part in re.split(r"[,\n]", text) if part.strip()]
+    if any(part[0] in "\"'\u2018\u201c\u201e" for part in parts):
+        lines = [line.strip().removesuffix(",") for line in text.split("\n") if line.strip()]
+        return read_yaml(f"[{', '.join(lines)}]")
+    return list(map(Typed, parts))
 
 
 def _build(kind: type, members: list[Any]) -> Any:

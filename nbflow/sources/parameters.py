@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -155,7 +156,7 @@ def _typed(given: Any, parameter: Parameter, *, origin: str, moment: datetime) -
     if not parameter.secret and (origin != Origin.CALLER or re.search(r"\bdate(time)?\b", annotation)):
         expanded = _expanded(given, moment)
         if origin == Origin.DEFAULT and expanded == given:
-            return given
+            return _typed_default(given, parameter)
         given = expanded
     elif origin == Origin.DEFAULT:
         return given
@@ -165,6 +166,23 @@ def _typed(given: Any, parameter: Parameter, *, origin: str, moment: datetime) -
         return given
     value = decode(given)
     return encode(coerce(value, annotation or ("str" if parameter.secret and isinstance(value, Typed) else "")))
+
+
+def _typed_default(default: Any, parameter: Parameter) -> Any:
+    """A default like `end: date = "2024-01-31"` gets its declared type, as that text does when it is given."""
+    if not parameter.inferred:
+        with suppress(NbflowError):  # such as "" for no date, which the notebook itself deals with
+            typed = coerce(decode(default), parameter.annotation)
+            if _texts(encode(typed)) < _texts(default):
+                return encode(typed)
+    return default
+
+
+def _texts(encoded: Any) -> int:
+    """Counts the plain texts in a value."""
+    if isinstance(encoded, dict) and tag(encoded) in (None, "", "$tuple", "$set"):
+        return _texts(list(encoded.values()))
+    return sum(map(_texts, encoded)) if isinstance(encoded, list) else int(isinstance(encoded, str))
 
 
 def _expanded(encoded: Any, moment: datetime) -> Any:

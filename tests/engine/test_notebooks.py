@@ -297,3 +297,12 @@ def test_last_good_notebook_survives_a_save_that_fails(work):
     assert "File too large" in result.stderr
     assert printed(work.show()) == "first\n"
     assert not list(work.folder.glob("nbflow-runs/*/.*partial"))
+
+
+def test_tracebacks_number_cells_as_the_source_notebook_does(work):
+    body = "def fail(item):\n    raise ValueError(item)"
+    work.notebook("job.ipynb", body, "", "", "import nbflow\nnbflow.loop(fail, [n])", params="n = 1")
+    printed = work.nbflow("run", "job.ipynb", "-p", "n", "2", status=1).text
+    assert "failed in cell 5" in printed and 'File "Cell 2", line 2' in printed
+    log = work.nbflow("logs").stdout
+    assert 'File "Cell 5", line 2' in log and "In[" not in printed + log

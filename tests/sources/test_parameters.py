@@ -120,3 +120,35 @@ def test_bad_parameter_file_names_the_cause(tmp_path, content, cause):
     (tmp_path / "p.yaml").write_bytes(content)
     with pytest.raises(NbflowError, match=cause):
         read_params(tmp_path / "p.yaml")
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ('x: date = "2024-01-31"', date(2024, 1, 31)),
+        ('x: datetime | None = "2024-01-31 06:00"', datetime(2024, 1, 31, 6)),
+        ('x: tuple[date, ...] = ("2024-01-31",)', (date(2024, 1, 31),)),
+        ('x: Decimal = "0.10"', Decimal("0.10")),
+        ('x: date = ""', ""),
+        ('x: date | str = "2024-01-31"', "2024-01-31"),
+        ('x = "2024-01-31"', "2024-01-31"),
+    ],
+)
+def test_a_default_written_as_text_gets_its_declared_type(cell, value):
+    binding = bind("a.ipynb", declared_in(parse_cell(cell)), {}, datetime(2024, 3, 1), Secrets())
+    assert decode(binding.values["x"]) == value
+    assert ("x" in binding.injected) == (not isinstance(value, str))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['"eu", "us"', "'eu','us',", 'eu, "us"', '("eu", "us")', "{'eu', 'us'}", "eu\nus\n", '"eu",\n"us"', "eu, us"],
+)
+def test_a_list_is_read_as_people_type_it(text):
+    assert bound('x = ["a"]', Typed(text)) == ["eu", "us"]
+
+
+def test_quotes_in_a_typed_list_keep_commas_and_must_be_straight():
+    assert bound("x = []", Typed('"a, b", "007", 7')) == ["a, b", "007", 7]
+    with pytest.raises(NbflowError, match="curly quotes"):
+        bound("x = []", Typed("\u201ceu\u201d, \u201cus\u201d"))

@@ -25,8 +25,8 @@ def write_days(work):
 
 
 class Site:
-    def __init__(self, work):
-        self.process = work.start("serve", "--port", 0)
+    def __init__(self, work, *options):
+        self.process = work.start("serve", "--port", 0, *options)
         self.url = self.process.stdout.readline().strip()
         self.base, _, self.token = self.url.partition("/?token=")
         assert self.token, self.process.stderr.read()

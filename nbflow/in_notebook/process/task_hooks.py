@@ -23,6 +23,9 @@ WORK_LIMIT = 600.0
 THREAD_LIMIT = 5.0
 """Seconds to wait for any other thread."""
 
+CELLS_VARIABLE = "NBFLOW_CELL_NUMBERS"
+"""The place in the source notebook of each cell that will run, in order."""
+
 
 def install(shell: Any) -> None:
     """Set up an ipykernel's shell for running unattended."""
@@ -53,6 +56,14 @@ def install(shell: Any) -> None:
     shell.ask_exit = lambda: sys.exit(shell.keepkernel_on_exit or 0)
     shell.finish_background_work = finish_and_report
     shell.events.register("post_execute", report_if_idle)
+    _number_cells(shell.compile, os.environ.pop(CELLS_VARIABLE, "").split())
+
+
+def _number_cells(compiler: Any, numbers: list[str]) -> None:
+    """Has tracebacks name a cell by its place in the source notebook, as all of nbflow does, and not as `In[3]`."""
+    names = {("Cell", f"In[{count}]"): ("Cell", number) for count, number in enumerate(numbers, 1)}
+    if by_count := getattr(compiler, "format_code_name", None):  # IPython before 8.5 has none
+        compiler.format_code_name = lambda file: names.get(name := by_count(file), name)
 
 
 def finish_background_work(own_threads: Collection[threading.Thread] = ()) -> tuple[str, list[str]]:
