@@ -17,7 +17,7 @@ NEIGHBOURS = 56
 """How many of the nearest days say how much the series varies."""
 
 _FEWER, _MORE = math.log(0.65), math.log(1.7)  # however steady a series is, a smaller change is not unusual
-_DEVIATIONS = 4.5  # in medians of the absolute deviation: three standard deviations of a normal distribution
+_BELOW, _ABOVE = 3.5, 6.5  # in medians of the absolute deviation, each of which is 0.67 standard deviations
 _EARLIER_DAYS = 28
 _MOST = 0.7
 _NULL_RISE = 0.5
@@ -96,7 +96,7 @@ def _is_beyond_all(day: Profile, others: Sequence[Profile]) -> bool:
 def _is_beyond_noise(day: Profile, usual: float, peers: Sequence[Profile], deviations: Sequence[float]) -> bool:
     if sum(not _is_far(day.rows, peer.rows) for peer in peers) >= len(peers) / 2:
         return False
-    return abs(_change(day.rows, usual)) > _DEVIATIONS * median(deviations or [0])
+    return abs(_change(day.rows, usual)) > (_BELOW if day.rows < usual else _ABOVE) * median(deviations or [0])
 
 
 def _shape(day: Profile) -> frozenset[tuple[str, bool]]:

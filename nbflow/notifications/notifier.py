@@ -14,7 +14,7 @@ from nbflow.model.settings import Settings
 from nbflow.model.tasks import Kind, LoopTask, Observer, Run, Status, Task
 from nbflow.notifications import delivery, templates
 from nbflow.notifications.channel_urls import COMMAND_LINE, channel_urls, conceal
-from nbflow.notifications.formatting import FAILURES_LISTED, NotificationFormatter
+from nbflow.notifications.formatting import FAILURES_LISTED, NotificationFormatter, unusual_data
 from nbflow.notifications.sender import Sender, drain
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.store import Store
@@ -173,7 +173,7 @@ class RunNotifier(Observer):
 
     def _run_ended(self, root: Task) -> NewNotification | None:
         not_ok = self._store.tasks.not_ok(root.run, limit=1000)
-        if self._settings.notify.run == "failure" and not not_ok:
+        if self._settings.notify.run == "failure" and not not_ok and not unusual_data(root):
             return None
         return self._formatter.run(root, self._store.tasks.without_items(root.run), causes(not_ok))
 
