@@ -38,4 +38,4 @@ def __dir__() -> list[str]:
 
 
 if "ipykernel" in sys.modules and "NBFLOW_DRIVER" not in os.environ:
-    importlib.import_module("nbflow.in_notebook.outputs").watch_scraps()
+    importlib.import_module("nbflow.in_notebook.outputs").watch_kernel()

@@ -4,39 +4,39 @@ import asyncio
 import socket
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from nbflow.compat.nbformat import skip_format_checkers
+from nbflow.driver.cells import CellTracker
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.driver.runs import new_run, open_session
+from nbflow.driver.server import TaskConnection
 from nbflow.engine.launcher import Launcher
-from nbflow.model.tasks import Failure, Kind, Status, StepTask
+from nbflow.model.tasks import Kind, Status, StepTask
 from nbflow.project.folder import Project
 
 
 async def serve(kernel: socket.socket, notebook: Path) -> None:
-    project = Project.find(notebook)
+    project = Project.find()
     run = new_run(project, notebook, {}, by_hand=True)
     with Launcher() as launcher:
         settings, secrets = project.settings(), known_secrets(project)
         async with open_session(project, launcher, run, settings=settings, secrets=secrets) as session:
-            store, tree = session.state.store, session.state.tree
-            store.runs.add(replace(run, params={}, origins={}))
+            state = session.state
+            state.store.runs.add(replace(run, params={}, origins={}))
             task = StepTask(run.id, run.id, None, Kind.NOTEBOOK, notebook.name, Status.RUNNING, started=time.time())
-            root = tree.open(AttemptNode(task, None, notebook.parent))
+            root = state.tree.open(AttemptNode(task, None, Path.cwd()))
+            cells = CellTracker(state, session.handler, root, links_from=notebook.parent)
+            state.tree.observers.append(cells)
             loop = asyncio.get_running_loop()
-            _, connection = await loop.create_unix_connection(session.new_connection, sock=kernel)
+            _, connection = await loop.create_unix_connection(partial(TaskConnection, state, cells.answer), sock=kernel)
             await connection.closed
             await asyncio.gather(*root.cancel_children(), return_exceptions=True)
-            # Cells are run and mended in any order, so what was tried last decides.
-            tried = store.tasks.children(run.id)
-            if tried and (error := tried[-1].error):
-                tree.close(root, Status.FAILED, Failure(error.passed_up(tried[-1].name)))
-            else:
-                tree.close(root, Status.SUCCEEDED)
+            cells.close()
 
 
 if __name__ == "__main__":

@@ -50,8 +50,14 @@ class LoopRecorder:
         inputs = digest(captured, parent.process.task.evidence.inputs)
         by_secret = self._tree.secrets.value(request.key) != request.key
         stored, ambiguous = self._match(parent, request, identity, inputs)
+        if self._state.run.by_hand and not parent.parent:  # `ContinuingKeys` may give that of an earlier cell's loop
+            starts_over = request.options.reuse is False
+            id = parent.keys.next(Kind.LOOP, request.name, identity, inputs, request.code, starts_over)[0]
+            stored = earlier if isinstance(earlier := self._tasks.get(id), LoopTask) else None
+        else:
+            id = stored.id if stored else self._new_id(parent, request.name, identity)
         task = LoopTask(
-            id=stored.id if stored else self._new_id(parent, request.name, identity),
+            id=id,
             run=parent.task.run,
             parent=parent.task.id,
             kind=Kind.LOOP,

@@ -38,7 +38,6 @@ class RequestHandler:
         self._budgets = Budgets(state.project.runs)
         self._upstream = UpstreamOutputs(state.run, state.store)
         self._packages: WeakKeyDictionary[AttemptNode, dict[str, protocol.PackedFunction]] = WeakKeyDictionary()
-        self._cell_start = 0
         self.replies = ReplyRecorder(state)
 
     def answer(self, request: protocol.Request) -> Any:
@@ -128,14 +127,6 @@ class RequestHandler:
                 return self._register_secret(request)
             case protocol.Notify():
                 self._tree.notify(node, request.text, request.send)
-            case protocol.NewCell():
-                self._cell_start = node.position
-                self._state.claims.clear()
-                self._state.cache.new_cell()
-            case protocol.DescribeCell():
-                from nbflow.views.cell import describe_children
-
-                return describe_children(self._store, node.task, self._cell_start, node.folder)
             case protocol.LastParams():
                 return self._last_params(node, request.path)
         return None

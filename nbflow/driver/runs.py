@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from nbflow.driver.attempts import AttemptRunner
 from nbflow.driver.executors import executor_of
+from nbflow.driver.failure_banner import FailureBanners
 from nbflow.driver.identity import pending_task
 from nbflow.driver.plans import TaskPlan, plan_task
 from nbflow.driver.request_handler import RequestHandler
@@ -66,7 +67,7 @@ def new_run(
 class RunSession(NamedTuple):
     state: RunState
     runner: TaskRunner
-    new_connection: Callable[[], TaskConnection]
+    handler: RequestHandler
 
 
 @asynccontextmanager
@@ -84,11 +85,11 @@ async def open_session(
         executor = await stack.enter_async_context(executor_of(project, launcher, run, settings))
         store = stack.enter_context(Store(project, create=True))
         stack.enter_context(locks.own(store.runs.folder(run.id)))
-        tree, address = TaskTree(store, secrets, observers), launcher.scratch()
+        tree, address = TaskTree(store, secrets, [*observers, FailureBanners(store)]), launcher.scratch()
         state = RunState(run, store, settings=settings, tree=tree)
         runner = TaskRunner(state, AttemptRunner(state, executor, str(address)))
         handler = RequestHandler(state, runner)
-        new_connection = partial(TaskConnection, state, handler)
+        new_connection = partial(TaskConnection, state, handler.answer)
         stack.callback(handler.replies.close)
         listener = await asyncio.get_running_loop().create_unix_server(new_connection, str(address), backlog=1024)
         stack.callback(address.unlink, missing_ok=True)
@@ -96,7 +97,7 @@ async def open_session(
         notifier = notifying(store, run, secrets, remark=tree.remark, settings=settings)
         tree.observers.append(await stack.enter_async_context(notifier))
         stack.callback(tree.commit)
-        yield RunSession(state, runner, new_connection)
+        yield RunSession(state, runner, handler)
 
 
 async def drive(

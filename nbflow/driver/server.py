@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from nbflow.driver.request_handler import RequestHandler
 from nbflow.driver.run_state import RunState
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.protocol import DriverReply, Hello, Request
@@ -15,10 +14,10 @@ _decode = msgspec.json.Decoder(tuple[int, Request]).decode
 
 
 class TaskConnection(asyncio.Protocol):
-    def __init__(self, state: RunState, handler: RequestHandler) -> None:
+    def __init__(self, state: RunState, answer: Callable[[Request], Any]) -> None:
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._state = state
-        self._handler = handler
+        self._answer = answer
         self._partial: list[bytes] = []
 
     def connection_made(self, transport: Any) -> None:
@@ -39,7 +38,7 @@ class TaskConnection(asyncio.Protocol):
     def _handle(self, number: int, request: Request) -> None:
         if isinstance(request, Hello):
             self._state.connections[request.task].add(self.closed)
-        self._reply(number, lambda: self._handler.answer(request))
+        self._reply(number, lambda: self._answer(request))
 
     def _reply(self, number: int, answer: Callable[[], Any]) -> None:
         try:

@@ -78,6 +78,10 @@ class DriverConnection:
     def ask(self, request: Request | RemoteSave) -> Any:
         return self.submit(request).result()
 
+    def close(self) -> None:
+        self._connection.shutdown(socket.SHUT_RDWR)
+        self._connection.close()
+
     def _send(self, number: int, request: Request | RemoteSave) -> None:
         line = msgspec.json.encode((number, request)) + b"\n"
         with self._sending:

@@ -10,7 +10,18 @@ from nbflow.model.protocol import Notify
 
 
 class Context:
-    """`nbflow.context`. Inside a loop's body, the task is the item."""
+    """What the running task knows of itself and its run. Inside a loop's body, the task is the item.
+
+        day = nbflow.context.ds
+
+    Attributes:
+        logical_date, ds: The date that the run is for: a datetime with its zone, and text like "2024-01-31".
+        data_interval: From the schedule's previous slot, else from a day earlier, to the logical date.
+        run_id, task_name, attempt, params: The run's id, and the task's name, attempt from 1, and parameters.
+        item, index: In a loop's body, the item and its position from 0.
+        by_hand: Whether someone started it from Jupyter, papermill or a script.
+        format(text): The text with its date tokens filled in, like "${yyyy-mm-dd-1}" for the day before.
+    """
 
     @property
     def run_id(self) -> str:
@@ -70,14 +81,22 @@ context = Context()
 
 
 def secret(name: str) -> str:
-    """A value from the environment or the project's .env file. The run masks it in all that it writes."""
+    """Returns the variable `name` from the environment or the project's .env file. The run masks it in all it writes.
+
+    api = nbflow.Api("https://api.example.com", auth=nbflow.Bearer(nbflow.secret("API_TOKEN")))
+    """
     value = runtime().read_secret(name)
     runtime().secrets.named.setdefault(value, name)
     return value
 
 
 def notify(text: object, send: bool = False) -> None:
-    """Tell the run's channels. By hand it shows in the cell, and goes further only with `send`."""
+    """Sends the `text` to the run's channels: `urls` under [notify] in nbflow.toml, and `--notify`.
+
+    By hand it shows in the cell, and goes further only with `send=True`.
+
+        nbflow.notify(f"Loaded {rows} rows.")
+    """
     driver().ask(Notify(runtime().task_id(), str(text), send))
     if runtime().is_interactive:
         print(text)

@@ -11,6 +11,7 @@ import msgspec
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking.bytecode import users_frames
+from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.protocol import ClaimPartitions, ReleasePartitions, Saved
 from nbflow.model.receipts import DataSet, Mode, Partition, Written
@@ -37,6 +38,11 @@ def claim(
         replace: The caller passed `replace=True`, and named the partition's values itself.
         fingerprint: Of the rows, if it is known before they are written.
     """
+    if "${" in str(partitions) and runtime().expand_default(list(partitions)) != list(partitions):
+        raise NbflowError(
+            "partition= holds a date token from a default, which nbflow fills in only in a saved cell that is tagged"
+            ' "parameters". Tag and save it, or write day = nbflow.context.format(day). Nothing was saved.'
+        )
     if not runtime().has_ledger:
         yield ""
         return

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.jupyter import in_kernel, shell
-from nbflow.in_notebook.runtime import runtime
+from nbflow.in_notebook.runtime import InteractiveRuntime, runtime
 from nbflow.model.cell_outputs import from_scrap, to_scrap
 from nbflow.model.tasks import Status
 from nbflow.model.values import encode_all
@@ -27,7 +27,12 @@ TaskExit.__name__ = "SystemExit"  # the one error that papermill counts as succe
 
 
 def output(**values: Any) -> None:
-    """Record outputs of this task. In a notebook they are scraps, which scrapbook reads too."""
+    """Records outputs of this task, which `invoke` returns and `then` passes on. scrapbook reads them as scraps.
+
+    A value may be JSON data, a date, time, decimal, path, tuple or set, a NumPy array, or a pandas or Arrow table.
+
+        nbflow.output(days=days, rows=sum(counts))
+    """
     encoded = encode_all(values, "output")
     runtime().outputs.update(encoded)
     scope.mark_incomplete("the body calls `output`")
@@ -39,14 +44,24 @@ def output(**values: Any) -> None:
 
 
 def exit(**outputs: Any) -> NoReturn:
-    """End this task now, as succeeded. In a loop's body it ends the item, whose result is then `outputs`."""
+    """Ends this task now as succeeded, with these outputs. A `then` that was already called still runs.
+
+    In a loop's body it ends only the item, whose result is then `outputs`.
+
+        nbflow.exit(rows=0)
+    """
     if not scope.item.get():
         output(**outputs)
     _stop(TaskExit(Status.SUCCEEDED, result=outputs or None))
 
 
 def skip(reason: str = "") -> NoReturn:
-    """End this task or item now, as skipped: it had nothing to do."""
+    """Ends this task now as skipped, with a `reason` for people. No `then` runs, nor what follows it in a flow.
+
+    In a loop's body it ends only the item, whose result is then None.
+
+        nbflow.skip("The shop was closed.")
+    """
     _stop(TaskExit(Status.SKIPPED, str(reason)))
 
 
@@ -56,8 +71,8 @@ def _stop(stop: TaskExit) -> NoReturn:
     raise stop
 
 
-def watch_scraps() -> None:
-    """By hand no engine reads the notebook, so notice what scrapbook glues as it leaves the kernel."""
+def watch_kernel() -> None:
+    """By hand no engine reads the notebook, so this notices its parameters, and what scrapbook glues."""
 
     def notice(message: dict[str, Any]) -> dict[str, Any]:
         content = message["content"]
@@ -65,5 +80,6 @@ def watch_scraps() -> None:
             runtime().outputs.update([scrap])
         return message
 
-    if in_kernel():
+    if in_kernel() and isinstance(interactive := runtime(), InteractiveRuntime):
         shell().display_pub.register_hook(notice)
+        interactive.notebook.watch(shell())

@@ -7,13 +7,13 @@ import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.connection import DriverConnection
-from nbflow.in_notebook.jupyter import Panel, in_kernel, notebook_path, shell
+from nbflow.in_notebook.jupyter import Panel, in_kernel, shell
 from nbflow.in_notebook.process.environment import set_baseline
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.dependencies import DependencyReporter
@@ -24,6 +24,9 @@ from nbflow.model.tasks import Status, Values
 from nbflow.model.values import decode
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.project.rate_budgets import Budgets
+
+if TYPE_CHECKING:
+    from nbflow.in_notebook.open_notebook import OpenNotebook
 
 
 @dataclass
@@ -178,7 +181,7 @@ class DriverRuntime(Runtime):
         request = protocol.RegisterSecret(self._context.task, name, os.environ.get(name), by_name=True)
         return str(self.connection().ask(request))
 
-    def expand_default(self, value: object) -> object:
+    def expand_default(self, value: Any) -> Any:
         return value  # the driver has filled in its date tokens
 
     def locate(self, path: str) -> str:
@@ -208,30 +211,70 @@ class InteractiveRuntime(Runtime):
 
     def __init__(self, secrets: SeenSecrets) -> None:
         super().__init__(secrets)
-        self._cell: int | None = None  # the last one that the driver was told of
         self._panel: tuple[int, Panel] | None = None
         self._own_budgets = Budgets()  # for use outside any project
+        self._started_with: object = None  # what the driver read when it started
+        self._told_secrets: list[tuple[str, str]] = []
+
+    @cached_property
+    def notebook(self) -> "OpenNotebook":
+        from nbflow.in_notebook.open_notebook import OpenNotebook
+
+        return OpenNotebook()
+
+    def forget_connection(self) -> None:
+        super().forget_connection()
+        self._cell: int | None = None  # the last one that the driver was told of
+        self._changing_cell = threading.Lock()
+
+    def connection(self) -> DriverConnection:
+        if not scope.item.get():
+            with self._changing_cell:
+                if (cell := shell() and shell().execution_count) != self._cell:
+                    self._begin_cell()
+                    self._cell = cell
+        return super().connection()
+
+    def task_id(self) -> str:
+        self.connection()  # first, since a new driver must be told the secrets again
+        return super().task_id()
+
+    def _begin_cell(self) -> None:
+        """A driver keeps the settings and name that it started with, so new ones get a new driver and a new run."""
+        old = self._connection
+        if old and self._configuration() != self._started_with and not old.ask(protocol.IsBusy("")):
+            old.close()
+            self._connection = None
+            self.secrets.unsent += self._told_secrets
+            self._told_secrets = []
+        self.notebook.remark_if_gone()
+        super().connection().tell(protocol.NewCell(""))
+
+    def _configuration(self) -> object:
+        """Raises NbflowError for a mistake in the settings, which the driver would have no way to show."""
+        project = Project.find()
+        variables = project.folder / ".env"
+        return self.notebook.path(), project.settings(), variables.is_file() and variables.stat().st_mtime_ns
+
+    def _register_secret(self, name: str, value: str) -> None:
+        super()._register_secret(name, value)
+        self._told_secrets.append((name, value))
 
     def _connect(self) -> DriverConnection:
         import subprocess
 
+        self._started_with, notebook = self._configuration(), self.notebook.path()
         set_baseline()
         ours, theirs = socket.socketpair()
         with theirs:
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "nbflow.driver.interactive", str(theirs.fileno()), notebook_path()],
+                [sys.executable, "-P", "-m", "nbflow.driver.interactive", str(theirs.fileno()), notebook],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,  # Jupyter's stop button signals the kernel's whole group
             )
         return DriverConnection(ours, "")
-
-    def _own_id(self) -> str:
-        if (cell := shell() and shell().execution_count) != self._cell:
-            self._cell = cell
-            self.connection().tell(protocol.NewCell(super()._own_id()))
-        return super()._own_id()
 
     def _register_secret_soon(self, name: str, value: str) -> None:
         """A secret alone is no reason to start a driver."""
@@ -280,11 +323,9 @@ class InteractiveRuntime(Runtime):
         self.conceal(name, value)
         return value
 
-    def expand_default(self, value: object) -> object:
-        """Fills in the date tokens of a parameter's default."""
-        if isinstance(value, list | tuple):
-            return [self.expand_default(member) for member in value]
-        return self.fill_dates(value) if type(value) is str else value
+    def expand_default(self, value: Any) -> Any:
+        """Fills in the date tokens that the value has from a parameter's default."""
+        return self.notebook.fill_tokens(value)
 
     def locate(self, path: str) -> str:
         """Resolves a subtask's path against the script's folder, or else the kernel's working directory."""

@@ -13,9 +13,10 @@ import msgspec
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.definitions import TaskDefinition
-from nbflow.in_notebook.jupyter import Panel, notebook_path
+from nbflow.in_notebook.jupyter import Panel, explain_stop
+from nbflow.in_notebook.loops import stopping
 from nbflow.in_notebook.process.environment import changed_variables
-from nbflow.in_notebook.runtime import driver, runtime
+from nbflow.in_notebook.runtime import InteractiveRuntime, driver, runtime
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.bytecode import for_variables
 from nbflow.in_notebook.tracking.captures import describe_variables
@@ -73,21 +74,45 @@ class NotebookTask(TaskDefinition):
 def notebook(
     path: NotebookPath, retries: int = 0, timeout: Duration | None = None, env: Any = None, **options: Any
 ) -> NotebookTask:
-    """A notebook as a task: call it with parameters, and get its outputs. It takes the other options of `@task` too.
+    """Returns a notebook as a task: call it with parameters, as keywords or in one dict, to get a dict of its outputs.
 
-    With `inputs=["data/orders", (url, "table")]` it is skipped while those, its code and its parameters are unchanged.
+        load = nbflow.notebook("load.ipynb", retries=2, timeout="30m")
+        load(day="2024-01-31")["rows"]
+        nbflow.loop(load, [{"day": day} for day in days], workers=4)
+
+    Args:
+        path: Relative to this notebook.
+        retries: Further attempts after a failed one.
+        timeout: For each attempt: seconds, or text like "30m".
+        env: Where it runs: a kernel's name, an interpreter's path, a list of requirements, or an `nbflow.Pod`.
+        options: `name`, `retry_delay` and `trigger`, as for `nbflow.task`. With `inputs=["data/orders"]` it
+            is skipped while those, its code and its parameters are unchanged.
     """
     task = NotebookTask(name=Path(path).name or ".", path=os.fspath(path))
     return task.override(retries=retries, timeout=timeout, env=env, **options)
 
 
 def invoke(path: NotebookPath, /, **params: Any) -> Any:
-    """Run a subtask now, and return its outputs."""
+    """Runs the notebook at `path` now, with these parameters, and returns a dict of its outputs.
+
+    The path is relative to this notebook. Raises `nbflow.TaskFailed` if it fails. For retries, see `nbflow.notebook`.
+
+        rows = nbflow.invoke("load.ipynb", day="2024-01-31")["rows"]
+    """
     return notebook(path)(params)
 
 
 def then(path: NotebookPath, /, *names: str, **values: Any) -> None:
-    """Once this notebook has succeeded, run a subtask with the named outputs (else parameters) and with `values`."""
+    """Runs the notebook at `path` once this one has succeeded. By hand it runs at once, so put it in the last cell.
+
+        nbflow.output(days=days)
+        nbflow.then("load.ipynb", "days", region="eu")
+
+    Args:
+        path: Relative to this notebook.
+        names: This notebook's outputs, or else parameters, to pass under the same names.
+        values: Further parameters. The subtask declares each in its cell tagged "parameters".
+    """
     if not all(isinstance(name, str) and name.isidentifier() for name in names):
         raise NbflowError(
             'then() takes the names of outputs, like then("subtask.ipynb", "days"). Pass a value as days=days.'
@@ -106,10 +131,16 @@ def then(path: NotebookPath, /, *names: str, **values: Any) -> None:
 
 
 def preview(path: NotebookPath | None = None) -> None:
-    """By hand, set this notebook's parameters to what a parent last passed it. In a run it does nothing."""
-    if not runtime().is_interactive:
+    """By hand, sets this notebook's parameters to what a parent last passed it. In a run it does nothing.
+
+    Call it below the parameters cell. `path` names this notebook, for an editor that doesn't tell the kernel.
+
+        nbflow.preview()
+    """
+    if not isinstance(interactive := runtime(), InteractiveRuntime):
         return
-    passed = driver().ask(LastParams(runtime().task_id(), runtime().locate(os.fspath(path or notebook_path()))))
+    source = interactive.locate(os.fspath(path or interactive.notebook.path()))
+    passed = driver().ask(LastParams(interactive.task_id(), source))
     usable = {name: decode(value) for name, value in passed.items() if not MASK.search(str(value))}
     scope.variables().update(usable)
     lines = [
@@ -121,17 +152,23 @@ def preview(path: NotebookPath | None = None) -> None:
 
 def run(call: AnyCall) -> Task:
     """Have the driver run a task, and wait for it to succeed."""
+    stopping.raise_if_interrupted()
     parent = runtime().task_id()
     effects.note_read(ANY_FILE)
     around = describe_variables(for_variables(sys._getframe()))
-    call = msgspec.structs.replace(call, for_variables=around)
+    call = msgspec.structs.replace(call, for_variables=around, params=runtime().expand_default(call.params))
+    panel = runtime().cell_panel()
     answer = driver().submit(StartTask(parent, call))
     try:
-        if panel := runtime().cell_panel():
+        if panel:
             _show_until(answer, panel, parent)
         task = msgspec.convert(answer.result(), Task)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         driver().tell(CancelChildren(parent))
+        if panel:
+            how = " Run the cell again to go on from there." if isinstance(call, NotebookCall) else ""
+            explain_stop(interrupt, f"Stopped {call.name}.{how}")
+            _show_until(answer, panel, parent)
         raise
     if task.error:
         raise TaskFailed(task.error.passed_up(task.name))
@@ -151,6 +188,4 @@ def _value_to_pass(name: str, path: NotebookPath) -> Any:
         return outputs[name]
     if name not in scope.variables():
         raise NbflowError(f"There is no output or variable {name!r} to pass to {path}.{suggestion(name, outputs)}")
-    value = scope.variables()[name]  # a default whose date tokens no driver has filled in
-    value = runtime().fill_dates(value) if isinstance(value, str) else value
-    return encode_all({name: value}, "parameter")[name]
+    return encode_all({name: scope.variables()[name]}, "parameter")[name]

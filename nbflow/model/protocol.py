@@ -291,6 +291,12 @@ class CancelChildren(_Request, frozen=True):
 class DescribeCell(_Request, frozen=True):
     """By hand: answered with text and HTML that show what this cell has started."""
 
+    loop: str = ""  # the id of one loop to show, in place of the subtasks
+
+
+class IsBusy(_Request, frozen=True):
+    """By hand: answered with whether a loop or subtask is under way."""
+
 
 class NewCell(_Request, frozen=True):
     """By hand, another cell has begun: it may write what earlier cells wrote."""
@@ -361,7 +367,7 @@ Request = (
     | BeginFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
     | ClaimPartitions | ReleasePartitions | Saved | FileOpened | DependsOn
     | ReserveRequest | PauseHost | RepliesRequest
-    | DescribeCell | NewCell | LastParams
+    | DescribeCell | NewCell | IsBusy | LastParams
 )  # fmt: skip
 
 

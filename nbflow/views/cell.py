@@ -1,30 +1,78 @@
-"""What a cell that is run by hand shows of the tasks that it has started."""
+"""What a cell that is run by hand shows of the tasks that it has started, as text and as HTML."""
 
 import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from nbflow.model.tasks import Kind, Task
+from nbflow.model.tasks import LoopTask, Status, Task, notebook_of
 from nbflow.store import Store
-from nbflow.views.text import outline
+from nbflow.views.text import causes, outline, plural
 
-_SHOWN = 20
+SHOWN = 20
 
 
-def describe_children(store: Store, parent: Task, first: int, folder: Path) -> tuple[str, str]:
-    """Returns the children from position `first` on, as text and as HTML. Links are relative to `folder`."""
-    children = [
-        child for child in store.tasks.children(parent.id) if child.position >= first and child.kind != Kind.LOOP
-    ]
-    lines = [text for child in children[-_SHOWN:] for _, text in outline(store, child)]
-    paths = []
-    if not any(child.status.active for child in children):
-        lines += [f"\n{child.error.traceback}" for child in children if child.error and child.error.traceback][-1:]
-        paths = [path for child in children[-_SHOWN:] if (path := store.notebook(child))]
-    text = [*lines, *(f"Output notebook: {path}" for path in paths)]
-    html = [*map(escape, lines), *(f"Output notebook: {notebook_link(path, folder)}" for path in paths)]
-    return "\n".join(text), "<pre>{}</pre>".format("\n".join(html))
+def describe(lines: Sequence[str], notebooks: Sequence[Task], store: Store, folder: Path) -> tuple[str, str]:
+    """Returns the lines, and links to the tasks' output notebooks that are relative to `folder`."""
+    text, html = list(lines), [escape(line) for line in lines]
+    for task in notebooks:
+        if (path := store.notebook(task)) and path.exists():
+            label = "Failed in" if task.error else "Output notebook"
+            text.append(f"{label}: {path}")
+            html.append(f"{label}: {notebook_link(path, folder)}")
+    return "\n".join(text), '<pre style="white-space: pre-wrap">{}</pre>'.format("\n".join(html)) if html else ""
+
+
+def subtask_lines(store: Store, subtasks: Sequence[Task]) -> list[str]:
+    """Each subtask's tree and, once all have ended, the traceback of the last that failed."""
+    lines = [text for task in subtasks[-SHOWN:] for _, text in outline(store, task)]
+    failed = [task for task in subtasks if task.error]
+    if failed and not any(task.status.active for task in subtasks):
+        cause = next((task for task, _ in causes_below(store, failed[-1])), failed[-1])
+        if cause.error and cause.error.traceback:
+            lines.append(f"\n{cause.error.traceback}")
+    return lines
+
+
+def inner_loop_lines(loops: Iterable[LoopTask]) -> list[str]:
+    """A line for all the loops of each name together."""
+    alike: dict[str, list[LoopTask]] = defaultdict(list)
+    for loop in loops:
+        alike[loop.name].append(loop)
+    lines = []
+    for name, group in list(alike.items())[:SHOWN]:
+        counts = sum((Counter(loop.counts) for loop in group), Counter[Status]())
+        ended = sum(count for status, count in counts.items() if status.ok or status == Status.FAILED)
+        total = max(ended, sum(loop.total or 0 for loop in group))
+        others = "".join(f", {counts[status]} {status}" for status in (Status.FAILED, Status.SKIPPED) if counts[status])
+        lines.append(f"{name}: {ended} of {total} items{others}, in {len(group):,} inner {plural('loop', len(group))}")
+    return lines
+
+
+def causes_below(store: Store, task: Task, most: int = 10) -> list[tuple[Task, Task | None]]:
+    """The deepest failures in a task's tree, each with the nearest task around it that has an output notebook."""
+    found: list[tuple[Task, Task | None]] = []
+    for cause in causes(_failed_below(store, task, most))[:most]:
+        lineage = store.tasks.lineage(cause.id)
+        found.append((cause, next((above for above in lineage if notebook_of(above)), None)))
+    return found
+
+
+def failed_notebooks(store: Store, task: Task) -> list[Task]:
+    """The tasks whose output notebooks show why this one failed."""
+    return list({home.id: home for _, home in causes_below(store, task) if home}.values())
+
+
+def _failed_below(store: Store, task: Task, most: int) -> list[Task]:
+    """The task and the first few failures on each level below it."""
+    found, level = [task], [task]
+    while level:
+        children = (store.tasks.children_after(parent.id, limit=most, only_failed=True) for parent in level)
+        level = [child for group in children for child in group if child.error][:most]
+        found += level
+    return found
 
 
 def notebook_link(notebook: Path, folder: Path) -> str:

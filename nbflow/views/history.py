@@ -6,17 +6,21 @@ from pathlib import Path
 import pandas
 
 from nbflow.in_notebook.connection import ProjectCopy
+from nbflow.in_notebook.runtime import InteractiveRuntime, runtime
 from nbflow.model.errors import NbflowError
-from nbflow.model.tasks import Status
+from nbflow.model.tasks import Failure, Run, Status
 from nbflow.model.values import brief, encode
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.views.cell import notebook_link
+from nbflow.views.cell import failed_notebooks, notebook_link
 from nbflow.views.data import summary
+from nbflow.views.text import gist
 
-COLUMNS = "id name source status logical_date started seconds rows schedule by_hand params outputs notebook error"
+COLUMNS = (
+    "id name source status logical_date started seconds rows schedule by_hand params outputs notebook error failed_in"
+)
 
-_SHOWN = "notebook status logical_date rows seconds schedule by_hand error id params"
+_SHOWN = "notebook status error failed_in logical_date rows seconds schedule by_hand id params"
 """What Jupyter shows of the whole frame, which is too wide to read. The links come first, so they are in view."""
 
 
@@ -50,7 +54,16 @@ def runs(
     schedule: str | None = None,
     limit: int | None = 1000,
 ) -> RunsFrame:
-    """The project's runs, newest first. `notebook` is a path from here; `limit=None` loads them all."""
+    """Returns the project's runs as a DataFrame, newest first, which in Jupyter links to their output notebooks.
+
+        nbflow.runs("parent.ipynb", status="failed")
+
+    Args:
+        notebook: Only the runs of this file, as a path from here.
+        status: Only those that are "running", "succeeded", "failed", "skipped" or "cancelled".
+        schedule: Only those of this schedule.
+        limit: How many to load. None loads them all.
+    """
     if ProjectCopy.find():
         raise NbflowError("runs() reads the project's store, which a task on another machine can't reach.")
     if status not in (None, *Status):
@@ -65,18 +78,30 @@ def runs(
             schedule=schedule or None,
             limit=-1 if limit is None else limit,
         )
-        frame = RunsFrame([summary(store, run, store.runs.root(run)) for run in found], columns=COLUMNS.split())
+        frame = RunsFrame([_row(store, run) for run in found], columns=COLUMNS.split())
     # One column holds one zone. A logical date keeps its own wall-clock time, so that it stays the same day.
     frame["logical_date"] = pandas.to_datetime([run.moment.replace(tzinfo=None) for run in found])
     frame["started"] = pandas.to_datetime(frame["started"], utc=True)
     return RunsFrame(frame.astype({"seconds": "float64", "rows": "Int64", "by_hand": "bool"}))
 
 
+def _row(store: Store, run: Run) -> dict[str, object]:
+    root = store.runs.root(run)
+    failed = failed_notebooks(store, root) if root.error else []
+    # A run by hand has every try of its cells, of which the last counts.
+    cause = max(failed, key=lambda task: task.ended or 0, default=None)
+    return summary(store, run, root) | {"failed_in": cause and str(store.notebook(cause))}
+
+
 def _cell(column: object, value: object) -> str:
     if pandas.api.types.is_scalar(value) and pandas.isna(value):
         return "<td></td>"
-    if column == "notebook" and Path(str(value)).is_absolute():
-        return f"<td>{notebook_link(Path(str(value)), Path.cwd())}</td>"
+    if column in ("notebook", "failed_in") and Path(str(value)).is_absolute():
+        # Jupyter resolves a link from the notebook's folder, wherever the kernel has gone.
+        folder = current.notebook.path().parent if isinstance(current := runtime(), InteractiveRuntime) else Path.cwd()
+        return f'<td style="white-space: nowrap">{notebook_link(Path(str(value)), folder)}</td>'
+    if column == "error":
+        return f'<td style="text-align: left; min-width: 24em">{escape(gist(Failure(str(value))))}</td>'
     if isinstance(value, pandas.Timestamp):
         value = f"{value:%Y-%m-%d %H:%M:%S %Z}"
     elif isinstance(value, float):

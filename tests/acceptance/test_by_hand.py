@@ -4,26 +4,16 @@ import time
 
 import psutil
 import pytest
-from jupyter_client.manager import start_new_kernel
 
+from tests.acceptance.kernel import Kernel
 from tests.workspace import wait_until
 
 
 @pytest.fixture
 def jupyter(work):
-    manager, client = start_new_kernel(cwd=str(work.folder))
-
-    def cell(source, status="ok"):
-        shown = []
-        reply = client.execute_interactive(source, timeout=100, output_hook=lambda message: shown.append(message))
-        assert reply["content"]["status"] == status, reply["content"]
-        return str([message["content"] for message in shown if message["msg_type"] != "execute_input"])
-
-    cell.manager, cell.client = manager, client
-    cell("import nbflow")
-    yield cell
-    client.stop_channels()
-    manager.shutdown_kernel(now=True)
+    with Kernel(work.folder) as kernel:
+        kernel("import nbflow")
+        yield kernel
 
 
 def test_then_runs_at_once_with_outputs_before_variables(work, jupyter):

@@ -15,7 +15,7 @@ from nbflow.in_notebook.flows.functions import Decorated, Decorator, invoke
 from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, fill
 from nbflow.in_notebook.flows.results import NodeResult
 from nbflow.in_notebook.flows.runner import FlowRunner, storable
-from nbflow.in_notebook.jupyter import Panel, shell
+from nbflow.in_notebook.jupyter import Panel, explain_stop, shell
 from nbflow.in_notebook.outputs import TaskExit
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
@@ -58,6 +58,7 @@ class Flow(Decorated):
     def run_inline(self, arguments: dict[str, Any]) -> Any:
         """As a child of the running task, in its process."""
         parent, docs = runtime().task_id(), self.prepared().docs
+        arguments = runtime().expand_default(arguments)
         shown = storable(arguments)
         secret = {name: shown[name] for name in self.secret if name in shown}
         id = driver().ask(BeginFlow(parent, self.name, shown, docs=docs, secret=secret))
@@ -70,6 +71,10 @@ class Flow(Decorated):
             outcome = FlowRunner(_redrawing(panel, parent) if panel else None).run(id, graph, self.workers)
         except TaskExit as stop:
             outcome = NodeResult(id, stop.status, note=stop.note)
+            raise
+        except KeyboardInterrupt as interrupt:
+            if panel:
+                explain_stop(interrupt, f"Stopped {self.name}. Running the cell again starts over.")
             raise
         except Exception as error:
             outcome = NodeResult(id, Status.FAILED, error=Failure(describe(error)))
@@ -88,7 +93,19 @@ class Flow(Decorated):
         return f"<flow {self.name}>"
 
 
-flow = Decorator(Flow, "A function whose calls of tasks make a graph. Options: name, trigger, workers.")
+flow = Decorator(
+    Flow,
+    """Makes a function a flow: its calls of tasks build a graph, which runs once it has returned.
+
+    Passing one task's result to another orders them, and so does `a >> b`. Call the flow to run it.
+
+        @nbflow.flow(workers=4)
+        def etl(day="${yyyy-mm-dd-1}"):
+            load(transform.map(extract(day)))
+
+    Options: `name`, `trigger` as for `nbflow.task`, and `workers`, the most tasks under way at once.
+    """,
+)
 
 
 def _frozen(value: Any, cells: dict[int, CellType]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.in_notebook.runtime import driver
+from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.in_notebook.tracking.effects import CONSUMED
 from nbflow.model.errors import ResumeRefused
@@ -55,7 +55,11 @@ class Resumption:
         if captures.changes or captures.unknown:
             facts = replace(facts, changes=captures.changes or facts.changes, unknown=captures.unknown or facts.unknown)
         decision = decide(facts, self._reuse)
-        return decide(facts, self._outer_reuse) if decision.action == Action.ASK else decision
+        if decision.action == Action.ASK:
+            decision = decide(facts, self._outer_reuse)
+        if decision.action == Action.ASK and runtime().started_by_hand():  # running a cell is asking for its work
+            return Decision(Action.FETCH, "it may not be safe to skip them. If it is, pass reuse=True")
+        return decision
 
     def decide_in_turn(self, id: str, facts: Facts) -> Decision:
         """Decides again at the item's turn: those before it may have changed what it read, or saved where it did."""

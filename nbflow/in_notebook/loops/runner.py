@@ -15,6 +15,7 @@ from nbflow.in_notebook.loops.attempts import ItemAttempts, PlannedItem
 from nbflow.in_notebook.loops.capture_checks import CaptureChecks
 from nbflow.in_notebook.loops.results import Results
 from nbflow.in_notebook.loops.resuming import FinishedItem, Resumption
+from nbflow.in_notebook.loops.stopping import LoopStop
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.model.errors import NbflowError, Outage, ResumeRefused
@@ -22,7 +23,7 @@ from nbflow.model.keys import Keys
 from nbflow.model.masking import Secrets
 from nbflow.model.protocol import BeginLoop, EndLoop, LoopState, PlanLoop, RecordItem
 from nbflow.model.retry import RetryPolicy
-from nbflow.model.reuse import Action, forecast
+from nbflow.model.reuse import Action, Facts, decide, forecast
 from nbflow.model.tasks import Failure, Status
 from nbflow.model.values import Unstorable, encode, encode_exactly
 
@@ -42,14 +43,13 @@ class ItemRunner:
         self._keys = Keys(self._state.seed)
         self._in_order = not begin.options.parallel
         self._lock = threading.Lock()
-        self._reused = 0
         self._checksum = 0
         self._gives_data = False
         self._ran = False
         self._first_failed = math.inf
         self.id = self._state.id
         self.results = Results(begin.name)
-        self.stopping = threading.Event()
+        self.stopping = LoopStop()
         self.first_error: BaseException | None = None  # in item order
         self.fatal_error: NbflowError | None = None  # one that the other items would meet too
         self.left = 0  # unstarted items that `nbflow redo` leaves
@@ -95,7 +95,7 @@ class ItemRunner:
         self._resumption.check_consumed()
         dropped = (self._state.results.keys() | self._state.failures.keys()) - {planned.id for planned in to_run}
         again = tuple(planned.id for planned in to_run if planned.stored and not planned.is_reused)
-        reused = self._reused + sum(planned.is_reused for planned in to_run)
+        reused = self.results.kept + sum(planned.is_reused for planned in to_run)
         values = {planned.id: planned.encoded for planned in to_run if not planned.is_reused}
         if len(msgspec.json.encode(values)) > _LARGEST_PLAN:
             values = {}
@@ -113,6 +113,7 @@ class ItemRunner:
         recorded = planned.stored is not None or planned.id in self._state.failures
         earlier = self._state.attempts.get(planned.id, int(recorded))
         self._state.failures.pop(planned.id, None)
+        self.results.under_way.add(planned.position)
         for failures in itertools.count():
             replay = not failures and decision is not None and decision.action == Action.REPLAY
             task, result, error = self._attempts.run(planned, earlier + failures + 1, replay)
@@ -123,12 +124,15 @@ class ItemRunner:
             if wait is None or self.stopping.is_set():
                 break
             self._driver.tell(RecordItem(self.id, replace(task, retrying=True)))
-            self.stopping.wait(wait)
+            if self.stopping.wait(wait):
+                break
+        if error and self.stopping.interrupted:  # it may have failed only because its subtask was cancelled
+            task, error = replace(task, status=Status.CANCELLED, error=None), None
         with self._lock:
             if error and planned.position < self._first_failed:
                 self._first_failed, self.first_error = planned.position, error
             self.results.settle(planned.position, task.status, result, task.error.message if task.error else task.note)
-            if not error:
+            if task.status.ok:
                 self._checksum += _checksum(planned.id, task.outputs.get("result"))
             self._ran = True
             self._driver.tell(RecordItem(self.id, self._checks.note_changes(task, self._attempts.quick)))
@@ -150,8 +154,8 @@ class ItemRunner:
     def end(self, status: Status, error: Failure | None) -> None:
         with self._lock:
             self._checks.catch_up()
-        captures, seen = self._captures, self._attempts.seen
-        seen = replace(seen, changes=captures.changes or seen.changes, unknown=captures.unknown or seen.unknown)
+        self.results.under_way.clear()
+        seen = self._seen()
         note = (
             "" if self._driver.task_context.run.by_hand or (error and error.decisive) else forecast(seen, self._reuse)
         )
@@ -162,19 +166,37 @@ class ItemRunner:
                 error,
                 note=note if self.results else "There were no items.",
                 reason=self._resumption.reason(),
-                reused=self._reused,
+                reused=self.results.kept,
                 gives_data=self._gives_data,
                 checksum=self._checksum,
                 unseen_work=self._ran and bool(seen.unknown),
             )
         )
 
+    def how_to_go_on(self) -> str:
+        """By hand, a sentence on what running the stopped loop's cell again would do."""
+        with self._lock:
+            self._checks.catch_up()
+        seen = self._seen()
+        if decide(seen, self._reuse).action == Action.SKIP:
+            return "Run the cell again to do only what is left."
+        if seen.unknown and self._reuse is None:
+            return (
+                f"Its body uses `{seen.unknown}`, so running the cell again starts over."
+                " To do only what is left, pass reuse=True."
+            )
+        return "Running the cell again starts over."
+
+    def _seen(self) -> Facts:
+        captures, seen = self._captures, self._attempts.seen
+        return replace(seen, changes=captures.changes or seen.changes, unknown=captures.unknown or seen.unknown)
+
     def _skip(self, planned: PlannedItem, stored: FinishedItem) -> None:
         reason = self._state.skipped.get(planned.id)
         status = Status.SUCCEEDED if reason is None else Status.SKIPPED
         self.results.settle(planned.position, status, stored.result, reason or "")
         self._checksum += _checksum(planned.id, stored.encoded)
-        self._reused += 1
+        self.results.kept += 1
         self._gives_data |= not isinstance(stored.encoded, int | None)
 
 
