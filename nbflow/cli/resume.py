@@ -1,5 +1,6 @@
 """`resume` and `redo`."""
 
+import shlex
 import sys
 import time
 from functools import partial
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from nbflow.model.tasks import Run, Task
     from nbflow.project.folder import Project
     from nbflow.store import Store
+
+_CHANGED = "Its schedule now has other parameters or files"
 
 force_option = click.option("--force", is_flag=True, help="Save over what later runs have saved.")
 
@@ -64,6 +67,11 @@ def resume(
             asyncio.run(deliver(project, notify, hurry=True))
             click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)
             return report(store, store.runs.root(run), as_json)
+        if run.schedule and _mended_run(store, run, take=False):
+            click.echo(
+                f"{_CHANGED}, and a resume keeps the old ones. For the new: nbflow schedules --fill {shlex.quote(run.schedule)}",
+                err=True,
+            )
     run, asked = replace(run, replay_failed=replay), Resume(redo=redo, drop=drop, force=force)
     sys.exit(_resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json))
 
@@ -77,6 +85,8 @@ def resume(
 @json_option
 def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple[str, ...], as_json: bool) -> None:
     """Run one date, item or task again, and what follows from it, but no other item."""
+    from msgspec.structs import replace
+
     from nbflow.driver.resuming.reopening import latest_with, named
     from nbflow.model.reuse import Resume
     from nbflow.project.folder import Project
@@ -87,6 +97,11 @@ def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple
         run = store.runs.find(run_id) if run_id else latest_with(store, name)
         _check_not_by_hand(run)
         ids = [task.id for task in named(store, run, name)]
+        mended = _mended_run(store, run, take=True) if run.schedule else None
+    if mended:
+        click.echo(f"{_CHANGED}, so the slot gets a new run.", err=True)
+        mended = replace(mended, as_of=None) if force else mended
+        sys.exit(_resume_run(project, mended, Resume(), pairs=(), notify=notify, as_json=as_json))
     asked = Resume(redo=(name,), alone=True, force=force)
     status = _resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json)
     if status == 1:
@@ -95,6 +110,12 @@ def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple
                 click.echo(f"{name} was redone. The run's other unfinished items were left as they were.", err=True)
                 status = 0
     sys.exit(status)
+
+
+def _mended_run(store: "Store", run: "Run", *, take: bool) -> "Run | None":
+    from nbflow.scheduler.slot_runs import mended_run
+
+    return mended_run(store, run, take=take)
 
 
 def _redo_succeeded(store: "Store", run: "Run", redone: "list[Task | None]", *, began: float) -> bool:

@@ -1,51 +1,142 @@
 """`schedules` and `backfill`."""
 
+import shlex
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from nbflow.cli.options import Pairs, open_store, params_option, typed_params
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import NbflowError, suggestion
 
 if TYPE_CHECKING:
     from nbflow.scheduler.backfill import SlotResult
     from nbflow.scheduler.status import ScheduleStatus
 
 
+SLOTS_LISTED = 10
+
+
 @click.command()
+@click.argument("name", required=False)
 @click.option("--pause", "to_pause", multiple=True, metavar="NAME", help="Start no more runs of this schedule.")
 @click.option("--unpause", "to_unpause", multiple=True, metavar="NAME", help="Go on from its next slot.")
+@click.option("--fill", "to_fill", metavar="NAME", help="Run this schedule's unfilled slots, oldest first.")
+@click.option("--dismiss", "to_dismiss", metavar="NAME", help="Give up this schedule's unfilled slots.")
+@click.option("--from", "first", metavar="DAY", help="For --fill and --dismiss: the first day, or a time on it.")
+@click.option("--to", "last", metavar="DAY", help="Likewise the last. Inclusive.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
-def schedules(to_pause: tuple[str, ...], to_unpause: tuple[str, ...], as_json: bool) -> None:
-    """List the schedules, with their next and last runs."""
+def schedules(
+    name: str | None,
+    to_pause: tuple[str, ...],
+    to_unpause: tuple[str, ...],
+    to_fill: str | None,
+    to_dismiss: str | None,
+    first: str | None,
+    last: str | None,
+    as_json: bool,
+) -> None:
+    """List the schedules, and the slots that failed or did not run.
+
+    With NAME, lists all such slots of that schedule.
+    """
+    from nbflow.scheduler.status import pause
+    from nbflow.scheduler.unfilled import dismiss
+    from nbflow.store.slots import SlotStore
+    from nbflow.views.text import plural
+
+    if to_fill and to_dismiss:
+        raise NbflowError("Give --fill or --dismiss, not both.")
+    if (first is not None or last is not None) and not (to_fill or to_dismiss):
+        raise NbflowError("--from and --to go with --fill or --dismiss.")
+    for each in (*to_pause, *to_unpause):
+        with open_store() as store:
+            pause(store, each, each in to_pause)
+    with open_store() as store:
+        SlotStore(store).record_versions()
+        if to_dismiss:
+            count = dismiss(store, to_dismiss, first, last)
+            click.echo(f"Dismissed {count:,} {plural('slot', count)} of {to_dismiss}.", err=True)
+    if to_fill:
+        _fill(to_fill, first, last, as_json=as_json)
+    else:
+        _list(name, as_json=as_json)
+
+
+def _list(name: str | None, *, as_json: bool) -> None:
     import msgspec
 
-    from nbflow.scheduler.status import overview, pause
+    from nbflow.scheduler.problems import current_problems
+    from nbflow.scheduler.status import overview
 
-    for name in (*to_pause, *to_unpause):
-        with open_store() as store:
-            pause(store, name, name in to_pause)
     with open_store() as store:
-        found = overview(store)
+        problems = current_problems(store.project)
+        found = overview(store, problems, listed=-1 if name or as_json else SLOTS_LISTED)
+    shown = [schedule for schedule in found.schedules if name in (None, schedule.name)]
+    if name and not shown and not problems.error:
+        raise NbflowError(f"There is no schedule {name!r}.{suggestion(name, (each.name for each in found.schedules))}")
     if as_json:
-        click.echo(msgspec.json.encode(found.schedules))
-    elif found.schedules:
-        rows = [("SCHEDULE", "NOTEBOOK", "WHEN", "NEXT", "LAST", "MISSED"), *map(_row, found.schedules)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
-        for schedule in found.schedules:
-            if schedule.last and schedule.last.note:
-                click.echo(f"\n{schedule.name}: {schedule.last.note}")
+        click.echo(msgspec.json.encode(shown))
+    elif shown:
+        _print_table([("SCHEDULE", "NOTEBOOK", "WHEN", "NEXT", "LAST", "UNFILLED"), *map(_row, shown)])
+        for schedule in shown:
+            _print_unfilled(schedule)
         if not found.serving:
             click.echo("\nNo scheduler is running. Start one with: nbflow serve", err=True)
-    elif not found.error:
+    elif not problems.error:
         click.echo('No schedules. Add [schedules.NAME] to nbflow.toml, with run = "NOTEBOOK" and cron = "0 6 * * *".')
-    if found.error:
-        note = "\nThe schedules shown are the last good ones." if found.schedules else ""
-        raise NbflowError(found.error + note)
+    sentences = "\n".join(problems.sentences(store.project))
+    if problems.error:
+        raise NbflowError(sentences + ("\nThe schedules shown are the last good ones." if shown else ""))
+    if sentences and not as_json:
+        click.echo(f"\n{sentences}")
+
+
+def _print_table(rows: Sequence[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _print_unfilled(schedule: "ScheduleStatus") -> None:
+    from nbflow.scheduler.timetable import label
+
+    if not schedule.slots:
+        return
+    name = shlex.quote(schedule.name)
+    click.echo(f"\nUnfilled slots of {schedule.name}:")
+    _print_table(
+        [
+            (f"  {label(slot.time)}", slot.state + (", queued" if slot.queued else ""), slot.run or "", slot.note)
+            for slot in schedule.slots
+        ]
+    )
+    if more := sum(schedule.unfilled.values()) - len(schedule.slots):
+        click.echo(f"  … and {more:,} more: nbflow schedules {name}")
+    click.echo(f"To run them: nbflow schedules --fill {name}. To give them up: nbflow schedules --dismiss {name}")
+
+
+def _fill(name: str, first: str | None, last: str | None, *, as_json: bool) -> None:
+    import msgspec
+
+    from nbflow.cli.foreground import LineProgress, until_signalled
+    from nbflow.engine.launcher import Launcher
+    from nbflow.project.folder import Project
+    from nbflow.scheduler.backfill import Backfill
+    from nbflow.scheduler.backfill_range import schedule_range
+    from nbflow.scheduler.unfilled import slots_to_fill
+    from nbflow.store import Store
+
+    asked = schedule_range(Project.find(), name, first, last)
+    with Launcher() as launcher, Store(asked.project, create=True) as store:
+        chosen = slots_to_fill(store, name, first, last)
+        work = Backfill(store, asked, {}, redo=False, remark=LineProgress().remark, fill=chosen)
+        results, signalled = until_signalled(work.run(launcher, workers=1))
+    click.echo(msgspec.json.encode(results) if as_json else _summary(results) if results else "No slot is unfilled.")
+    if signalled or not all(result.status.ok for result in results):
+        sys.exit(128 + signalled if signalled else 1)
 
 
 def _row(schedule: "ScheduleStatus") -> tuple[str, ...]:
@@ -58,7 +149,7 @@ def _row(schedule: "ScheduleStatus") -> tuple[str, ...]:
         f"{schedule.cron} {schedule.timezone}" if schedule.cron else f"after {schedule.after}",
         "paused" if schedule.paused else label(schedule.next) if schedule.next else "",
         f"{label(last.time)} {last.status} {last.run or ''}".rstrip() if last else "",
-        str(schedule.missed or ""),
+        ", ".join(f"{count:,} {state}" for state, count in schedule.unfilled.items()),
     )
 
 

@@ -5,21 +5,19 @@ import time
 from collections import deque
 from collections.abc import Callable
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nbflow.driver.resuming.withheld import differs_only_in_secrets, value_digest
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
-from nbflow.model.tasks import Run, Values
+from nbflow.model.tasks import Values
 from nbflow.model.values import plain
 from nbflow.scheduler.backfill_range import BackfillRange
 from nbflow.scheduler.dispatcher import SlotDispatcher
+from nbflow.scheduler.slot_runs import SlotRuns, is_outdated
 from nbflow.scheduler.timetable import label
-from nbflow.sources.flow_files import read_source
 from nbflow.sources.parameters import Origin
 from nbflow.store import Store
 from nbflow.store.slots import Slot, SlotStatus, SlotStore
@@ -37,17 +35,28 @@ class SlotResult(Struct, frozen=True):
 
 class Backfill:
     def __init__(
-        self, store: Store, asked: BackfillRange, given: Values, *, redo: bool, remark: Callable[[str], None]
+        self,
+        store: Store,
+        asked: BackfillRange,
+        given: Values,
+        *,
+        redo: bool,
+        remark: Callable[[str], None],
+        fill: list[Slot] | None = None,
     ) -> None:
+        """With `fill`, only those slots run, and none saves over what a later run has saved."""
         self._store = store
         self._slots = SlotStore(store)
         self._range = asked
         self._given = given
         self._redo = redo
         self._remark = remark
+        self._fills = fill is not None
+        self._runs = SlotRuns(store.project, asked.schedule, asked.settings, given)
         self._adopt_former_slots()
-        self._planned = asked.slots(self._slots, int(time.time()))
-        self._queue = deque(slot for slot in self._planned if redo or not slot.status.ok)
+        self._slots.record_versions()
+        self._planned = asked.slots(self._slots, int(time.time())) if fill is None else fill
+        self._queue = deque(slot for slot in self._planned if redo or slot.stale or not slot.status.ok)
         self._ran: set[int] = set()
         self._problems: dict[int, str] = {}
 
@@ -71,11 +80,12 @@ class Backfill:
         asked, schedule = self._range, self._range.schedule
         if not schedule.former_name:
             return
-        given, unsure = self._given.keys() - self._known_by_name, 0
+        known_by_name = self._runs.known_by_name()
+        given, unsure = self._given.keys() - known_by_name, 0
         for slot in self._slots.between(schedule.former_name, asked.first, asked.last):
             run = self._store.runs.find(slot.run) if slot.run and self._store.tasks.get(slot.run) else None
             names = {name for name, origin in run.origins.items() if origin == Origin.COMMAND} if run else given
-            if names - self._known_by_name == given and not self._slots.is_taken(slot):
+            if names - known_by_name == given and not self._slots.is_taken(slot):
                 self._slots.move(slot, schedule.name)
                 unsure += slot.status.ok
         if unsure and given and not self._redo:
@@ -83,28 +93,6 @@ class Backfill:
                 f"An older nbflow finished {unsure:,} of these slots, and kept no trace of its secret values."
                 " They now count as done for the values given here. If they ran with others, add --redo."
             )
-
-    @cached_property
-    def _known_by_name(self) -> set[str]:
-        """The parameters that are annotated `Secret`."""
-        folder = self._store.project.folder
-        declared = [read_source((folder / file).resolve()).parameters or {} for file in self._range.schedule.files]
-        return {name for each in declared for name, parameter in each.items() if parameter.known_by_name}
-
-    def _can_resume(self, stored: Run, new: Run) -> bool:
-        """A resume keeps its parameters, so a slot that is asked for with others starts anew."""
-        if (stored.source, stored.chain) != (new.source, new.chain):
-            return False
-        return all(self._is_same_value(stored, new, name) for name in stored.params.keys() | new.params.keys())
-
-    def _is_same_value(self, stored: Run, new: Run, name: str) -> bool:
-        if name not in stored.withheld:
-            return name in stored.params and name in new.params and stored.params[name] == new.params[name]
-        if name not in new.params or name in self._known_by_name:
-            return True
-        if name in self._given and name in stored.digests:
-            return stored.digests[name] == value_digest(self._store.project, new.params[name])
-        return differs_only_in_secrets(stored.params[name], new.params[name])  # the settings may rotate a secret
 
     async def _work(self) -> None:
         while self._queue and not self._dispatcher.stopping:
@@ -121,7 +109,9 @@ class Backfill:
         slot = record or planned
         if self._slots.is_taken(slot):
             return False
-        if slot != planned and (slot.status.ok or (slot.status == SlotStatus.FAILED and not slot.owner)):
+        if slot.progress != planned.progress and (
+            slot.status.ok or (slot.status == SlotStatus.FAILED and not slot.owner)
+        ):
             return True  # someone else has run it meanwhile
         if after := schedule.config.after:
             upstream = self._slots.get(after, slot.time)
@@ -129,10 +119,12 @@ class Backfill:
                 self._problems[slot.time] = f"It runs after {after}, which has not succeeded for that time."
                 self._log(slot)
                 return True
-        run, stored = dispatcher.new_run(schedule, settings, slot, given=self._given), self._store.runs.get(slot.run)
-        if stored and not self._redo and self._can_resume(stored, run):
-            run = dispatcher.resumed_run(stored, run, settings)
-        if not (taken := dispatcher.take(slot, run, record=record)):
+        protects = (self._fills or slot.stale) and not self._redo
+        run = self._runs.new(slot, as_of=(slot.as_of or slot.time) if protects else None)
+        stored = None if self._redo or is_outdated(self._slots, slot) else self._store.runs.get(slot.run)
+        if stored and self._runs.can_resume(stored, run):
+            run = self._runs.resumed(stored, run)
+        if not (taken := dispatcher.take(schedule, slot, run, record=record)):
             return False
         try:
             await dispatcher.drive(run, settings)

@@ -18,7 +18,7 @@ from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.schedules import CheckedSchedule, read_schedules
 from nbflow.scheduler.timetable import DAY, Timetable
 from nbflow.sources.flow_files import read_source
-from nbflow.store.slots import Slot, SlotStore
+from nbflow.store.slots import EARLIEST, LATEST, Slot, SlotStore
 
 MOST_SLOTS = 100_000
 
@@ -71,7 +71,22 @@ def read_range(name: str, first: str, last: str, given: Values) -> BackfillRange
         raise NbflowError(
             f"{name!r} is not a file, and {SETTINGS_FILE} has no such schedule.{suggestion(name, settings.schedules)}"
         )
-    start, end = _bound(schedule.timetable, first, end=False), _bound(schedule.timetable, last, end=True)
+    return _range(project, settings, schedule, first=first, last=last)
+
+
+def schedule_range(project: Project, name: str, first: str | None, last: str | None) -> BackfillRange:
+    """A range of a schedule in nbflow.toml. An end that is not given is open."""
+    settings = project.settings()
+    if name not in settings.schedules:
+        raise NbflowError(f"{SETTINGS_FILE} has no schedule {name!r}.{suggestion(name, settings.schedules)}")
+    return _range(project, settings, read_schedules(settings)[name], first=first, last=last)
+
+
+def _range(
+    project: Project, settings: Settings, schedule: CheckedSchedule, *, first: str | None, last: str | None
+) -> BackfillRange:
+    start = EARLIEST if first is None else _bound(schedule.timetable, first, end=False)
+    end = LATEST if last is None else _bound(schedule.timetable, last, end=True)
     if end < start:
         raise NbflowError(f"--to {last} lies before --from {first}.")
     return BackfillRange(project, settings, schedule, start, end)

@@ -13,26 +13,26 @@ DOWN = "No scheduler was running."
 
 
 def come_due(
-    listing: StoredSchedule, catchup: str, *, paused: bool, started: int, now: int
+    stored: StoredSchedule, catchup: str, *, paused: bool, started: int, now: int
 ) -> tuple[list[Slot], StoredSchedule]:
-    """The records of the next slots up to `now`, and the listing after them. The scheduler started at `started`."""
-    if not listing.cron:
-        return [], listing
-    timetable, slots = Timetable(listing.cron, listing.timezone), []
-    for time in islice(timetable.between(listing.seen, now), AT_ONCE):
-        slot = Slot(listing.name, time, listing.previous or timetable.before(time), owed=True)
+    """The records of the next slots up to `now`, and the schedule as stored after them. The scheduler started at `started`."""
+    if not stored.cron:
+        return [], stored
+    timetable, slots = Timetable(stored.cron, stored.timezone), []
+    for time in islice(timetable.between(stored.seen, now), AT_ONCE):
+        slot = Slot(stored.name, time, stored.previous or timetable.before(time), owed=True)
         late = time < max(started, now - GRACE)
         if paused:
             slot = replace(slot, status=SlotStatus.PAUSED, owed=False)
         elif late and (catchup == "none" or (catchup == "latest" and timetable.after(time) <= now)):
             slot = replace(slot, status=SlotStatus.MISSED, note=DOWN)
         slots.append(slot)
-        listing = replace(listing, seen=time, previous=time)
-    return slots, listing
+        stored = replace(stored, seen=time, previous=time)
+    return slots, stored
 
 
 def edited(old: StoredSchedule | None, new: StoredSchedule, now: int) -> StoredSchedule:
-    """The listing after an edit. A new cron has no past slots, and its first interval starts at the old one's last."""
+    """The stored schedule after an edit. A new cron has no past slots, and its first interval starts at the old one's last."""
     if old is None or not old.cron:
         return replace(new, seen=now)
     same = (old.cron, old.timezone) == (new.cron, new.timezone)

@@ -8,16 +8,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.driver.resuming.withheld import restore
-from nbflow.driver.runs import drive, new_run
+from nbflow.driver.runs import drive
 from nbflow.engine.launcher import Launcher
 from nbflow.engine.local import import_notebook_engine
 from nbflow.engine.warming import warm_up
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Run, Task, Values
+from nbflow.model.tasks import Run, Task
 from nbflow.scheduler.schedules import CheckedSchedule
-from nbflow.sources.parameters import Origin
+from nbflow.scheduler.slot_runs import started
 from nbflow.store import Store
 from nbflow.store.slots import Slot, SlotStatus, SlotStore
 
@@ -65,31 +64,6 @@ class SlotDispatcher:
     def root(self, slot: Slot) -> Task | None:
         return self._store.tasks.get(slot.run) if slot.run else None
 
-    def new_run(self, schedule: CheckedSchedule, settings: Settings, slot: Slot, *, given: Values) -> Run:
-        """A new run for the slot. `given` are parameters from the command line."""
-        project, config, moment = self._project, schedule.config, schedule.timetable.moment
-        run = new_run(
-            project,
-            project.folder / config.run,
-            schedule.params | given,
-            origin=Origin.SCHEDULE,
-            logical_date=moment(slot.time),
-            settings=settings,
-            schedule=schedule.name if schedule.named else None,
-            timezone=schedule.timetable.timezone,
-            interval=(moment(slot.since), moment(slot.time)),
-            retries=config.retries,
-            timeout=schedule.timeout,
-            chain=tuple(project.relative(project.folder / file) for file in config.then),
-        )
-        return replace(run, origins=run.origins | dict.fromkeys(given, str(Origin.COMMAND)))
-
-    def resumed_run(self, stored: Run, new: Run, settings: Settings) -> Run:
-        """The stored run, with the secrets and limits that a new one has."""
-        secrets = {name: new.params[name] for name in stored.withheld if name in new.params}
-        run = restore(self._project, stored, secrets, settings=settings)
-        return replace(run, retries=new.retries, timeout=new.timeout)
-
     def is_free(self, slot: Slot) -> bool:
         """Whether nobody else has the slot. One that is still ours is one whose end could not be written."""
         return not self._slots.is_taken(replace(slot, owner=None) if slot.owner == self._owner else slot)
@@ -98,9 +72,9 @@ class SlotDispatcher:
         """Becomes the slot's owner without starting a run. Returns False if someone else has changed it."""
         return self._slots.swap(slot, replace(slot, owner=self._owner))
 
-    def take(self, slot: Slot, run: Run, *, record: Slot | None) -> Slot | None:
+    def take(self, schedule: CheckedSchedule, slot: Slot, run: Run, *, record: Slot | None) -> Slot | None:
         """Marks the slot as running. Returns None if someone else has changed it since `record` was read."""
-        taken = replace(slot, status=SlotStatus.RUNNING, note="", run=run.id, owner=self._owner, starts=slot.starts + 1)
+        taken = replace(started(self._slots, schedule, slot, run), owner=self._owner)
         return taken if self._slots.swap(record, taken) else None
 
     async def drive(self, run: Run, settings: Settings) -> None:

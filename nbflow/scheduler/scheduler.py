@@ -16,6 +16,7 @@ from nbflow.notifications.delivery import deliver
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.catchup import come_due, edited
 from nbflow.scheduler.dispatcher import SlotDispatcher
+from nbflow.scheduler.problems import consequence
 from nbflow.scheduler.schedules import CheckedSchedule, read_schedules, retention
 from nbflow.scheduler.slot_queue import SlotQueue
 from nbflow.scheduler.timetable import Timetable
@@ -50,8 +51,7 @@ class SettingsWatcher:
             schedules = read_schedules(settings)
         except NbflowError as error:
             self._read = self._seen
-            meanwhile = "The last good schedules keep running" if self.ever_good else "No schedule runs"
-            self._remark(f"{error}\n{meanwhile} until this is mended.")
+            self._remark(f"{error}\n{consequence(keeps_running=self.ever_good)}")
             return False
         if self._content() != self._seen:
             return False
@@ -97,10 +97,12 @@ class Scheduler:
         self._watcher = watcher
         self._remark = remark
         self._queue = SlotQueue(store, dispatcher, remark)
-        self._listings = self._slots.schedules()
+        self._stored = self._slots.schedules()
         self._started = int(time.time())
         self._due: dict[str, float] = {}
         self._warmed: dict[tuple[str, ...], float] = {}
+        self._settings_lock = ExitStack()
+        self._has_settings = False
         self._reload()
 
     async def run(self) -> None:
@@ -112,6 +114,7 @@ class Scheduler:
         finally:
             self._dispatcher.cancel()
             await self._dispatcher.wait()
+            self._settings_lock.close()
 
     async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
         """Repeats the step for ever, also after errors that may pass, such as a full disk or a locked store."""
@@ -133,9 +136,12 @@ class Scheduler:
         self._warmed.clear()
         if not self._watcher.ever_good:
             return
-        for name in self._listings.keys() - schedules.keys():
-            self._listings[name] = replace(self._listings[name], listed=False)
-            self._slots.put_schedule(self._listings[name])
+        if not self._has_settings:
+            self._settings_lock.enter_context(locks.own(self._slots.settings_lock))
+            self._has_settings = True
+        for name in self._stored.keys() - schedules.keys():
+            self._stored[name] = replace(self._stored[name], listed=False)
+            self._slots.put_schedule(self._stored[name])
 
     async def _tick(self) -> None:
         if self._watcher.poll():
@@ -157,15 +163,15 @@ class Scheduler:
 
     def _record_due_slots(self, schedule: CheckedSchedule, paused: bool, now: int) -> None:
         """Records the slots up to now under the schedule as it was last listed, and then applies any edit."""
-        if listing := self._listings.get(schedule.name):
-            paused = paused or listing.held or not listing.listed
-            slots, listing = come_due(listing, schedule.config.catchup, paused=paused, started=self._started, now=now)
+        if stored := self._stored.get(schedule.name):
+            paused = paused or stored.held or not stored.listed
+            slots, stored = come_due(stored, schedule.config.catchup, paused=paused, started=self._started, now=now)
             self._slots.add(slots)
-        if not (listing and listing.cron) or Timetable(listing.cron, listing.timezone).after(listing.seen) > now:
-            listing = edited(listing, schedule.listing(), now)
-            self._due[schedule.name] = schedule.timetable.after(max(now, listing.seen))
-        self._listings[schedule.name] = listing
-        self._slots.put_schedule(listing)
+        if not (stored and stored.cron) or Timetable(stored.cron, stored.timezone).after(stored.seen) > now:
+            stored = edited(stored, schedule.stored(), now)
+            self._due[schedule.name] = schedule.timetable.after(max(now, stored.seen))
+        self._stored[schedule.name] = stored
+        self._slots.put_schedule(stored)
 
     def _warm(self, schedule: CheckedSchedule, now: int) -> None:
         if now >= self._warmed.get(schedule.files, 0) + WARM_AHEAD:

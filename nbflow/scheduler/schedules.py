@@ -27,6 +27,7 @@ class CheckedSchedule(Struct, frozen=True):
     timetable: Timetable  # for one that runs after another, that one's
     params: Values = {}
     timeout: float | None = None
+    heal: float = 0  # seconds
     named: bool = True  # it is in nbflow.toml
     former_name: str | None = None  # what its slots were stored under while masked values were not told apart
 
@@ -37,7 +38,7 @@ class CheckedSchedule(Struct, frozen=True):
     def label(self, time: int) -> str:
         return label(self.timetable.moment(time))
 
-    def listing(self) -> StoredSchedule:
+    def stored(self) -> StoredSchedule:
         config = self.config
         return StoredSchedule(self.name, config.run, config.cron, config.after, self.timetable.timezone, config.paused)
 
@@ -77,8 +78,10 @@ def _checked(name: str, schedules: Mapping[str, Schedule]) -> CheckedSchedule:
         timeout = None if schedule.timeout is None else seconds(schedule.timeout)
         if timeout == 0:
             raise NbflowError("no run would finish. Write a duration like 30m, or leave this out for no limit.")
+    with _at_setting(f"schedules.{name}.heal"):
+        heal = 0 if schedule.heal is None else age(schedule.heal)
     with _at_setting(f"schedules.{name}.params"):
-        return CheckedSchedule(name, schedule, timetable, encode_all(schedule.params, "parameter"), timeout)
+        return CheckedSchedule(name, schedule, timetable, encode_all(schedule.params, "parameter"), timeout, heal)
 
 
 def _first(name: str, schedules: Mapping[str, Schedule]) -> str:

@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.project.folder import SETTINGS_FILE
+from nbflow.scheduler.problems import Problems
 from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
-from nbflow.store import Store, locks
-from nbflow.store.slots import SlotStatus, SlotStore, StoredSchedule, Unfilled
+from nbflow.scheduler.unfilled import UnfilledSlot, unfilled_slots
+from nbflow.store import Store
+from nbflow.store.slots import SlotStatus, SlotStore, StoredSchedule, Unfilled, is_scheduler_running
 
 
 class LastSlot(Struct, frozen=True):
@@ -31,56 +33,57 @@ class ScheduleStatus(Struct, frozen=True):
     paused: bool
     next: datetime | None  # none if it is paused or runs after another
     last: LastSlot | None
-    missed: int  # slots that were missed and have not been backfilled
+    missed: int  # of `unfilled`
+    unfilled: dict[Unfilled, int]  # how many slots have yet to be dealt with, for each reason
+    slots: list[UnfilledSlot]  # those slots, newest first
+    problem: str | None  # why its next run won't start
 
 
 class Overview(Struct, frozen=True):
-    schedules: tuple[ScheduleStatus, ...]
-    error: str | None  # what is wrong with nbflow.toml; the schedules are then the last good ones
+    schedules: tuple[ScheduleStatus, ...]  # if nbflow.toml is broken, as they were last read
     serving: bool  # a scheduler is running
 
 
-def overview(store: Store) -> Overview:
+def overview(store: Store, problems: Problems, *, listed: int = -1) -> Overview:
+    """Lists at most `listed` unfilled slots of each schedule."""
     slots, now = SlotStore(store), int(time.time())
-    listings, error = _listings(store)
-    paused, missed = (
-        slots.paused(),
-        {name: counts.get(Unfilled.MISSED, 0) for name, counts in slots.unfilled_counts().items()},
-    )
+    paused, counts = slots.paused(), slots.unfilled_counts()
 
-    def status_of(listing: StoredSchedule) -> ScheduleStatus:
-        name, slot = listing.name, slots.last(listing.name)
-        timetable = Timetable(listing.cron or "", listing.timezone)
-        held = listing.held or name in paused
+    def status_of(stored: StoredSchedule) -> ScheduleStatus:
+        name, slot = stored.name, slots.last(stored.name)
+        timetable = Timetable(stored.cron or "", stored.timezone)
+        held, unfilled = stored.held or name in paused, counts.get(name, {})
         return ScheduleStatus(
             name,
-            listing.source,
-            listing.cron,
-            listing.after,
-            listing.timezone,
+            stored.source,
+            stored.cron,
+            stored.after,
+            stored.timezone,
             paused=held,
-            next=timetable.moment(timetable.after(now)) if listing.cron and not held else None,
+            next=timetable.moment(timetable.after(now)) if stored.cron and not held else None,
             last=LastSlot(timetable.moment(slot.time), slot.status, slot.run, slot.note) if slot else None,
-            missed=missed.get(name, 0),
+            missed=unfilled.get(Unfilled.MISSED, 0),
+            unfilled={state: unfilled[state] for state in Unfilled if state in unfilled},
+            slots=unfilled_slots(store, name, stored.timezone, limit=listed) if unfilled else [],
+            problem=problems.refusals.get(name),
         )
 
-    serving = slots.scheduler_lock.exists() and locks.is_alive(slots.scheduler_lock)
-    return Overview(tuple(map(status_of, listings.values())), error, serving)
+    return Overview(tuple(map(status_of, _schedules(store).values())), is_scheduler_running(store.project))
 
 
 def pause(store: Store, name: str, paused: bool) -> None:
     """Slots that come due during a pause are recorded and not run. A run that is under way goes on."""
-    listings, _ = _listings(store)
-    if name not in listings:
-        raise NbflowError(f"{SETTINGS_FILE} has no schedule {name!r}.{suggestion(name, listings)}")
-    if listings[name].held and not paused:
+    schedules = _schedules(store)
+    if name not in schedules:
+        raise NbflowError(f"{SETTINGS_FILE} has no schedule {name!r}.{suggestion(name, schedules)}")
+    if schedules[name].held and not paused:
         raise NbflowError(f"{name} is paused in {SETTINGS_FILE}. Remove its `paused = true` there.")
     with Store(store.project, create=True) as lasting:
         SlotStore(lasting).pause(name, paused)
 
 
-def _listings(store: Store) -> tuple[dict[str, StoredSchedule], str | None]:
+def _schedules(store: Store) -> dict[str, StoredSchedule]:
     try:
-        return {name: schedule.listing() for name, schedule in read_schedules(store.project.settings()).items()}, None
-    except NbflowError as error:
-        return {name: listing for name, listing in SlotStore(store).schedules().items() if listing.listed}, str(error)
+        return {name: schedule.stored() for name, schedule in read_schedules(store.project.settings()).items()}
+    except NbflowError:  # it is among the problems
+        return {name: stored for name, stored in SlotStore(store).schedules().items() if stored.listed}

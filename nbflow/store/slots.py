@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -16,6 +17,7 @@ from msgspec.structs import astuple
 
 from nbflow.model.keys import digest
 from nbflow.model.receipts import Mode
+from nbflow.project.folder import Project
 from nbflow.store import Store, locks
 
 
@@ -48,6 +50,8 @@ class Unfilled(StrEnum):
 
 Request = Literal["", "fill", "heal"]
 
+EARLIEST, LATEST = -(2**62), 2**62
+
 
 class Slot(Struct, frozen=True, array_like=True):
     schedule: str
@@ -73,6 +77,8 @@ class Slot(Struct, frozen=True, array_like=True):
         return self.status, self.run, self.starts
 
 
+_SCHEDULER_LOCK = ".scheduler"
+_SETTINGS_LOCK = ".scheduler/settings"  # the scheduler holds it from when it has good settings
 _COLUMNS = ", ".join(Slot.__struct_fields__)
 _MARKS = ", ".join("?" * len(Slot.__struct_fields__))
 _INSERT = f"INSERT INTO slots ({_COLUMNS}) VALUES ({_MARKS}) ON CONFLICT DO"
@@ -102,8 +108,8 @@ class SlotStore:
         self._store = store
         self._database = store.database
         self._owners = store.project.runs / ".owners"
-        self.scheduler_lock = store.project.runs / ".scheduler"
-        self.settings_lock = self.scheduler_lock / "settings"  # the scheduler holds it once it has good settings
+        self.scheduler_lock = store.project.runs / _SCHEDULER_LOCK
+        self.settings_lock = store.project.runs / _SETTINGS_LOCK
 
     def _select(self, condition: str, *arguments: Any) -> list[Slot]:
         return self._select_from(f"slots WHERE {condition}", *arguments)
@@ -114,6 +120,14 @@ class SlotStore:
 
     def get(self, schedule: str, time: int) -> Slot | None:
         return next(iter(self._select("schedule = ? AND time = ?", schedule, time)), None)
+
+    def upstream(self, schedule: str | None, time: int) -> Slot | None:
+        """The slot that another runs after, with its version up to date."""
+        if not schedule or not (slot := self.get(schedule, time)):
+            return None
+        if slot.run:
+            self.record_versions(slot.run)
+        return self.get(schedule, time)
 
     def of_run(self, run: str) -> Slot | None:
         return next(iter(self._select("run = ?", run)), None)
@@ -181,7 +195,7 @@ class SlotStore:
     def requested(self, schedule: str, limit: int, *, paused: bool) -> list[Slot]:
         """The oldest slots to run again whose upstream slot is ready. In a pause, only those that someone asked for."""
         return self._select_from(
-            f"""{_REQUESTED} AND schedule = ? AND (request = 'fill' OR NOT ?) AND (status = 'missed' OR NOT owed)
+            f"""{_REQUESTED} AND schedule = ? AND (request = 'fill' OR NOT ?) AND NOT owed
                 AND NOT EXISTS (
                     SELECT 1 FROM slots AS above WHERE above.schedule = slots.upstream AND above.time = slots.time
                     AND (above.status != 'succeeded' OR above.stale)
@@ -190,12 +204,11 @@ class SlotStore:
         )  # fmt: skip
 
     def request(self, slots: Iterable[Slot], request: Request) -> None:
-        """Asks the scheduler to run those of the slots that are still unfilled or dismissed."""
+        """Asks the scheduler to run those of the slots that are still unfilled."""
         for slot in slots:
             self._database.later(
-                """UPDATE slots SET request = ?1, status = iif(status = 'dismissed', 'missed', status)
-                   WHERE schedule = ? AND time = ? AND request != 'fill'
-                   AND (unfilled IS NOT NULL OR (status = 'dismissed' AND ?1 = 'fill'))""",
+                """UPDATE slots SET request = ?
+                   WHERE schedule = ? AND time = ? AND request != 'fill' AND unfilled IS NOT NULL""",
                 request, slot.schedule, slot.time,
             )  # fmt: skip
 
@@ -210,6 +223,11 @@ class SlotStore:
         for schedule, state, count in self._database.query("SELECT * FROM unfilled_counts WHERE count"):
             counts[schedule][Unfilled(state)] = count
         return counts
+
+    def count_unfilled(self) -> int:
+        """The total over the schedules that are in nbflow.toml."""
+        query = "SELECT total(count) FROM unfilled_counts JOIN schedules ON name = schedule WHERE listed"
+        return int(self._database.query(query).fetchone()[0])
 
     def dismiss(self, schedule: str, first: int, last: int) -> int:
         """Gives up the unfilled slots, at once, and returns how many there were. A stale one stays finished."""
@@ -299,18 +317,34 @@ class SlotStore:
     def is_taken(self, slot: Slot) -> bool:
         """Whether a living scheduler or backfill has the slot, or someone is resuming its run."""
         folders = (slot.owner and self._owners / slot.owner, slot.run and self._owners.parent / slot.run)
-        return any(folder and folder.exists() and locks.is_alive(folder) for folder in folders)
+        return any(folder and _is_held(folder) for folder in folders)
+
+
+def is_scheduler_running(project: Project) -> bool:
+    return _is_held(project.runs / _SCHEDULER_LOCK)
+
+
+def scheduler_has_settings(project: Project) -> bool:
+    """Whether a scheduler is running that has read a good nbflow.toml since it started."""
+    return _is_held(project.runs / _SETTINGS_LOCK)
+
+
+def _is_held(folder: Path) -> bool:
+    return folder.exists() and locks.is_alive(folder)
 
 
 def _version(store: Store, run: str) -> str:
     """A digest of the data that a run has left: equal for runs that saved the same rows and gave the same outputs."""
-    replaced_earlier = [each for each in store.ledger.below(run, earlier=True) if each.mode == Mode.REPLACE]
-    saved = {
-        (receipt.target, receipt.fingerprint)
-        for receipt in store.ledger.below(run) + replaced_earlier
-        if not (receipt.replaced or receipt.lost or receipt.mode in (Mode.APPEND, Mode.FOLDER))
-    }
-    steps = store.tasks.steps(run)
+    steps, saved = store.tasks.steps(run), set[tuple[str, str]]()
+    # What a skipped task stands for was saved by its last success.
+    lineages = [store.tasks.lineage(step.cached_from) for step in steps if step.cached_from]
+    for path in [run, *("/".join(task.id for task in reversed(lineage)) for lineage in lineages if lineage)]:
+        earlier = [receipt for receipt in store.ledger.below(path, earlier=True) if receipt.mode == Mode.REPLACE]
+        saved |= {
+            (receipt.target, receipt.fingerprint)
+            for receipt in store.ledger.below(path) + earlier
+            if not (receipt.replaced or receipt.lost or receipt.mode in (Mode.APPEND, Mode.FOLDER))
+        }
     if not saved:  # its data is where the ledger can't see it, so each success may have changed it
         return digest(run, max((step.ended or 0 for step in steps), default=0))
     return digest(sorted(saved), sorted(digest(step.name, step.outputs) for step in steps))

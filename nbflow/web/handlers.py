@@ -19,7 +19,9 @@ from starlette.routing import Route
 from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Run, Task
 from nbflow.model.times import parse_date
+from nbflow.scheduler.problems import current_problems
 from nbflow.store import Store
+from nbflow.store.slots import SlotStore
 from nbflow.web.templating import render
 from nbflow.web.visitor import address
 
@@ -31,8 +33,12 @@ LARGEST_FORM = 4 << 20
 def threaded(path: str, answer: Callable[[Request, Store], Response], method: str = "GET") -> Route:
     """A route whose handler runs in a worker thread with its own store, so that runs never wait for a page."""
 
+    def count_and_answer(request: Request, store: Store) -> Response:
+        request.state.unfilled = SlotStore(store).count_unfilled()
+        return answer(request, store)
+
     async def endpoint(request: Request) -> Response:
-        return await with_store(request, answer)
+        return await with_store(request, count_and_answer)
 
     return Route(path, endpoint, methods=[method])
 
@@ -59,7 +65,12 @@ async def with_store(request: Request, work: Callable[[Request, Store], T]) -> T
 
 
 def page(request: Request, template: str, code: int = 200, **values: Any) -> Response:
-    return HTMLResponse(render(template, project=request.app.state.project.folder.name, link=address, **values), code)
+    project = request.app.state.project
+    values |= {
+        "problems": current_problems(project).sentences(project),
+        "unfilled": getattr(request.state, "unfilled", 0),
+    }
+    return HTMLResponse(render(template, project=project.folder.name, link=address, **values), code)
 
 
 async def fields(request: Request) -> dict[str, str]:

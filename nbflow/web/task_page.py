@@ -9,6 +9,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.reuse import Resume
 from nbflow.model.tasks import day_of
 from nbflow.model.values import Typed, encode
+from nbflow.scheduler.slot_runs import mended_run
 from nbflow.store import Store, locks
 from nbflow.store.notifications import NotificationStore
 from nbflow.web.details import TaskDetails
@@ -58,6 +59,9 @@ async def resume(request: Request) -> Response:
         raise NbflowError(f"Run {run.id} was run by hand. Run its cells again, or start {run.source} from this page.")
     if not redo and not await with_store(request, lambda _, store: store.tasks.not_ok(run.id, limit=1)):
         raise NbflowError(f"Run {run.id} has finished, so there is nothing to resume.")
+    if redo and (mended := await with_store(request, lambda _, store: mended_run(store, run, take=True))):
+        await request.app.state.started.start(mended)
+        return RedirectResponse(url(f"/runs/{mended.id}"), 303)
     secrets = given(sent)
 
     def ask(problem: str = "") -> Response:

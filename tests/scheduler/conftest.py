@@ -1,10 +1,15 @@
 import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.slots import SlotStore
+from tests.workspace import wait_until
 
 NOTEBOOK = """
     import os, pathlib, time
@@ -48,3 +53,38 @@ def backfill(work):
         return json.loads(result.stdout)
 
     return run
+
+
+@pytest.fixture
+def serve(work):
+    """Starts a server, and returns once it has read the settings. `.said()` is what it has printed."""
+
+    def start(awaited="Read "):
+        log = work / f"serve-{time.monotonic_ns()}.txt"
+        with log.open("w") as file:
+            server = work.start("serve", "--port", 0, stdout=file, stderr=file)
+        server.said = log.read_text
+        wait_until(lambda: awaited in server.said() or server.poll() is not None)
+        assert server.poll() is None, server.said()
+        return server
+
+    return start
+
+
+@pytest.fixture
+def inbox():
+    """A webhook. `.setting` subscribes a schedule to it, and `.text()` is all that it has received."""
+    bodies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield SimpleNamespace(
+            setting=f'notify = ["json://127.0.0.1:{server.server_port}/"]\n', text=lambda: "\n".join(bodies)
+        )
+        server.shutdown()

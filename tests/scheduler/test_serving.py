@@ -2,91 +2,34 @@
 
 import asyncio
 import json
-import threading
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from datetime import datetime
 from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
-from msgspec.structs import replace
 
 from nbflow.engine.launcher import Launcher
 from nbflow.project.folder import Project
 from nbflow.scheduler import scheduler as scheduling
-from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.slot_queue import MOST_STARTS
 from nbflow.store import Store
 from nbflow.store.slots import Slot, SlotStore
+from tests.scheduler.serving import (
+    DUE,
+    EVERY_SECOND,
+    FOLLOWER,
+    JOB,
+    NEW_YEAR,
+    YEAR,
+    YEARLY,
+    after_downtime,
+    settled,
+    statuses,
+    stop,
+)
 from tests.workspace import wait_until
-
-JOB = '[schedules.job]\nrun = "job.ipynb"\n'
-EVERY_SECOND = JOB + 'cron = "* * * * * *"\nparams = { day = "${yyyymmddhhmiss}" }\n'
-YEARLY = JOB + 'cron = "@yearly"\n'
-FOLLOWER = '[schedules.later]\nrun = "job.ipynb"\nafter = "job"\nparams = { label = "later:" }\n'
-YEAR = datetime.now(UTC).year
-NEW_YEAR = f"{YEAR}-01-01"
-DUE = int(datetime(YEAR, 1, 1, tzinfo=UTC).timestamp())
-
-
-@pytest.fixture
-def serve(work):
-    """Starts a server, and returns once it has read the settings. `.said()` is what it has printed."""
-
-    def start(awaited="Read "):
-        log = work / f"serve-{time.monotonic_ns()}.txt"
-        with log.open("w") as file:
-            server = work.start("serve", "--port", 0, stdout=file, stderr=file)
-        server.said = log.read_text
-        wait_until(lambda: awaited in server.said() or server.poll() is not None)
-        assert server.poll() is None, server.said()
-        return server
-
-    return start
-
-
-@pytest.fixture
-def inbox():
-    """A webhook. `.setting` subscribes a schedule to it, and `.text()` is all that it has received."""
-    bodies = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
-            self.send_response(200)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield SimpleNamespace(
-            setting=f'notify = ["json://127.0.0.1:{server.server_port}/"]\n', text=lambda: "\n".join(bodies)
-        )
-        server.shutdown()
-
-
-def after_downtime(work, settings, years=1):
-    """Leave the store as a scheduler would have that stopped just before that many New Years."""
-    work.write("nbflow.toml", settings)
-    project, seen = Project(work.folder), int(datetime(YEAR - years, 12, 31, tzinfo=UTC).timestamp())
-    with Store(project, create=True) as store:
-        for entry in read_schedules(project.settings()).values():
-            SlotStore(store).put_schedule(replace(entry.listing(), seen=seen))
-
-
-def statuses(slots):
-    return [slot.status for slot in slots]
-
-
-def settled(slots):
-    return bool(slots) and not any(slot.owed for slot in slots)
-
-
-def stop(server):
-    server.terminate()
-    server.wait()
-    assert "Traceback" not in server.said(), server.said()
 
 
 def assert_no_gap_and_no_repeat(work, slots):

@@ -79,10 +79,10 @@ HOURLY = StoredSchedule("hourly", "a.ipynb", "@hourly", None, "Europe/Berlin", h
 
 @given(st.lists(st.integers(0, 30_000), max_size=8), st.sampled_from(["none", "latest", "all"]), st.booleans())
 def test_each_slot_gets_one_record_and_intervals_join_up_however_the_scheduler_wakes(naps, catchup, paused):
-    listing, now, records = HOURLY, HOURLY.seen, []
+    stored, now, records = HOURLY, HOURLY.seen, []
     for nap in naps:
         now += nap
-        slots, listing = come_due(listing, catchup, paused=paused, started=HOURLY.seen, now=now)
+        slots, stored = come_due(stored, catchup, paused=paused, started=HOURLY.seen, now=now)
         records += slots
     assert [slot.time for slot in records] == list(range(at("2027-10-30T13:00Z"), now + 1, 3600))
     assert all(slot.time - slot.since == 3600 for slot in records)
@@ -103,16 +103,16 @@ def test_catchup_decides_which_late_slots_run(catchup, expected):
 
 def test_a_long_downtime_is_recorded_in_parts_of_which_only_the_last_slot_runs():
     now = HOURLY.seen + (AT_ONCE + 5) * 3600
-    first, listing = come_due(HOURLY, "latest", paused=False, started=now, now=now)
-    rest, _ = come_due(listing, "latest", paused=False, started=now, now=now)
+    first, stored = come_due(HOURLY, "latest", paused=False, started=now, now=now)
+    rest, _ = come_due(stored, "latest", paused=False, started=now, now=now)
     assert [slot.status for slot in first + rest] == ["missed"] * (AT_ONCE + 4) + ["waiting"]
 
 
 def test_a_changed_cron_has_no_past_and_its_first_interval_leaves_no_gap():
     six = StoredSchedule("daily", "a.ipynb", "0 6 * * *", None, "UTC", held=False, seen=at("2024-01-01T00:00Z"))
     nine = StoredSchedule("daily", "a.ipynb", "0 9 * * *", None, "UTC", held=False)
-    _, listing = come_due(six, "all", paused=False, started=0, now=at("2024-01-01T10:00Z"))
+    _, stored = come_due(six, "all", paused=False, started=0, now=at("2024-01-01T10:00Z"))
     (slot,), _ = come_due(
-        edited(listing, nine, at("2024-01-01T10:00Z")), "all", paused=False, started=0, now=at("2024-01-02T10:00Z")
+        edited(stored, nine, at("2024-01-01T10:00Z")), "all", paused=False, started=0, now=at("2024-01-02T10:00Z")
     )
     assert (slot.since, slot.time) == (at("2024-01-01T06:00Z"), at("2024-01-02T09:00Z"))
