@@ -68,10 +68,8 @@ def resume(
             click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)
             return report(store, store.runs.root(run), as_json)
         if run.schedule and _mended_run(store, run, take=False):
-            click.echo(
-                f"{_CHANGED}, and a resume keeps the old ones. For the new: nbflow schedules --fill {shlex.quote(run.schedule)}",
-                err=True,
-            )
+            command = f"nbflow schedules --fill {shlex.quote(run.schedule)}"
+            click.echo(f"{_CHANGED}, and a resume keeps the old ones. For the new ones: {command}", err=True)
     run, asked = replace(run, replay_failed=replay), Resume(redo=redo, drop=drop, force=force)
     sys.exit(_resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json))
 

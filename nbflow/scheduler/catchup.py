@@ -15,7 +15,7 @@ DOWN = "No scheduler was running."
 def come_due(
     stored: StoredSchedule, catchup: str, *, paused: bool, started: int, now: int
 ) -> tuple[list[Slot], StoredSchedule]:
-    """The records of the next slots up to `now`, and the schedule as stored after them. The scheduler started at `started`."""
+    """The records of the next slots up to `now`, and the schedule after them. The scheduler began at `started`."""
     if not stored.cron:
         return [], stored
     timetable, slots = Timetable(stored.cron, stored.timezone), []
@@ -32,7 +32,7 @@ def come_due(
 
 
 def edited(old: StoredSchedule | None, new: StoredSchedule, now: int) -> StoredSchedule:
-    """The stored schedule after an edit. A new cron has no past slots, and its first interval starts at the old one's last."""
+    """The schedule after an edit. A new cron has no past slots, and its first interval starts at the old last one."""
     if old is None or not old.cron:
         return replace(new, seen=now)
     same = (old.cron, old.timezone) == (new.cron, new.timezone)

@@ -5,12 +5,12 @@ import sqlite3
 from collections import Counter
 from datetime import UTC, datetime
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-import nbflow
 from nbflow.project.folder import Project
 from nbflow.scheduler.healing import goes_first, to_heal
 from nbflow.scheduler.problems import current_problems
@@ -46,7 +46,7 @@ def idle(slots):
 def test_heal_goes_first_and_a_slot_that_keeps_failing_neither_holds_up_nor_spams(
     work, serve, records, inbox, backfill
 ):
-    work.write("nbflow.toml", YEARLY + HEAL + "retries = 0\n" + inbox.setting)
+    work.write("nbflow.toml", YEARLY + HEAL + inbox.setting)
     broken = work.write(f"break-{DAYS[4]}", "")
     (failed,) = backfill("job", DAYS[4], DAYS[4], status=1)
     add(work, slot_of(20, status="missed"), slot_of(5, status="paused"), slot_of(3, status="missed"))
@@ -97,7 +97,7 @@ def test_heal_forces_neither_a_resume_that_must_ask_nor_old_rows_over_new(work, 
     asks, overwrites = status["slots"]
     assert "reuse=True" in asks["note"] and work.words("mailed").count("1") == 1
     assert "latest.parquet since this slot was due" in overwrites["note"]
-    assert nbflow.load(work / "latest.parquet")["day"].tolist() == [NEW_YEAR]
+    assert pd.read_parquet(work / "latest.parquet")["day"].tolist() == [NEW_YEAR]
     assert (work / "days" / f"date={DAYS[3]}").exists()
 
 
@@ -138,7 +138,7 @@ def test_followers_run_again_only_when_their_upstream_data_changes(work, serve, 
     work.nbflow("clean", "--older-than", "0s")
     assert listed(work, "b") == [(NEW_YEAR, "stale")]
     assert after(serve) == ["b", "c"]
-    assert nbflow.load(work / "c")["value"].tolist() == ["t"]
+    assert pd.read_parquet(work / "c")["value"].tolist() == ["t"]
 
 
 def test_unfilled_slots_stay_listed_until_they_are_filled_or_dismissed(work, records, backfill):

@@ -30,15 +30,14 @@ def test_problems_show_on_every_page_and_each_unfilled_slot_can_be_filled_or_dis
     tab.goto(f"{site.base}/schedules")
     expect(tab.get_by_role("alert")).to_have_count(0)
     expect(tab.get_by_role("main")).to_contain_text("1 failed, 1 refused, 2 missed")
-    tab.screenshot(path="/tmp/sched.png")
+    work.write("nbflow.toml", HOURLY % "mended")
     tab.get_by_role("link", name="List all").click()
     tab.get_by_role("button", name="Dismiss hourly for 2024-01-01 00:00").click()
     tab.get_by_role("button", name="Fill hourly for 2024-01-01 04:00").click()
     wait_until(lambda: work.words("ran") == ["04"])
 
-    work.write("nbflow.toml", HOURLY % "mended")
-    redone = site.post(f"/tasks/{(failed := work.show(run_of(work, 9)))['id']}/resume", {"redo": failed["id"]})
-    assert failed["id"] not in redone.url
+    failed = run_of(work, 9)
+    assert failed not in site.post(f"/tasks/{failed}/resume", {"redo": failed}).url
     wait_until(lambda: work.words("ran") == ["04", "09"])
     site.post("/schedules/fill", {"name": "hourly", "from": "2024-01-01 00:00", "to": "2024-01-01 06:00"})
     wait_until(lambda: len(work.words("ran")) == 7)
