@@ -25,7 +25,8 @@ from nbflow.project.folder import Project
 
 _POLL = 0.5
 _DIAGNOSIS_TIMEOUT = 15.0  # seconds that Kubernetes gets to say why a pod fell silent
-_BAD_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_BAD_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
+_FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")  # the kubelet tries again by itself
 
 ApiCall = Callable[[], Awaitable[Any]]
 
@@ -54,8 +55,8 @@ class Kubernetes:
         get_status = partial(in_thread, kube_pod.status)
         try:
             with self._listener.expect_agent() as (credentials, connected):
-                await in_thread(kube_pod.create_secret, credentials)
-                await _await_agent(connected, pod, create=partial(in_thread, kube_pod.create), get_status=get_status)
+                create = partial(in_thread, kube_pod.create, credentials)
+                await _await_agent(connected, pod, create=create, get_status=get_status)
                 try:
                     return await RemoteJob(connected.result(), job, secrets, project_sync=self._project_sync).run()
                 except WorkerLost:
@@ -78,7 +79,7 @@ def _delete(kube_pod: KubePod, job: Job) -> None:
 async def _await_agent(
     connected: asyncio.Future[ConnectedAgent], pod: Pod, *, create: ApiCall, get_status: ApiCall
 ) -> None:
-    timeout, reason = seconds(pod.start_timeout), ""
+    timeout, reason, failed_pull = seconds(pod.start_timeout), "", None
     deadline, created = time.monotonic() + timeout, False
     while not connected.done():
         try:
@@ -90,9 +91,16 @@ async def _await_agent(
                 return
             _raise_if_ended(status, pod)
             reason = _pending_reason(status) or reason
+            waiting, _ = _states(status)
+            if not waiting or waiting.reason not in _FAILED_PULL:
+                failed_pull = None
+            elif not failed_pull or waiting.reason == "ErrImagePull":  # a back-off's message may leave the cause out
+                failed_pull = waiting
         except TransientError as error:
             reason = str(error)
         if time.monotonic() > deadline:
+            if failed_pull:
+                raise _pull_error(pod, failed_pull)
             raise NbflowError(
                 f"The pod did not start in {spell(timeout)}: {reason.rstrip('.')}."
                 " Ask for less cpu or memory, or allow a longer start_timeout."
@@ -113,9 +121,11 @@ def _raise_if_ended(status: Any, pod: Pod, has_connected: bool = False) -> None:
         raise WorkerLost("The pod was deleted.")
     waiting, ended = _states(status)
     if waiting and waiting.reason in _BAD_IMAGE:
+        raise _pull_error(pod, waiting)
+    if waiting and "runAsNonRoot" in (waiting.message or ""):
         raise NbflowError(
-            f"The image {pod.image} can't be pulled: {(waiting.message or waiting.reason).rstrip('.')}."
-            " Check its name, and that the cluster may read its registry."
+            f"The namespace runs no container as root, and the image {pod.image} names no other user by number."
+            " End its Dockerfile with a line like `USER 1000`."
         )
     if ended and ended.reason == "OOMKilled":
         limit = f"its {pod.memory} of" if pod.memory else "its node's"
@@ -130,6 +140,13 @@ def _raise_if_ended(status: Any, pod: Pod, has_connected: bool = False) -> None:
         printed = last_line(ended.message or ended.reason or "").rstrip(".")
         hint = "" if "NBFLOW_" in printed else f" The image {pod.image} needs `python` on its path, with nbflow."
         raise NbflowError(f"The pod ended with status {ended.exit_code} before its task began: {printed}.{hint}")
+
+
+def _pull_error(pod: Pod, waiting: Any) -> NbflowError:
+    return NbflowError(
+        f"The image {pod.image} can't be pulled: {(waiting.message or waiting.reason).rstrip('.')}."
+        " Check its name, and that the cluster may read its registry."
+    )
 
 
 def _pending_reason(status: Any) -> str:

@@ -22,6 +22,9 @@ config: Any = kubernetes.config
 _TIMEOUT = (5, 30)  # to connect, and to answer
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
+# What the "restricted" Pod Security Standard asks of a container, besides no privilege escalation.
+_RESTRICTED = {"runAsNonRoot": True, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}}
+
 
 class TransientError(NbflowError):
     """The same request may well succeed later."""
@@ -65,12 +68,20 @@ class KubePod:
         self._namespace = pod.namespace or api.namespace
         self._metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "nbflow", "nbflow/run": run}}
         self._requested: list[str] = []  # the kinds of object that may exist
+        self._has_secret = False
 
-    def create_secret(self, credentials: str) -> None:
-        self._create("secret", stringData={"ticket": credentials})
-
-    def create(self) -> None:
-        self._create("pod", spec=_spec(self.name, self._pod))
+    def create(self, credentials: str) -> None:
+        """Creates the Secret and the pod. After a TransientError, calling it again creates what is still missing."""
+        if not self._has_secret:
+            self._create("secret", stringData={"ticket": credentials})
+            self._has_secret = True
+        try:
+            self._create("pod", spec=_spec(self.name, self._pod, restricted=False))
+        except NbflowError as refusal:
+            # Only a namespace that asks for it gets the restricted spec, which an image that runs as root can't meet.
+            if "violates PodSecurity" not in str(refusal):
+                raise
+            self._create("pod", spec=_spec(self.name, self._pod, restricted=True))
 
     def status(self) -> Any:
         """Returns the pod's status, or None if there is no such pod."""
@@ -111,7 +122,7 @@ class KubePod:
             raise TransientError(f"Can't reach Kubernetes at {self._api.server}: {cause}") from None
 
 
-def _spec(name: str, pod: Pod) -> dict[str, Any]:
+def _spec(name: str, pod: Pod, *, restricted: bool) -> dict[str, Any]:
     memory = {"memory": pod.memory} if pod.memory else {}
     container = {
         "name": "task",
@@ -119,7 +130,7 @@ def _spec(name: str, pod: Pod) -> dict[str, Any]:
         "command": ["python", "-m", "nbflow.cluster.agent"],
         "env": [{"name": CREDENTIALS_VARIABLE, "valueFrom": {"secretKeyRef": {"name": name, "key": "ticket"}}}],
         "resources": {"requests": memory | ({"cpu": pod.cpu} if pod.cpu else {}), "limits": memory},
-        "securityContext": {"allowPrivilegeEscalation": False},
+        "securityContext": {"allowPrivilegeEscalation": False} | (_RESTRICTED if restricted else {}),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     account = pod.service_account

@@ -29,7 +29,9 @@ class Kube(ThreadingHTTPServer):
         self.objects = {"pods": {}, "secrets": {}}
         self.created = []  # (namespace, manifest) of every pod
         self.turned_away = 0  # by the quota of the namespace "small", which is one pod
+        self.secret_refusals = []  # the statuses that the next requests to create a Secret get
         self.processes = {}
+        self._pulls = {}
         self.lock = threading.Lock()
         self._fates = {}
         self.config = folder / "kubeconfig"
@@ -58,6 +60,10 @@ class Kube(ThreadingHTTPServer):
             return _refusal(403, "pods is forbidden: exceeded quota: q, requested: pods=1, used: pods=1")
         if (namespace, kind, method) == ("sticky", "pods", "DELETE"):
             return _refusal(403, 'pods is forbidden: User "test" cannot delete resource "pods"')
+        if (kind, method) == ("secrets", "POST") and self.secret_refusals:
+            return _refusal(self.secret_refusals.pop(), "try again later")
+        if (namespace, kind, method) == ("restricted", "pods", "POST") and not _is_restricted(body["spec"]):
+            return _refusal(403, 'pods is forbidden: violates PodSecurity "restricted:latest"')
         if method == "POST":
             name = body["metadata"]["name"]
             if _MODELS[kind].model_validate(body).model_dump(by_alias=True, exclude_none=True) != body:
@@ -91,6 +97,13 @@ class Kube(ThreadingHTTPServer):
     def _start(self, name, container):
         if container["image"] == "missing":
             self._fates[name] = _container("Pending", waiting={"reason": "ErrImagePull", "message": "not found"})
+        elif container["image"] == "flaky":
+            self._pulls[name] = ["ImagePullBackOff", "ErrImagePull"], container | {"image": "etl"}
+        elif container["image"] == "as-root" and container["securityContext"].get("runAsNonRoot"):
+            message = "container has runAsNonRoot and image will run as root"
+            self._fates[name] = _container(
+                "Pending", waiting={"reason": "CreateContainerConfigError", "message": message}
+            )
         elif container["image"] == "huge":
             message = "0/3 nodes are available: 3 Insufficient cpu."
             condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
@@ -107,6 +120,10 @@ class Kube(ThreadingHTTPServer):
                 self.processes[name] = subprocess.Popen([program, *bare, *arguments], cwd=root, env=env, stderr=log)
 
     def _status(self, name):
+        if name in self._pulls:
+            if reasons := self._pulls[name][0]:
+                return _container("Pending", waiting={"reason": reasons.pop(), "message": "timeout"})
+            self._start(name, self._pulls.pop(name)[1])
         if name in self._fates:
             return self._fates[name]
         if (code := self.processes[name].poll()) is None:
@@ -133,6 +150,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def _is_restricted(spec):
+    context = spec["containers"][0]["securityContext"]
+    return (
+        context.get("allowPrivilegeEscalation") is False
+        and context.get("runAsNonRoot")
+        and "ALL" in context.get("capabilities", {}).get("drop", ())
+        and context.get("seccompProfile", {}).get("type") in ("RuntimeDefault", "Localhost")
+    )
 
 
 def _container(phase, **state):

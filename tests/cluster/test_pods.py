@@ -67,6 +67,15 @@ def test_a_notebook_runs_in_a_pod_that_holds_no_secret_and_is_then_deleted(work,
     assert kube.objects == NOTHING
 
 
+def test_a_pod_starts_after_passing_faults_and_in_a_restricted_namespace(work, kube):
+    kube.secret_refusals = [429, 503]
+    work.notebook("child.ipynb", "1")
+    pod = 'nbflow.Pod("flaky", namespace="restricted")'
+    work.notebook("parent.ipynb", f'import nbflow\nnbflow.notebook("child.ipynb", env={pod})()')
+    work.run("parent.ipynb")
+    assert not kube.secret_refusals and len(kube.created) == 1 and kube.objects == NOTHING
+
+
 def test_each_way_that_a_pod_can_fail_to_start_has_its_message_and_leaves_nothing(work, kube):
     work.notebook("child.ipynb", "1")
     work.notebook(
@@ -75,26 +84,28 @@ def test_each_way_that_a_pod_can_fail_to_start_has_its_message_and_leaves_nothin
         import nbflow
         from nbflow import Pod
         cases = [
-            dict(env=Pod("missing")),
+            dict(env=Pod("missing", start_timeout=1)),
             dict(env=Pod("huge", cpu=999, start_timeout=1)),
             dict(env=Pod("plain-python")),
             dict(env=Pod("etl", namespace="locked")),
             dict(env=Pod("huge"), timeout=1),
+            dict(env=Pod("as-root", namespace="restricted")),
         ]
         def attempt(n):
             try:
                 nbflow.notebook("child.ipynb", **cases[n])()
             except nbflow.TaskFailed as error:
                 return str(error)
-        nbflow.output(errors=list(nbflow.loop(attempt, range(5), workers=5)))
+        nbflow.output(errors=list(nbflow.loop(attempt, range(6), workers=6)))
         """,
     )
-    missing, huge, plain, locked, late = work.run("parent.ipynb")["outputs"]["errors"]
+    missing, huge, plain, locked, late, root = work.run("parent.ipynb")["outputs"]["errors"]
     assert "The image missing can't be pulled: not found" in missing
     assert "can't be scheduled: 0/3 nodes are available: 3 Insufficient cpu" in huge
     assert "No module named 'nbflow'" in plain and "needs `python` on its path, with nbflow" in plain
     assert "namespace locked" in locked and "forbidden" in locked
     assert "Timed out" in late
+    assert "USER 1000" in root
     assert kube.objects == NOTHING
     assert not any("left over" in log.read_text() for log in work.folder.glob("nbflow-runs/*/*.log"))
 
