@@ -61,9 +61,14 @@
     },
     async vega(box, { usermeta, ...spec }, options) {
       const { mode, theme, formatLocale, timeFormatLocale } = { ...usermeta?.embedOptions, ...options };
-      const loader = vega.loader();
       let wanted;
-      loader.load = async (url) => Promise.reject(new Error((wanted = url)));
+      const loader = {
+        load: (url) => Promise.reject(new Error((wanted = url))),
+        async sanitize(href, { context }) {
+          if (!(context === "href" ? /^(https?|mailto):/ : /^data:/).test(href)) throw new Error("not loaded");
+          return { href, target: "_blank", rel: "noopener noreferrer" };
+        },
+      };
       // `ast` has expressions interpreted, so that no text of a notebook is compiled.
       const fixed = { ast: true, actions: false, renderer: "svg", loader };
       const { finalize } = await vegaEmbed(box, spec, { mode, theme, formatLocale, timeFormatLocale, ...fixed });
