@@ -99,7 +99,7 @@ def _cell(column: object, value: object) -> str:
     if column in ("notebook", "failed_in") and Path(str(value)).is_absolute():
         # Jupyter resolves a link from the notebook's folder, wherever the kernel has gone.
         folder = current.notebook.path().parent if isinstance(current := runtime(), InteractiveRuntime) else Path.cwd()
-        return f'<td style="white-space: nowrap">{notebook_link(Path(str(value)), folder)}</td>'
+        return f"<td>{notebook_link(Path(str(value)), folder)}</td>"
     if column == "error":
         return f'<td style="text-align: left; min-width: 24em">{escape(gist(Failure(str(value))))}</td>'
     if isinstance(value, pandas.Timestamp):

@@ -71,7 +71,9 @@ def replies(name: object = None, run: str | None = None) -> Replies:
     """Returns the replies that a loop's item got, by default the first failed item of the latest run that has one.
 
     `name` is the item's date, name or id. `replies(day)[-1].text` reads the last reply, and `with replies(day):`
-    has `Api.rows` answer from them and send nothing.
+    has `Api.rows` answer from them and send nothing. `run` picks another run by its id.
+
+        nbflow.replies("2024-01-05")[-1].json()
     """
     if ProjectCopy.find():
         raise NbflowError("replies() reads the project's store, which a task on another machine can't reach.")

@@ -47,6 +47,9 @@ def shell(command: str, **options: Any) -> ShellTask:
     """A bash command as a task. Call it with values: those by position are $1, $2; those by name are variables.
 
     Its result is the last line that it prints. Lines like name=value in the file $NBFLOW_OUTPUT are more outputs.
+    It takes the options of `nbflow.task`.
+
+        nbflow.shell('gzip -f "$path"', retries=2)(path="orders.csv")
     """
     if not isinstance(command, str) or not command.strip():
         raise NbflowError("shell() takes the text of a command. Values go in its call: shell('wc -l \"$1\"')(path).")

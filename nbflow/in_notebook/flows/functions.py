@@ -143,9 +143,37 @@ class _TaskDecorator(Decorator):
 
 
 task = _TaskDecorator(
-    FunctionTask, "A function as a task. Options: name, retries, retry_delay, timeout, env, trigger, inputs."
+    FunctionTask,
+    """Makes a function a task, with a process of its own. In a flow a call adds it to the graph; elsewhere it runs now.
+
+        @nbflow.task(retries=2, timeout="30m")
+        def load(day):
+            return {"rows": 42}
+
+    `load.map(days)` runs it for each item, `load.override(retries=5)` changes options, and `load.function` is the
+    plain function. `@nbflow.task.branch` makes a task that returns the names of the next tasks to run.
+
+    Options:
+        name: By default the function's.
+        retries, retry_delay: Further attempts after a failure, and the first wait, which doubles.
+        timeout: For each attempt: seconds, or text like "30m".
+        env: Where it runs: a kernel's name, an interpreter's path, a list of requirements, or an `nbflow.Pod`.
+        trigger: Which ends of the tasks before it let it run: "all_succeeded", "all_done", "one_failed", "none_failed".
+        inputs: Data sets and files, like ["data/orders", (url, "table")]. The task is skipped while those, its code
+            and its arguments are unchanged.
+    """,
 )
-sensor = Decorator(Sensor, "A task that is tried `every` so often until it returns a true value, or until `timeout`.")
+sensor = Decorator(
+    Sensor,
+    """Makes a function a task that is tried until it returns a true value, which is then its result.
+
+        @nbflow.sensor(every="5m", timeout="6h")
+        def export_is_ready(day):
+            return api.get(f"/exports/{day}").ok
+
+    Options: `every` (60 seconds), `timeout` for all tries together (a day), and the others of `nbflow.task`.
+    """,
+)
 
 
 def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -201,12 +229,20 @@ def _returning_line(function: Callable[..., Any]) -> str:
 
 
 def push(key: str, value: Any) -> None:
-    """Record an output of this task."""
+    """Records the `value` as this task's output `key`, which later tasks of the flow can `pull`.
+
+    nbflow.push("rows", 42)
+    """
     output(**{key: value})
 
 
 def pull(task: str, key: str | None = None, default: Any = ...) -> Any:
-    """An output of a task that this one waited for; with no key, its result."""
+    """Returns an output of a `task` that this one waited for, or with no `key` its result.
+
+    A missing output is an error, unless there is a `default`.
+
+        rows = nbflow.pull("count", "rows", default=0)
+    """
     if isinstance(graph := building.get(), FlowGraph):
         node = find_node(graph.nodes, task)
         if not node:

@@ -17,6 +17,8 @@ def dates(start: date | str, end: date | str, step: str | int | timedelta = "1d"
     """The dates from `start` to `end`, both included, as Spark's `sequence` gives them.
 
     A step is a number of days, weeks, months or years: `"1d"`, `"2w"`, `"1mo"`, `"1y"`. A negative one counts down.
+
+        days = nbflow.dates("2024-01-01", "${yyyy-mm-dd-1}")
     """
     first, last = _day(start), _day(end)
     days, months = _stride(step)
