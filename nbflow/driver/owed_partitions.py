@@ -16,7 +16,6 @@ from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.tree import TaskTree
 from nbflow.model.keys import digest
-from nbflow.model.locations import passwords
 from nbflow.model.partition_rules import (
     ITEM,
     LOGICAL_DATE,
@@ -229,6 +228,8 @@ class OwedPartitions(Observer):
     def _rule(self, group: _Group, data_set: str, axes: Axes) -> PartitionRule:
         used = {axis.sources[0].name for axis in axes.values() if axis.sources}
         settings = {name: value for name, value in self._settings(group).items() if name not in used}
+        if data_set not in self._records:  # only a stored rule has named it so far
+            self._records = {record.key: record for record in self._store.data_sets()}
         values, location = self._shared_values(group), self._records[data_set].name
         in_location = tuple(name for name in settings if len(values[name]) > 1 and values[name] in location)
         return PartitionRule(data_set, axes, settings, in_location, group.node.task.code)
@@ -338,8 +339,7 @@ class OwedPartitions(Observer):
         source = next((source for above in node.lineage() if (source := source_of(above.task))), self._run.source)
         if (key, role, source, url) not in self._users:
             self._users.add((key, role, source, url))
-            sealed = msgspec.structs.replace(data_set, location=self._receipts.seal(data_set.location))
-            self._records[key] = DataSetRecord(key, sealed, self._tree.digests.seal(url, passwords(url)))
+            self._records[key] = self._receipts.locations.record(data_set, url)
             self._store.register(self._records[key])
             self._store.add_user(key, role, source)
         return key

@@ -56,8 +56,10 @@ class RequestHandler:
                 return self._state.claims.claim(node, request)
             case protocol.ReleasePartitions():
                 self._state.claims.release(node, request)
+                self._state.owed.save_failed(node, request)
             case protocol.Saved():
                 self._state.receipts.add(node, request)
+                self._state.owed.saved(node, request)
             case protocol.FileOpened():
                 node.opened.add(request.path)
             case protocol.DependsOn():
@@ -90,8 +92,10 @@ class RequestHandler:
                     self._tree.secrets.find(name, value)
                 node.process.followers.append(then)
             case protocol.BeginLoop():
+                self._state.owed.loop_begins(node, request.name, request.key | request.captured)
                 return _as_request(node, self._loops.begin(node, request))
             case protocol.PlanLoop():
+                self._state.owed.plan(node, request.to_run)
                 return self._loops.plan(node, request)
             case protocol.KeepItem():
                 return self._loops.keep(node, request.item)

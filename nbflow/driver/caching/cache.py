@@ -107,7 +107,7 @@ class TaskCache:
         self._tree.open(node)
 
     def _explain(self, dependency: Dependency, *, checked: bool) -> str:
-        name = without_passwords(self._receipts.relative(dependency.name))
+        name = without_passwords(self._receipts.locations.relative(dependency.name))
         match dependency.kind:
             case DependencyKind.UNCHECKABLE:
                 return dependency.name
@@ -188,7 +188,7 @@ class TaskCache:
     def _key(self, node: AttemptNode, plan: TaskPlan) -> CacheKey:
         call, project, digests = plan.call, self._store.project, self._tree.digests
         home = next(filter(None, (source_of(above.task) for above in node.lineage())), "")
-        inputs = [(self._receipts.relative(each.name), each.table) for each in call.inputs or ()]
+        inputs = [(self._receipts.locations.relative(each.name), each.table) for each in call.inputs or ()]
         options = [call.params, inputs, call.env, call.variables, project.relative(plan.folder), self._run.cwd]
         return CacheKey(digests.exact(home, "" if plan.path else call.target), digests.of(options))
 
@@ -202,7 +202,7 @@ class TaskCache:
         )
 
     def _seal(self, dependency: Dependency) -> Dependency:
-        return replace(dependency, name=self._receipts.seal(dependency.name))
+        return replace(dependency, name=self._receipts.locations.seal(dependency.name))
 
     def _unseal(self, sealed: Dependency, texts: list[str]) -> Dependency | None:
         if sealed.kind in (DependencyKind.DATE, DependencyKind.CONTEXT, DependencyKind.UNCHECKABLE):

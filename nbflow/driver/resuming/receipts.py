@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,18 +11,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nbflow.driver.locations import Locations
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError
-from nbflow.model.locations import on_disk, passwords
+from nbflow.model.locations import passwords
 from nbflow.model.protocol import Saved
 from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt
 from nbflow.model.tasks import Run
 from nbflow.project.files import file_stamp
 from nbflow.store import Store
 from nbflow.store.ledger import LatestReceipt, SealedReceipt, StoredReceipt
-
-_URL = re.compile(r"\w+://[^\s'\"\\]+")
 
 
 class CheckedReceipt(NamedTuple):
@@ -49,10 +47,8 @@ class Receipts:
         self._tree = tree
         self._digests = tree.digests
         self._written: set[str] = set()  # the targets of this session's saves
-        self.data_set_key = lru_cache(maxsize=1024)(self._data_set_key)
-
-    def _data_set_key(self, data_set: DataSet) -> str:
-        return self._digests.exact(self.relative(data_set.location), data_set.format, data_set.table)
+        self.locations = Locations(store.project, tree.digests)
+        self.data_set_key = lru_cache(maxsize=1024)(self.locations.key)
 
     def target(self, data_set: DataSet, partition: Partition) -> str:
         return self._digests.exact(self.data_set_key(data_set), partition)
@@ -72,7 +68,7 @@ class Receipts:
             self._written.add(target)
             sealed = replace(
                 receipt,
-                data_set=replace(receipt.data_set, location=self.seal(receipt.data_set.location)),
+                data_set=replace(receipt.data_set, location=self.locations.seal(receipt.data_set.location)),
                 partition={name: self._digests.seal(value) for name, value in receipt.partition.items()},
                 nulls=self._tree.secrets.value(receipt.nulls),
             )
@@ -145,14 +141,10 @@ class Receipts:
                 return f"another task has since saved to {receipt.data_set}"
         return ""
 
-    def seal(self, location: str) -> str:
-        """A path or URL as it may be stored."""
-        return self._digests.seal(self.relative(location), passwords(location))
-
     def unseal(self, sealed: str, texts: Sequence[str]) -> str | None:
         """None if a secret in it can't be found again."""
         location = self._digests.unseal(sealed, self._candidates(texts) if "[sealed:" in sealed else ())
-        return location and self._absolute(location)
+        return location and self.locations.absolute(location)
 
     async def _read_stamps(self, group: list[StoredReceipt], texts: Sequence[str]) -> dict[str, str]:
         """What each target holds now. Those that can't be reached are left out."""
@@ -170,7 +162,7 @@ class Receipts:
             values = {name: self._digests.unseal(value, candidates) for name, value in partition.items()}
             if None not in values.values():
                 partitions[stored.target] = values  # type: ignore[assignment]
-        data_set = replace(entry.receipt.data_set, location=self._absolute(location))
+        data_set = replace(entry.receipt.data_set, location=self.locations.absolute(location))
         try:
             found = await asyncio.to_thread(stamps.read, data_set, list(partitions.values()), url)
         except NbflowError:
@@ -213,25 +205,11 @@ class Receipts:
         return checked
 
     def _candidates(self, texts: Sequence[str]) -> list[str]:
-        """Where a password that is not stored may be found: in the body's text, the environment or a notebook."""
-        project = self._store.project
-        found = [*texts, *project.variables().values()]
-        for source in {task.source for task in self._store.tasks.steps(self._run.id) if task.source}:
-            if (file := project.folder / source).is_file():
-                found += _URL.findall(file.read_text(encoding="utf-8", errors="replace"))
-        return [*found, *(password for text in found if "://" in text for password in passwords(text))]
+        sources = {task.source for task in self._store.tasks.steps(self._run.id) if task.source}
+        return self.locations.password_candidates(sources, texts)
 
     def _is_sealed(self, group: list[StoredReceipt]) -> bool:
         receipts = (stored.entry.receipt for stored in group)
         return any(
             "[sealed:" in text for each in receipts for text in (each.data_set.location, *each.partition.values())
         )
-
-    def relative(self, location: str) -> str:
-        """Paths in the project are stored relative to it, so that it can be moved."""
-        local, folder = on_disk(location), f"{self._store.project.folder}{os.sep}"
-        return local.moved_to(local.path.removeprefix(folder)) if local else location
-
-    def _absolute(self, location: str) -> str:
-        local = on_disk(location)
-        return local.moved_to(self._store.project.folder / local.path) if local else location
