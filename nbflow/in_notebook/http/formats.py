@@ -100,7 +100,7 @@ def read_csv(text: str, skip_lines: int | str | None = None) -> list[dict[str, s
     header = text.partition("\n")[0]
     padded = 0 < header.count(delimiter) == header.count(f"{delimiter} ")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=padded, strict=True)
-    lines = (cells for cells in reader if any(cell.strip() for cell in cells))
+    lines = (cells for cells in reader if "".join(cells).strip())
     names = [name.strip() for name in next(lines, [])]
     while names and not names[-1]:
         names.pop()
@@ -133,7 +133,7 @@ def _without_top_lines(text: str, skip_lines: int | str) -> str:
 
 def _delimiter(text: str) -> str:
     """The one that splits the first lines evenly, into the most columns. `csv.Sniffer` trips on decimal commas."""
-    lines = re.split(r"[\r\n]+", re.sub(r'"[^"]*(?:"|\Z)', "_", text[:65536]).strip("\r\n"))[:20]
+    lines = re.split(r"[\r\n]+", re.sub(r'"[^"]*(?:"|\Z)', "_", text[:65536]).strip("\r\n"), maxsplit=20)[:20]
 
     def fit(delimiter: str) -> tuple[int, int]:
         counts = [line.count(delimiter) for line in lines]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 from pyarrow import types
@@ -19,9 +20,9 @@ from nbflow.in_notebook.saving.widening import DIGITS, JSON, leaves, portable, w
 from nbflow.model import exactjson
 from nbflow.model.errors import NbflowError
 
-FEW_ROWS = 500
 LARGEST_BLOCK = 2**31 - 1  # that Arrow's readers take
 
+_LARGEST_DOCUMENT = 1_000_000  # bytes of one line that its JSON reader takes
 _JSON_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
 
@@ -43,17 +44,22 @@ def build(columns: Mapping[str, TypedValues | JsonLines | pa.ChunkedArray]) -> d
 
 
 def _from_json(columns: dict[str, TypedValues]) -> dict[str, pa.ChunkedArray]:
-    """`pa.array` imports pandas, which takes as long as a year of small saves. So a few rows go by way of JSON."""
-    if "pandas" in sys.modules or not columns or any(len(column.values) > FEW_ROWS for column in columns.values()):
+    """Builds columns with Arrow's JSON reader, since `pa.array` imports pandas, which takes longer than most loads."""
+    if "pandas" in sys.modules or not columns:
         return {}
+    rows = max(len(column.values) for column in columns.values())
     try:
         content = ENCODER.encode({name: column.values for name, column in columns.items()})
-        document = read_json(content, pa.schema({name: pa.list_(column.kind) for name, column in columns.items()}))
-    except (UnicodeError, pa.ArrowInvalid):  # Arrow takes no document of over a megabyte
+        if len(content) > _LARGEST_DOCUMENT:
+            step = max(rows * _LARGEST_DOCUMENT // len(content) // 2, 1)
+            parts = (slice(start, start + step) for start in range(0, rows, step))
+            content = ENCODER.encode_lines(
+                [{name: each.values[part] for name, each in columns.items()} for part in parts]
+            )
+        table = read_json(content, pa.schema({name: pa.list_(column.kind) for name, column in columns.items()}))
+    except (UnicodeError, pa.ArrowInvalid):  # one part is still too large
         return {}
-    return {
-        name: pa.chunked_array([lists.chunk(0).values]) for name, lists in zip(columns, document.columns, strict=True)
-    }
+    return {name: pa.chunked_array([table[name].combine_chunks().values]) for name in columns}
 
 
 def _from_lines(columns: dict[str, JsonLines]) -> dict[str, pa.ChunkedArray]:
@@ -78,6 +84,24 @@ def _from_lines(columns: dict[str, JsonLines]) -> dict[str, pa.ChunkedArray]:
 
 def strings(name: str, values: list[str | None]) -> pa.ChunkedArray:
     return build({name: TypedValues(values, pa.string())})[name]
+
+
+@lru_cache(maxsize=10_000)
+def text_scalar(value: str) -> pa.Scalar:
+    """Returns the text as an Arrow scalar. `pa.scalar` would import pandas."""
+    return strings("", [value])[0]
+
+
+def delimited(cells: list[pa.Array], delimiter: str, *, null: str, line_end: str) -> pa.Buffer:
+    """Joins columns of text into lines."""
+    options = pc.JoinOptions(null_handling="replace", null_replacement=null)
+    last = pc.binary_join_element_wise(cells[-1], text_scalar(""), text_scalar(line_end), options=options)
+    return bytes_of(pc.binary_join_element_wise(*cells[:-1], last, text_scalar(delimiter), options=options))
+
+
+def bytes_of(texts: pa.Array) -> pa.Buffer:
+    """Returns the values of a new, unsliced array of text, end to end."""
+    return texts.buffers()[-1][: pc.sum(pc.binary_length(texts), min_count=0).as_py()]
 
 
 def as_json(name: str, values: list[Any], kind: pa.DataType = JSON) -> JsonLines:

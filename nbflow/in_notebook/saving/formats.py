@@ -15,6 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from nbflow.in_notebook.saving import columns
+from nbflow.in_notebook.saving.columns import text_scalar
 from nbflow.in_notebook.saving.inference import field_of, keys_of
 from nbflow.in_notebook.saving.rows import BATCH_BYTES, coalesced
 from nbflow.in_notebook.saving.widening import JSON, portable
@@ -58,10 +59,9 @@ def _write_csv(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -
     for batch in _batches(tables):
         cells = _csv_cells(pa.concat_arrays(batch.columns))
         if batch.num_columns == 1:  # readers skip an empty line
-            cells = cells.fill_null(_text('""'))
+            cells = cells.fill_null(text_scalar('""'))
         parts = [cells[start : start + len(batch)] for start in range(0, len(cells), len(batch))]
-        parts[-1] = pc.binary_join_element_wise(parts[-1], _text(""), _text("\r\n"), null_handling="replace")
-        _write_text(pc.binary_join_element_wise(*parts, _text(","), null_handling="replace"), file)
+        file.write(columns.delimited(parts, ",", null="", line_end="\r\n"))
 
 
 @lru_cache(maxsize=16)
@@ -94,7 +94,9 @@ def _restored(cell: str) -> str:
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(_text('"'), pc.replace_substring(cells, '"', '""'), _text('"'), _text(""))
+    return pc.binary_join_element_wise(
+        text_scalar('"'), pc.replace_substring(cells, '"', '""'), text_scalar('"'), text_scalar("")
+    )
 
 
 def _read_csv(file: IO[bytes]) -> Iterator[pa.Table]:
@@ -121,13 +123,12 @@ def _read_csv(file: IO[bytes]) -> Iterator[pa.Table]:
 
 def _write_jsonl(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -> None:
     keys = [msgspec.json.encode(name).decode() for name in schema.names]
-    openings = [_text(f"{',' if place else '{'}{key}:") for place, key in enumerate(keys)]
+    openings = [text_scalar(f"{',' if place else '{'}{key}:") for place, key in enumerate(keys)]
     for batch in _batches(tables):
         parts = [
             part for opening, column in zip(openings, batch.columns, strict=True) for part in (opening, column.storage)
         ]
-        options = pc.JoinOptions(null_handling="replace", null_replacement="null")
-        _write_text(pc.binary_join_element_wise(*parts, _text("}\n"), _text(""), options=options), file)
+        file.write(columns.delimited(parts, "", null="null", line_end="}\n"))
 
 
 def _read_jsonl(file: IO[bytes]) -> Iterator[pa.Table]:
@@ -144,17 +145,6 @@ def _read_jsonl(file: IO[bytes]) -> Iterator[pa.Table]:
 
 def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
     return (batch for table in tables for batch in table.to_batches(_BATCH_ROWS) if len(batch))
-
-
-@lru_cache(maxsize=10_000)
-def _text(value: str) -> pa.Scalar:
-    """Arrow would import pandas to convert a Python value itself."""
-    return columns.strings("", [value])[0]
-
-
-def _write_text(lines: pa.Array, file: IO[bytes]) -> None:
-    """The values of a new array lie end to end in its last buffer."""
-    file.write(lines.buffers()[-1][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
 FORMATS = {

@@ -27,7 +27,7 @@ from nbflow.model.errors import NbflowError
 SAMPLE = 64  # records whose types are taken first
 MOST_MISSES = 3  # chunks in a row that didn't fit, after which trying only costs time
 
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_NUMBER_SHAPE = bytes.maketrans(b"123456789E", b"000000000e")
 _EMPTY_DICT = re.compile(rb"\{\s*\}")  # it is stored as null, but Arrow makes a struct of nulls
 _PLAIN_ENCODER = msgspec.json.Encoder()
 _PYTHON_TYPES: dict[pa.DataType, Any] = {
@@ -144,11 +144,15 @@ class SqlJsonReader(JsonReader):
 
     def _as_table(self, texts: list[msgspec.Raw]) -> pa.Table | None:
         flat = pa.schema([field for field in self._schema if field.type != JSON])
+        content = b"\n".join(texts)
+        is_plain = len(flat) == len(self._schema) and not self._upsert and not _may_have_long_float(content)
+        if is_plain and (table := self._read_lines(content, len(texts))) is not None:
+            return table
         try:
             # An upsert tells an absent field from a null one, which Arrow doesn't, so there all must be present.
             decoder = _field_splitter(tuple(self._schema.names), required=self._upsert)
             records = decoder.decode(msgspec.json.format(b"[%b]" % b",".join(texts), indent=-1))
-            table = read_json(b"\n".join(texts), flat, others="ignore")
+            table = read_json(content, flat, others="ignore")
             found = dict(zip(flat.names, table.columns, strict=True))
             for place, field in enumerate(self._schema):
                 if field.type not in (JSON, pa.float64()):
@@ -166,19 +170,24 @@ class SqlJsonReader(JsonReader):
 
 
 def _respelled(lines: bytes) -> bytes:
-    """Compact lines of JSON as dicts would give them. Only some escapes and numbers have more than one spelling."""
-    shape = lines.translate(_DIGITS_AS_ZERO)
-    if any(mark in shape for mark in (b"\\u", b"\\/", b"0.0", b"0e", b"0E")) or b"-0" in lines:
+    """Returns compact lines of JSON as dicts would spell them. Only some escapes and numbers have several spellings."""
+    shape = lines.translate(_NUMBER_SHAPE)
+    # A single byte is found much faster than a pair.
+    has_escape = b"\\" in lines and (b"\\u" in lines or b"\\/" in lines)
+    if has_escape or (b"." in lines and b"0.0" in shape) or b"0e" in shape or (b"-" in lines and b"-0" in lines):
         return ENCODER.encode_lines(_parse_lines(lines))
     return lines
 
 
+def _may_have_long_float(content: bytes) -> bool:
+    """Whether the JSON has what looks like a number of many digits, or one with an exponent."""
+    shape = content.translate(_NUMBER_SHAPE, delete=b".")
+    return b"0" * 16 in shape or b"0e" in shape
+
+
 def _has_long_float(lines: bytes) -> bool:
-    """Whether Arrow would drop digits of these numbers. Most are too short to need parsing."""
-    shape = lines.translate(_DIGITS_AS_ZERO, delete=b".")
-    if not any(mark in shape for mark in (b"0" * 16, b"e", b"E")):
-        return False
-    return exactjson.LongFloat in map(type, _parse_lines(lines))
+    """Whether Arrow would drop digits of these numbers."""
+    return _may_have_long_float(lines) and exactjson.LongFloat in map(type, _parse_lines(lines))
 
 
 def _parse_lines(lines: bytes) -> Any:

@@ -13,7 +13,6 @@ from nbflow.in_notebook import ledger
 from nbflow.in_notebook.connection import ProjectCopy, RemoteSave
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.saving import files
-from nbflow.in_notebook.saving.columns import FEW_ROWS
 from nbflow.in_notebook.saving.declarations import declared_types
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.disk import failure
@@ -26,6 +25,8 @@ from nbflow.model.receipts import Written
 
 MOST_SENT = 1_000_000_000
 """Bytes that one save may send to the project from another machine."""
+
+FEW_ROWS = 500
 
 _turn = threading.Lock()
 
@@ -45,6 +46,9 @@ def save(
     allow_empty: bool = False,
 ) -> int:
     """Store rows durably, all or nothing, and return how many.
+
+        nbflow.save(rows, "data/orders", partition={"date": day})
+        nbflow.save(rows, "sqlite:///shop.db", table="orders", key="id")
 
     Args:
         rows: Dicts, from a list or a generator, or a pandas, Polars, Arrow or Spark table.

@@ -228,6 +228,8 @@ import sys, nbflow
 for day in "12":
     nbflow.save([{"id": 1, "a": {"b": [1.5, None]}, "ok": True, "c": "x", day: None, "day": day}], "data", {"day": day})
 nbflow.save([{"id": 1.5}], "data", {"day": 3})
+for name in ("many.parquet", "many.csv"):
+    nbflow.save([{"id": number, "text": f"{number:02000}", "tags": [{"a": None}]} for number in range(1500)], name)
 assert not {"pandas", "sqlalchemy", "fsspec"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, date
 from decimal import Decimal
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import duckdb
 import msgspec
@@ -20,8 +20,9 @@ from hypothesis import strategies as st
 
 from nbflow import NbflowError, save
 from nbflow.in_notebook import ledger
-from nbflow.in_notebook.saving import chunks, intake, jsonpages, rows
+from nbflow.in_notebook.saving import chunks, columns, intake, jsonpages, rows
 from nbflow.in_notebook.saving.destination import Destination
+from nbflow.in_notebook.saving.inference import infer
 from nbflow.model import exactjson
 from tests.in_notebook.saving import model
 
@@ -101,6 +102,21 @@ def test_a_value_is_stored_exactly_or_refused_and_older_rows_stay_equal(leaves, 
             except NbflowError as error:
                 assert "'v" in str(error)
             assert {(row["day"], row["n"]): row["v"] for row in read(folder, "parquet")} == kept
+
+
+JSON_LEAVES = [st.none(), st.booleans(), st.integers(-(2**63), 2**63 - 1), st.floats(-1e300, 1e300), st.text()]
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(JSON_LEAVES), WRAPPINGS, st.sampled_from([20, 10**6]), st.data())
+def test_columns_are_the_same_whether_or_not_pandas_is_loaded(leaf, wrap, largest, data):
+    values = data.draw(st.lists(leaf.map(wrap) | st.none(), max_size=8))
+    typed = {"v": infer("v", values, {}), "n": infer("n", list(range(len(values))), {})}
+    with patch.object(columns, "sys", Mock(modules={})), patch.object(columns, "_LARGEST_DOCUMENT", largest):
+        table = pa.table(columns.build(typed))
+    table.validate(full=True)
+    assert table.schema.types == [column.kind for column in typed.values()]
+    assert repr(table["v"].to_pylist()) == repr(values)
 
 
 class Pages:
