@@ -27,18 +27,81 @@ def lab(work, tmp_path_factory):
     server.wait(30)
 
 
-def test_run_all_gives_the_data_and_the_output_notebook_opens(work, lab, browser):  # noqa: F811
+FETCH = """
+import nbflow, os, time
+
+def fetch(account, day):
+    print(account, day, file=open("calls", "a"), flush=True)
+    while day >= 2 and not os.path.exists("go"):
+        time.sleep(0.01)
+    return nbflow.save([{"orders": 7}], "nested", partition={"account": account, "day": day})
+
+def account(name):
+    return sum(nbflow.loop(lambda day: fetch(name, day), range(10), workers=2))
+"""
+
+
+def test_run_all_stop_and_follow_a_failure_to_its_cause(work, lab, browser, tmp_path):  # noqa: F811
     body = "lambda day: nbflow.save([{'orders': 7}], 'data', partition={'day': day})"
     work.notebook("subtask.ipynb", f"import nbflow; nbflow.loop({body}, days)", params="days = []")
-    work.notebook("parent.ipynb", "import nbflow; days = ['mon', 'tue']", "nbflow.then('subtask.ipynb', 'days')")
-    tab = browser.new_page()
+    work.notebook("middle.ipynb", "import nbflow; nbflow.then('broken.ipynb')")
+    work.notebook("broken.ipynb", "price = {}['price']")
+    work.notebook(
+        "parent.ipynb",
+        f"{FETCH}days = ['mon', 'tue']",
+        "nbflow.then('subtask.ipynb', 'days')",
+        "nbflow.loop(account, ['north', 'south', 'west'], workers=2, notify='each')",
+        "nbflow.invoke('middle.ipynb')",
+        "nbflow.runs(status='failed')",
+        params="day = '${yyyy-mm-dd-1}'",
+    )
+    tab = browser.new_page(viewport={"width": 1300, "height": 1500})
     tab.goto(f"{lab['url']}lab/tree/parent.ipynb?token={lab['token']}")
+    notebook = tab.locator(".jp-Notebook:visible")
+    _, setup, subtask, loop, failure, runs = (notebook.locator(".jp-OutputArea").nth(index) for index in range(6))
+
+    def run(command):
+        tab.get_by_role("menuitem", name="Run", exact=True).click()
+        tab.locator(f".lm-Menu [data-command='runmenu:{command}']").click()
+
+    def switch_to(name):
+        tab.locator("#jp-main-dock-panel .lm-TabBar-tab", has_text=name).click()
+
     expect(tab.locator("#jp-main-statusbar")).to_contain_text("Idle")
-    tab.get_by_role("menuitem", name="Run", exact=True).click()
-    tab.locator("[data-command='runmenu:run-all']").click()
-    expect(tab.locator(".jp-OutputArea").last).to_contain_text("✓ subtask.ipynb  2 rows")
+    run("run-all")
+    expect(setup).to_contain_text("day = 20")
+    expect(subtask).to_contain_text("✓ subtask.ipynb  2 rows")
     assert sorted(pandas.read_parquet(work / "data").day) == ["mon", "tue"]
     expect(tab.get_by_text("mon  1 row")).not_to_contain_text("1 rows")
 
-    tab.locator(".jp-OutputArea").get_by_role("link", name="subtask").click()
-    expect(tab.locator(".jp-Notebook:visible table")).to_contain_text("tue")
+    expect(loop).to_contain_text("4 of 20 items, in 2 inner loops")
+    wait_until(lambda: len(work.words("calls")) == 2 * 8)
+    tab.locator(".jp-NotebookPanel-toolbar [data-command='notebook:interrupt-kernel']").click()
+    expect(loop).to_contain_text("Stopping after the items under way")
+    tab.screenshot(path=tmp_path / "stopping.png")
+    work.write("go", "")
+    expect(loop).to_contain_text("Run the cell again to do only what is left.")
+    tab.screenshot(path=tmp_path / "stopped.png")
+    assert len(work.words("calls")) == 2 * 8
+
+    for cell, shown in ((3, "[item] account west"), (4, "Failed in"), (5, "KeyError")):
+        notebook.locator(".jp-InputArea-editor").nth(cell).click()
+        tab.keyboard.press("Control+Enter")
+        expect(notebook.locator(".jp-OutputArea").nth(cell)).to_contain_text(shown)
+    assert len(work.words("calls")) == 2 * 30
+    tab.screenshot(path=tmp_path / "failed.png")
+
+    subtask.get_by_role("link", name="subtask").click()
+    expect(notebook.locator("table")).to_contain_text("tue")
+    for output in (failure, runs):
+        switch_to("parent.ipynb")
+        output.get_by_role("link", name="broken").click()
+        expect(tab.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("broken-")
+        expect(notebook).to_contain_text("KeyError")
+
+    (middle,) = work.folder.glob("nbflow-runs/*/middle-*.ipynb")
+    tab.goto(f"{lab['url']}lab/tree/{middle.relative_to(work.folder)}?reset")
+    expect(notebook).to_contain_text("KeyError: 'price'")
+    tab.screenshot(path=tmp_path / "parent.png")
+    notebook.get_by_role("link", name="broken.ipynb").click()
+    expect(tab.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("broken-")
