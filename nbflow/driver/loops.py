@@ -85,7 +85,7 @@ class LoopRecorder:
         if self._tree.resume.alone and not any(above.redo for above in node.lineage()):
             state = replace(state, only=set(), starts_new=self._tree.had_finished)
         if stored:
-            await self._recall(node, stored, request, state, ambiguous)
+            await self._recall(node, stored, request, state=state, ambiguous=ambiguous)
         return state
 
     def _match(
@@ -116,7 +116,7 @@ class LoopRecorder:
         return id
 
     async def _recall(
-        self, loop: AttemptNode, stored: LoopTask, request: BeginLoop, state: LoopState, ambiguous: bool
+        self, loop: AttemptNode, stored: LoopTask, request: BeginLoop, *, state: LoopState, ambiguous: bool
     ) -> None:
         """Fill in what the loop's earlier attempts left, and the facts about each finished item."""
         receipts: dict[str, list[CheckedReceipt]] = defaultdict(list)
@@ -138,17 +138,19 @@ class LoopRecorder:
                 state.failures[item.id] = item.error.message if item.error else str(item.status)
                 appended |= {each.data_set for each in receipts.get(item.id, ()) if _has_appended(each)}
                 continue
-            self._recall_result(loop.loop, item, request, state)
-            old_code += item.code != request.code
-            if evidence not in facts_of:
-                facts_of[evidence] = replace(
+            self._recall_result(stored, item, state)
+            if request.positional:
+                state.positions[item.id] = item.position
+            if item.code != request.code:
+                old_code += 1
+            if (facts := facts_of.get(evidence)) is None:
+                facts = facts_of[evidence] = replace(
                     from_evidence(evidence),
                     other_inputs=changed if evidence.inputs != state.inputs else "",
                     ambiguous=ambiguous,
                     # Format 1 did not observe what its items did.
                     effect="may have sent something" if request.may_send and not evidence.inputs else evidence.effect,
                 )
-            facts = facts_of[evidence]
             if (item.started or 0) < revised and read_something_newer(evidence.reads, item.started or 0):
                 facts = replace(facts, stale=True)
             if item.id in receipts:
@@ -165,13 +167,11 @@ class LoopRecorder:
         if old_code and not loop.redo:
             self._tree.remark_old_code(f"{old_code} finished items", request.name)
 
-    def _recall_result(self, loop: LoopTask, item: ItemSummary, request: BeginLoop, state: LoopState) -> None:
+    def _recall_result(self, loop: LoopTask, item: ItemSummary, state: LoopState) -> None:
         result = item.outputs.get("result")
         state.results[item.id] = self._tasks.load_values(loop, item.outputs)["result"] if tag(result) else result
         if item.status == Status.SKIPPED:
             state.skipped[item.id] = item.note
-        if request.positional:
-            state.positions[item.id] = item.position
 
     def plan(self, loop: AttemptNode, request: PlanLoop) -> list[str]:
         """Records which stored items the loop reuses and drops. Returns the names of the dropped ones that are owed."""

@@ -38,6 +38,10 @@ class Decision(Struct, frozen=True):
     reason: str = ""  # a clause that follows "because"; for ASK, the whole question
 
 
+SKIP = Decision(Action.SKIP)
+"""The one decision to skip. A loop tests for it by identity, which is quick enough to do for each item."""
+
+
 class Resume(Struct, frozen=True):
     """What the user asked of a resume."""
 
@@ -67,7 +71,7 @@ def decide(facts: Facts, reuse: bool | None = None) -> Decision:
     if not reason and reuse is None and facts.changes:
         reason = f"the body changes `{facts.changes}`"
     if not reason:
-        return Decision(Action.SKIP)
+        return SKIP
     if reuse is None and facts.effect:
         must_run = _reason_to_run(replace(facts, overtaken="", stale=False))
         otherwise = "run only those that must" if must_run else "skip them"

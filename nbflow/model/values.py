@@ -115,9 +115,8 @@ def encode_exactly(value: Any, depth: int = 0) -> Any:
         if all(type(key) is str and key.isascii() and not key.startswith("$") for key in value):
             return {key: encode_exactly(inner, depth) for key, inner in value.items()}
         pairs = [[encode_exactly(key, depth), encode_exactly(inner, depth)] for key, inner in value.items()]
-        return (
-            dict(pairs) if all(type(key) is str and not key.startswith("$") for key, _ in pairs) else {"$dict": pairs}
-        )
+        has_plain_keys = all(type(key) is str and not key.startswith("$") for key, _ in pairs)
+        return dict(pairs) if has_plain_keys else {"$dict": pairs}
     if kind is list:
         return [encode_exactly(inner, depth) for inner in value]
     if kind is tuple:

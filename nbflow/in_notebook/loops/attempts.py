@@ -3,8 +3,9 @@
 import inspect
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nbflow.in_notebook import scope
@@ -32,7 +33,7 @@ _DIVERGED = (
 )
 
 
-class PlannedItem(NamedTuple):
+class PlannedItem(Struct, frozen=True):
     position: int
     id: str
     value: Any

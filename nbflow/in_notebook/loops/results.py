@@ -43,6 +43,11 @@ class Results(list[Any]):
         if status != Status.SUCCEEDED:
             self._unsuccessful[index] = status, reason
 
+    def keep(self, index: int, result: Any) -> None:
+        """Takes the stored result of an item that an earlier attempt finished."""
+        self[index] = self._settled[index] = result
+        self.ended += 1
+
     @property
     def failures(self) -> list[Setback]:
         return self._with(Status.FAILED)

@@ -1,8 +1,9 @@
 """Applies the reuse policy to a loop's items, from what its earlier attempts left."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nbflow.in_notebook.runtime import driver, runtime
@@ -10,13 +11,13 @@ from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.in_notebook.tracking.effects import CONSUMED
 from nbflow.model.errors import ResumeRefused
 from nbflow.model.protocol import KeepItem, LoopState
-from nbflow.model.reuse import Action, Decision, Facts, decide
+from nbflow.model.reuse import SKIP, Action, Decision, Facts, decide
 from nbflow.model.values import Unstorable, decode
 
 _NO_FACTS = Facts()
 
 
-class FinishedItem(NamedTuple):
+class FinishedItem(Struct, frozen=True):
     """A finished item's record."""
 
     facts: Facts
@@ -26,7 +27,7 @@ class FinishedItem(NamedTuple):
 
 class Resumption:
     def __init__(
-        self, state: LoopState, name: str, captures: Captures, reuse: bool | None, outer_reuse: bool | None
+        self, state: LoopState, name: str, captures: Captures, *, reuse: bool | None, outer_reuse: bool | None
     ) -> None:
         self._state = state
         self._name = name
@@ -55,6 +56,8 @@ class Resumption:
         if captures.changes or captures.unknown:
             facts = replace(facts, changes=captures.changes or facts.changes, unknown=captures.unknown or facts.unknown)
         decision = decide(facts, self._reuse)
+        if decision is SKIP:
+            return decision
         if decision.action == Action.ASK:
             decision = decide(facts, self._outer_reuse)
         if decision.action == Action.ASK and runtime().started_by_hand():  # running a cell is asking for its work

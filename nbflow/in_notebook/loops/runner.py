@@ -23,7 +23,7 @@ from nbflow.model.keys import Keys
 from nbflow.model.masking import Secrets
 from nbflow.model.protocol import BeginLoop, EndLoop, LoopState, PlanLoop, RecordItem
 from nbflow.model.retry import RetryPolicy
-from nbflow.model.reuse import Action, Facts, decide, forecast
+from nbflow.model.reuse import SKIP, Action, Facts, decide, forecast
 from nbflow.model.tasks import Failure, Status
 from nbflow.model.values import Unstorable, encode, encode_exactly
 
@@ -39,7 +39,9 @@ class ItemRunner:
         outer = scope.item.get()
         outer_reuse = outer.reuse if outer else None
         self._reuse = outer_reuse if begin.options.reuse is None else begin.options.reuse
-        self._resumption = Resumption(self._state, begin.name, captures, begin.options.reuse, outer_reuse)
+        self._resumption = Resumption(
+            self._state, begin.name, captures, reuse=begin.options.reuse, outer_reuse=outer_reuse
+        )
         self._keys = Keys(self._state.seed)
         self._in_order = not begin.options.parallel
         self._lock = threading.Lock()
@@ -67,14 +69,14 @@ class ItemRunner:
                 f"Item {len(self.results)} can't be stored: {error}. Loop over names or ids instead."
             ) from None
         id, position = self._keys.next(encoded)[0], self.results.expect(value)
-        if isinstance(encoded, list | dict) or (isinstance(encoded, str) and "@" in encoded):
+        if type(encoded) in (list, dict) or (type(encoded) is str and "@" in encoded):
             _conceal_secrets(encoded)
         if stored := self._resumption.take(id, position):
-            planned = PlannedItem(position, id, value, encoded, stored, self._resumption.decide(stored.facts))
+            decision = self._resumption.decide(stored.facts)
             waits = self._in_order and (after_work or id in self._state.ordered)
-            if waits or not planned.is_reused:
-                return planned
-            self._skip(planned, stored)
+            if waits or decision is not SKIP:
+                return PlannedItem(position, id, value, encoded, stored, decision)
+            self._skip(id, position, stored)
             return None
         if not self._resumption.leaves(id):
             return PlannedItem(position, id, value, encoded)
@@ -108,7 +110,7 @@ class ItemRunner:
             self._checks.catch_up()
             decision = self._resumption.decide_in_turn(planned.id, planned.stored.facts)
             if decision.action == Action.SKIP:
-                self._skip(planned, planned.stored)
+                self._skip(planned.id, planned.position, planned.stored)
                 return Status.SUCCEEDED
         recorded = planned.stored is not None or planned.id in self._state.failures
         earlier = self._state.attempts.get(planned.id, int(recorded))
@@ -141,7 +143,7 @@ class ItemRunner:
     def with_other_inputs(self, planned: PlannedItem, what: str) -> PlannedItem:
         if not planned.stored:
             return planned
-        return planned._replace(decision=self._resumption.decide(replace(planned.stored.facts, other_inputs=what)))
+        return replace(planned, decision=self._resumption.decide(replace(planned.stored.facts, other_inputs=what)))
 
     def kept_its_result(self, planned: PlannedItem) -> bool:
         try:
@@ -191,13 +193,15 @@ class ItemRunner:
         captures, seen = self._captures, self._attempts.seen
         return replace(seen, changes=captures.changes or seen.changes, unknown=captures.unknown or seen.unknown)
 
-    def _skip(self, planned: PlannedItem, stored: FinishedItem) -> None:
-        reason = self._state.skipped.get(planned.id)
-        status = Status.SUCCEEDED if reason is None else Status.SKIPPED
-        self.results.settle(planned.position, status, stored.result, reason or "")
-        self._checksum += _checksum(planned.id, stored.encoded)
+    def _skip(self, id: str, position: int, stored: FinishedItem) -> None:
+        if id in self._state.skipped:
+            self.results.settle(position, Status.SKIPPED, stored.result, self._state.skipped[id])
+        else:
+            self.results.keep(position, stored.result)
+        self._checksum += _checksum(id, stored.encoded)
         self.results.kept += 1
-        self._gives_data |= not isinstance(stored.encoded, int | None)
+        if stored.encoded is not None and not isinstance(stored.encoded, int):
+            self._gives_data = True
 
 
 def _checksum(id: str, result: Any) -> int:
