@@ -105,7 +105,7 @@ def cancel(run_id: str | None) -> None:
     from nbflow.store import locks
 
     with open_store() as store:
-        running = store.runs.newest(active=True, by_hand=False)
+        running = store.runs.under_way(by_hand=False)
         if not run_id and len(running) != 1:
             listed = ", ".join(run.id for run in running)
             raise NbflowError(f"Say which run to cancel: {listed}." if running else "No run is running.")

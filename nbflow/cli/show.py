@@ -36,21 +36,24 @@ def runs(limit: int, status: str | None, as_json: bool) -> None:
 
     from nbflow.model.times import spell
     from nbflow.views.data import summary
+    from nbflow.views.facts import facts
 
     with open_store() as store:
         found = [(run, store.runs.root(run)) for run in store.runs.newest(status=status, limit=limit)]
         if as_json:
             return click.echo(msgspec.json.encode([summary(store, run, root) for run, root in found]))
+        known = {run.id: facts(store, root) for run, root in found}
     if not found:
         return click.echo("No runs yet. Start one with: nbflow run NOTEBOOK" if not status else f"No run is {status}.")
-    click.echo(f"{'RUN':24}{'STATUS':11}{'STARTED':18}{'TOOK':8}NOTEBOOK")
+    width = max(9, *(len(each.state) for each in known.values())) + 2
+    click.echo(f"{'RUN':24}{'STATUS':{width}}{'STARTED':18}{'TOOK':8}NOTEBOOK")
     for run, root in found:
-        took = spell(root.duration) if root.duration else ""
+        took = spell(seconds) if (seconds := known[run.id].seconds) else ""
         if run.by_hand:
             how = " (by hand)"
         else:
             how = f" ({run.schedule}, for {run.moment:%Y-%m-%d %H:%M})" if run.schedule else ""
-        state = click.style(f"{root.status:11}", fg=COLOURS[root.status])
+        state = click.style(f"{known[run.id].state:{width}}", fg=COLOURS[root.status])
         click.echo(f"{run.id:24}{state}{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}  {took:8}{run.source}{how}")
     return None
 
@@ -117,10 +120,11 @@ def print_json(store: "Store", root: "Task") -> None:
 
 def print_run(store: "Store", root: "Task", details: bool = False) -> None:
     from nbflow.views import text
+    from nbflow.views.facts import facts
 
     lines = [click.style(line, fg=COLOURS[status]) for status, line in text.outline(store, root, details)]
     if paths := [f"  {path}" for path in text.notebooks(store, root)]:
         lines += ["", "Output notebooks:", *paths]
     if saved := text.saved(store, root):
         lines += ["", *saved]
-    click.echo("\n".join(["", f"Run {root.run} {root.status}", *lines]))
+    click.echo("\n".join(["", f"Run {root.run} {facts(store, root).state}", *lines]))

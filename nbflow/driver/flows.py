@@ -36,6 +36,7 @@ class FlowRecorder:
             attempt=stored.attempt + 1 if stored else 1,
             started=time.time(),
             docs=request.docs,
+            mapped=request.mapped,
             upstream=graph_position.upstream if graph_position else (),
         )
         self._tree.open(AttemptNode(task, parent, parent.folder, params, in_order=False))

@@ -31,7 +31,8 @@ def masked_task(task: Task, secrets: Secrets) -> Task:
     assert isinstance(masked, StepTask)
     followers = [[then.path, then.values, then.variables, then.environment] for then in masked.then or ()]
     then = masked.then if whole and value(followers) == followers else None
-    return replace(masked, warnings=tuple(map(text, masked.warnings)), docs=text(masked.docs), then=then)
+    plan = tuple(replace(each, name=text(each.name)) if each.kind == Kind.SHELL else each for each in masked.plan)
+    return replace(masked, plan=plan, warnings=tuple(map(text, masked.warnings)), docs=text(masked.docs), then=then)
 
 
 def _masked_evidence(evidence: Evidence, secrets: Secrets, whole: bool) -> Evidence:

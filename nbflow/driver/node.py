@@ -34,6 +34,7 @@ class AttemptNode:
     position: int = 0  # of its next child
     rows: int | None = None
     waits: int = 0  # children in other processes that its process is waiting for
+    to_run: Values = field(default_factory=dict)  # a loop's planned items, by id
     followers: list[Then] = field(default_factory=list)  # what its code has named with `then`
     outputs_so_far: Values = field(default_factory=dict)
     early_exit: ExitEarly | None = None

@@ -131,7 +131,7 @@ class ReplyRecorder:
     def _remark(self, text: str) -> None:
         if text not in self._remarks:
             self._remarks.add(text)
-            self._tree.remark(text)
+            self._tree.keep_remark(text)
 
 
 def _substitute(reply: RecordedReply, substitutes: dict[str, str]) -> RecordedReply:

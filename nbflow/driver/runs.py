@@ -130,6 +130,7 @@ async def drive(
         while not work.done():
             try:
                 await asyncio.wait([work], timeout=0.2)
+                locks.note_alive(store.runs.folder(run.id))
                 cancel = locks.asked_to_cancel(store.runs.folder(run.id))
             except asyncio.CancelledError:
                 cancel = True

@@ -14,10 +14,14 @@ from nbflow.driver.node import AttemptNode
 from nbflow.driver.owed_items import owed_items
 from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
+from nbflow.model.ranges import as_ranges
 from nbflow.model.receipts import UNUSUAL
 from nbflow.model.reuse import Resume
 from nbflow.model.tasks import Failure, Kind, Observer, Status, StepTask, Task, notebook_of
+from nbflow.model.values import brief
 from nbflow.store import Store
+
+MOST_NOT_STARTED, MOST_KEPT_REMARKS = 200, 10
 
 
 class TaskTree:
@@ -38,6 +42,7 @@ class TaskTree:
         self._nodes: dict[str, AttemptNode] = {}
         self._flush: asyncio.TimerHandle | None = None
         self._pause = 0.0
+        self._remarks: list[str] = []
         self._counted: set[AttemptNode] = set()
 
     def node(self, id: str) -> AttemptNode:
@@ -51,6 +56,8 @@ class TaskTree:
     def open(self, node: AttemptNode, own_code: bool = True) -> AttemptNode:
         """Begin an attempt. Without `own_code`, only the subtasks that follow the task run."""
         self._nodes[node.task.id] = node
+        if node.task.attempt > 1 and node.task.kind != Kind.ITEM and (stored := self.tasks.get(node.task.id)):
+            node.task = replace(node.task, earlier_seconds=stored.duration or 0)
         if node.parent:
             node.parent.children[node.task.id] = node
         if node.task.attempt > 1 and own_code:
@@ -92,8 +99,11 @@ class TaskTree:
         task = node.task
         if task.kind == Kind.LOOP:
             changes["counts"] = self.tasks.count_by_status(task.id)
+            changes["not_started"] = self._not_started(node, sum(changes["counts"].values()))
         elif status.ok and not notebook_of(task):  # the runner does it for the others, which fail if any is owed
             self.drop_unused_children(node)
+        if task.kind == Kind.FLOW and node.step.total:
+            changes["counts"] = self.tasks.count_by_status(task.id, below=node.step.total)
         if task.kind != Kind.ITEM and (node.saved or node.again):
             node.rows, revised = self._ledger.totals(node.path)
             node.revised = max(node.revised, revised)
@@ -119,6 +129,13 @@ class TaskTree:
             *warnings_of_run(self._store, root.run),
         )
 
+    def _not_started(self, loop: AttemptNode, ended: int) -> tuple[str, ...]:
+        if ended >= (loop.loop.total or 0):
+            return ()
+        recorded = self.tasks.child_ids(loop.task.id)
+        names = (brief(self.secrets.value(value)) for id, value in loop.to_run.items() if id not in recorded)
+        return as_ranges(names, MOST_NOT_STARTED)
+
     def drop_unused_children(self, node: AttemptNode) -> None:
         """Forget the children that this attempt has not asked for, unless they have failed items that are owed."""
         for child in self.tasks.stale_children(node.task.id) if node.task.attempt > 1 else ():
@@ -136,6 +153,8 @@ class TaskTree:
             self.close(child, status, error and Failure(error.message))
 
     def write(self, task: Task, parent: AttemptNode | None) -> None:
+        if self._remarks and not task.parent:
+            task = replace(task, remarks=tuple(self._remarks))
         task = masked_task(task, self.secrets)
         self.tasks.put(task)
         self.commit_soon()
@@ -146,8 +165,16 @@ class TaskTree:
         for observer in self.observers:
             observer.remark(self.secrets.text(text))
 
+    def keep_remark(self, text: str) -> None:
+        """Makes a remark that stays in the root task's record, for those who did not watch the run."""
+        self.remark(text)
+        if len(self._remarks) < MOST_KEPT_REMARKS and (masked := self.secrets.text(text)) not in self._remarks:
+            self._remarks.append(masked)
+            if root := next((node for node in self._nodes.values() if not node.parent), None):
+                self.update(root)
+
     def remark_old_code(self, what: str, name: str) -> None:
-        self.remark(f"{what} of {name} came from code that has changed since. To run them again: --redo {name}")
+        self.keep_remark(f"{what} of {name} came from code that has changed since. To run them again: --redo {name}")
 
     def notify(self, node: AttemptNode, text: str, send: bool) -> None:
         for observer in self.observers:

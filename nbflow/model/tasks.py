@@ -109,6 +109,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     attempt: int = 1
     started: float | None = None
     ended: float | None = None
+    earlier_seconds: float = 0  # what its earlier attempts took; not kept for items
     retrying: bool = False  # it failed, and another attempt is coming
     code: str = ""  # a hash of what ran
     rows: int | None = None  # how many rows it and its children saved
@@ -118,7 +119,19 @@ class Task(Struct, frozen=True, omit_defaults=True):
 
     @property
     def duration(self) -> float | None:
-        return None if self.started is None or self.ended is None else self.ended - self.started
+        """The seconds that its ended attempts took."""
+        if self.started is None or self.ended is None:
+            return self.earlier_seconds or None
+        return self.earlier_seconds + self.ended - self.started
+
+
+class PlannedTask(Struct, frozen=True, array_like=True):
+    """A task in a flow's graph, as it is known before it starts."""
+
+    name: str
+    kind: Kind
+    position: int
+    upstream: tuple[str, ...]
 
 
 class StepTask(Task, frozen=True):
@@ -132,6 +145,11 @@ class StepTask(Task, frozen=True):
     upstream: tuple[str, ...] = ()  # in a flow, the names of the siblings that it waited for
     follows: bool = False  # started by `then`, after its parent's own code
     then: tuple[Then, ...] | None = None  # set once its own code has succeeded
+    remarks: tuple[str, ...] = ()  # of a root task: what the driver pointed out about the run
+    mapped: bool = False  # a flow that holds the tasks of one `.map`
+    total: int | None = None  # how many tasks a flow has
+    plan: tuple[PlannedTask, ...] = ()  # the first of those
+    counts: dict[Status, int] = {}  # of an ended flow's tasks
     cached_from: str = ""  # with `inputs=`, the earlier task that answered for it
 
 
@@ -140,6 +158,7 @@ class LoopTask(Task, frozen=True):
     total: int | None = None  # how many items it has
     reused: int = 0  # how many of them this attempt took from the store
     counts: dict[Status, int] = {}  # of its ended items
+    not_started: tuple[str, ...] = ()  # the first of the items that it ended without; see `ranges.as_ranges`
     notify: NotifyMode | None = None  # which of its results are reported
     message: str | None = None  # the template for them
 

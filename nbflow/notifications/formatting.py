@@ -13,7 +13,7 @@ from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.notifications.templates import render
 from nbflow.store.notifications import Level, MessageKind, NewNotification, Notification
-from nbflow.views import text
+from nbflow.views import facts, text
 
 LONGEST = 30_000
 FAILURES_LISTED = 50
@@ -48,8 +48,9 @@ class NotificationFormatter:
         for task in outline:
             if isinstance(task, LoopTask):
                 counts.update(task.counts)
-            warnings = task.warnings if isinstance(task, StepTask) else ()
-            remarks += [f"{task.name}: {words}" for words in (task.reason, *warnings) if words]
+                if left := facts.count_not_started(task):
+                    remarks.append(f"{task.name}: {text.not_started(facts.NotStarted(left, task.not_started), 5)}")
+            remarks += [f"{task.name}: {words}" for words in facts.remarks(task)]
         template = self._templates.get("run")
         return self._report(
             "run", root, root.name, template=template, counts=counts, failed=failed, remarks=remarks[:10]
@@ -84,9 +85,9 @@ class NotificationFormatter:
             body = render(template, kind, self._values(task) | values | extra)
         else:
             saved = "" if task.rows is None else f"Saved {text.rows(task.rows)}."
-            facts = [tally and f"Items: {tally}.", task.note, saved]
-            took = f" after {spell(task.duration)}" if task.duration else ""
-            paragraph = " ".join(filter(None, [f"{subject} {task.status}{took}.", *facts]))
+            details = [tally and f"Items: {tally}.", task.note, saved]
+            took = f" after {spell(seconds)}" if (seconds := facts.seconds(task)) else ""
+            paragraph = " ".join(filter(None, [f"{subject} {task.status}{took}.", *details]))
             unfinished = kind == "run" and (failed or not task.status.ok)
             advice = f"To finish it: nbflow resume {task.run}" if unfinished else ""
             body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, advice]))
@@ -103,7 +104,7 @@ class NotificationFormatter:
             "result": brief(value, _LONGEST_VALUE) if (value := task.outputs.get("result")) is not None else task.note,
             "error": _error(task),
             "rows": task.rows or 0,
-            "duration": spell(task.duration or 0),
+            "duration": spell(facts.seconds(task) or 0),
             "notebook": self._notebook,
             "run": self._run.id,
             "date": self._date,

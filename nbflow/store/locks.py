@@ -1,9 +1,10 @@
 """Run locks. A run is alive exactly while a process holds its lock, which the system frees if that process dies."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nbflow.model.errors import NbflowError
@@ -44,6 +45,16 @@ def own(folder: Path) -> Iterator[None]:
                 f"Run {folder.name} is running in another process. To stop it: nbflow cancel {folder.name}"
             )
         time.sleep(0.005)
+
+
+def note_alive(folder: Path) -> None:
+    """Records that the run's driver lives, so that a run that is killed has an end time."""
+    with suppress(OSError):
+        os.utime(folder / _LOCK)
+
+
+def last_alive(folder: Path) -> float:
+    return (folder / _LOCK).stat().st_mtime
 
 
 def ask_to_cancel(folder: Path) -> None:

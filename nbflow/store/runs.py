@@ -1,6 +1,5 @@
 """Reads and writes runs, and fails those whose driver has died."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.tasks import Failure, Run, Status, Task
+from nbflow.model.tasks import Failure, Kind, LoopTask, Run, Status, StepTask, Task
 from nbflow.store import locks
 from nbflow.store.calendar import SCHEDULE_OF_RUN
 from nbflow.store.database import Database
+from nbflow.store.ledger import Ledger
 from nbflow.store.tasks import NOT_OK, TaskStore
 
 KILLED = Failure("Its driver was killed, or the machine stopped.")
@@ -99,21 +99,39 @@ class RunStore:
             )
         return found[0]
 
+    def under_way(self, by_hand: bool | None = None) -> list[Run]:
+        """The runs that are active, or wait for their next attempt."""
+        return self.newest(active=True, by_hand=by_hand) + self._select(_RETRYING)
+
     def fail_abandoned(self) -> None:
         """Mark as failed the runs that look active but have no driver."""
-        for run in self.newest(active=True) + self._select(_RETRYING):
+        for run in self.under_way():
             with locks.attempt_lock(self.folder(run.id)) as free:
                 if free:
                     self.abandon(run.id)
 
     def abandon(self, id: str) -> None:
-        """Marks the run's active tasks as failed. The caller holds the run's lock."""
-        for task in self._tasks.not_ok(id, stale=True):
-            if task.status.active:
-                self._tasks.put(replace(task, status=Status.FAILED, error=KILLED, ended=time.time()))
-            elif task.retrying:
-                self._tasks.put(replace(task, retrying=False))
+        """Marks the run's active tasks as failed, as of its last sign of life. The caller holds the run's lock."""
+        unended = [task for task in self._tasks.not_ok(id, stale=True) if task.status.active or task.retrying]
+        ended = max(locks.last_alive(self.folder(id)), self._tasks.last_time(id)) if unended else 0
+        for task in unended:
+            changes = {"status": Status.FAILED, "error": KILLED, "ended": ended} if task.status.active else {}
+            self._tasks.put(replace(task, retrying=False, **changes))
+        for task in unended:
+            if task.status.active and task.kind != Kind.ITEM:
+                self._add_totals(task.id)
         self._database.flush()
+
+    def _add_totals(self, id: str) -> None:
+        """Gives a killed task the rows and counts that its driver would have given it at its end."""
+        task, *above = self._tasks.lineage(id)
+        rows, _ = Ledger(self._database).totals("/".join(each.id for each in reversed([task, *above])))
+        task = replace(task, rows=rows)
+        if isinstance(task, LoopTask):
+            task = replace(task, counts=self._tasks.count_by_status(id))
+        elif isinstance(task, StepTask) and task.total:
+            task = replace(task, counts=self._tasks.count_by_status(id, below=task.total))
+        self._tasks.put(task)
 
     def drop(self, id: str) -> None:
         self._database.later("DELETE FROM runs WHERE id = ?", id)

@@ -133,10 +133,33 @@ class TaskStore:
         )
         return [_task(*row) for row in rows]
 
-    def count_by_status(self, loop: str) -> dict[Status, int]:
-        """How many of a loop's items have each status."""
-        query = "SELECT status, count(*) FROM tasks WHERE parent = ? GROUP BY status"
-        return {Status(status): count for status, count in self._database.query(query, loop)}
+    def count_by_status(self, parent: str, below: int | None = None) -> dict[Status, int]:
+        """How many of a task's children, or of those `below` a position, have each status."""
+        query = """SELECT status, count(*) FROM tasks WHERE parent = ?1 AND NOT stale
+                   AND (?2 IS NULL OR position < ?2) GROUP BY status"""
+        return {Status(status): count for status, count in self._database.query(query, parent, below)}
+
+    def child_ids(self, parent: str) -> set[str]:
+        return {id for (id,) in self._database.query("SELECT id FROM tasks WHERE parent = ?", parent)}
+
+    def child_positions(self, parent: str, below: int) -> set[int]:
+        query = "SELECT position FROM tasks WHERE parent = ? AND NOT stale AND position < ?"
+        return {position for (position,) in self._database.query(query, parent, below)}
+
+    def with_remarks(self, run: str, limit: int) -> list[Task]:
+        """The tasks below a run's root, other than items, that have a reason or a warning."""
+        condition = """run = ? AND kind != 'item' AND parent IS NOT NULL AND coalesce(
+                           json_extract(CAST(record AS TEXT), '$.reason'),
+                           json_extract(CAST(record AS TEXT), '$.warnings')
+                       ) IS NOT NULL AND NOT stale LIMIT ?"""
+        return list(self._select(condition, run, limit, index="tasks_with_remarks"))
+
+    def last_time(self, run: str) -> float:
+        """When a task of the run last started or ended."""
+        query = f"""SELECT max(coalesce(
+                        json_extract(CAST(record AS TEXT), '$.ended'), json_extract(CAST(record AS TEXT), '$.started')
+                    )) FROM tasks WHERE id IN ({_SUBTREE})"""
+        return float(self._database.query(query, run).fetchone()[0] or 0)
 
     def last_invoked(self, source: str) -> StepTask | None:
         """The latest task that ran this notebook as a subtask."""
@@ -193,8 +216,9 @@ class TaskStore:
                 reopened = replace(reopened, then=None)
             self._database.later("UPDATE tasks SET record = ? WHERE id = ?", _encode(reopened), parent.id)
 
-    def _select(self, condition: str, *arguments: Any) -> Iterator[Task]:
-        rows = self._database.query(f"SELECT record, status, kind FROM tasks WHERE {condition}", *arguments)
+    def _select(self, condition: str, *arguments: Any, index: str = "") -> Iterator[Task]:
+        table = f"tasks INDEXED BY {index}" if index else "tasks"
+        rows = self._database.query(f"SELECT record, status, kind FROM {table} WHERE {condition}", *arguments)
         return (_task(*row) for row in rows)
 
 

@@ -1,7 +1,6 @@
 """A run as lines of plain text."""
 
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from nbflow.model.tasks import Failure, Kind, LoopTask, Status, StepTask, Task, notebook_of, source_of
@@ -9,14 +8,21 @@ from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
+from nbflow.views import facts
+from nbflow.views.facts import State
 
-MARKS = {
+MARKS: dict[str, str] = {
     Status.PENDING: "·",
     Status.RUNNING: "▸",
     Status.SUCCEEDED: "✓",
     Status.FAILED: "✗",
     Status.SKIPPED: "-",
     Status.CANCELLED: "!",
+    State.RETRYING: "↻",
+    State.CANCELLING: "!",
+    State.WITH_FAILURES: "✓",
+    State.KILLED: "✗",
+    State.NOT_STARTED: "·",
 }
 LISTED = 400
 """Of more children than this, only the first few are listed, and the first that failed."""
@@ -28,26 +34,34 @@ def result(task: Task, others: Iterable[Task] = ()) -> str:
     """A task's result, in a few words. The cause of a failure is left out if one of the `others` gives it."""
     if isinstance(task, LoopTask):
         kept = f" ({task.reused} kept from before)" if task.reused else ""
-        return ". ".join(filter(None, [_progress(task) + kept, task.note]))
+        return ". ".join(filter(None, [progress(task) + kept, task.note]))
+    if isinstance(task, StepTask) and task.mapped and task.counts:
+        return progress(task)
     if task.error:
         where = f"failed in cell {task.error.cell}" if task.error.cell else "failed"
         told = any(other.error and task.error.repeats(other.error) for other in others)
         return where if told else f"{where}: {gist(task.error)}"
     if task.status != Status.SUCCEEDED:
-        return f"{task.status}: {task.note}".removesuffix(": ")
+        return f"{facts.state(task)}: {task.note}".removesuffix(": ")
     value = task.outputs.get("result")
     if task.rows is not None and value in (None, task.rows):
         return rows(task.rows)
     return "succeeded" if value is None else brief(value)
 
 
-def _progress(loop: LoopTask) -> str:
-    counts = {status: f"{count} {status}" for status in Status if (count := loop.counts.get(status))}
-    ended, total = sum(loop.counts.values()), loop.total or 0
-    if loop.status.active and total:
-        return ", ".join(filter(None, [f"{ended} of {total}", counts.get(Status.FAILED)]))
-    left = [f"{total - ended} left"] if total > ended else []
-    return ", ".join([*counts.values(), *left])
+def progress(task: LoopTask | StepTask) -> str:
+    """How a loop's items or a flow's tasks have gone, as counts."""
+    counts = {status: f"{count} {status}" for status in Status if (count := task.counts.get(status))}
+    if task.status.active and task.total:
+        return ", ".join(filter(None, [f"{sum(task.counts.values())} of {task.total}", counts.get(Status.FAILED)]))
+    left = facts.count_not_started(task)
+    return ", ".join([*counts.values(), f"{left} left"] if left else counts.values())
+
+
+def not_started(left: facts.NotStarted, most: int) -> str:
+    """What never started, naming the first `most` entries."""
+    names = ", ".join([*left.names[:most], "…"] if len(left.names) > most else left.names)
+    return f"{left.total:,} not started: {names}".removesuffix(": ")
 
 
 def plural(noun: str, count: int) -> str:
@@ -78,10 +92,12 @@ def gist(failure: Failure) -> str:
 
 
 def line(task: Task, others: Iterable[Task] = ()) -> str:
-    took = task.duration or (task.started and task.status.active and time.time() - task.started)
+    took = facts.seconds(task)
     notes = [spell(took)] if took and task.kind != Kind.ITEM else []
     if task.attempt > 1:
         notes.append(f"attempt {task.attempt}")
+    if task.retrying:
+        notes.append(State.RETRYING)
     text = f"{MARKS[task.status]} {task.name}  {result(task, others)}"
     return f"{text}  ({', '.join(notes)})" if notes else text
 
@@ -91,10 +107,8 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
     children = [] if task.kind == Kind.LOOP and task.status.active else store.tasks.children(task.id, LISTED + 1)
     yield task.status, indent + line(task, children)
     indent += "  "
-    if task.reason:
-        yield None, f"{indent}{task.reason}"
-    for warning in task.warnings if isinstance(task, StepTask) else ():
-        yield None, f"{indent}! {warning}"
+    for remark in facts.remarks(task):
+        yield None, f"{indent}{remark}" if remark == task.reason else f"{indent}! {remark}"
     if details and isinstance(task, StepTask):
         for name, value in task.params.items():
             yield None, f"{indent}  {name} = {brief(value)}  ({task.origins.get(name, 'caller')})"
@@ -107,6 +121,8 @@ def outline(store: Store, task: Task, details: bool = False, indent: str = "") -
         yield from outline(store, child, details=details, indent=indent)
     if shortened:
         yield None, f"{indent}… and more: `nbflow show {task.run} --json` has them all"
+    if left := facts.not_started(store, task):
+        yield None, f"{indent}{MARKS[State.NOT_STARTED]} {not_started(left, _FEW)}"
 
 
 def causes(not_ok: Sequence[Task]) -> list[Task]:

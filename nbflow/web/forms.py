@@ -15,7 +15,7 @@ from msgspec import UNSET
 from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.driver.runs import new_run
 from nbflow.model.errors import NbflowError
-from nbflow.model.masking import MASK, Secrets, is_secret_name
+from nbflow.model.masking import MASK, Secrets
 from nbflow.model.tasks import Run
 from nbflow.model.times import parse_moment
 from nbflow.model.values import Typed, encode, encode_all, plain
@@ -27,6 +27,9 @@ PREFIX = "p."
 """Before a parameter's name in a form, so that none is mistaken for the form's own fields."""
 
 _MOST_FOLDERS = 2000
+_SUFFIXES = (".ipynb", ".py", ".md", ".qmd", ".rmd", ".r")
+_SIGNS = re.compile(r"^(@(\w+\.)?flow\b|# ?%%|# \+($| .*tags=)|(# )?jupyte(r|xt):$|```\{code-cell)", re.MULTILINE)
+"""A flow's decorator, or a cell marker or header of jupytext."""
 
 
 class Field(NamedTuple):
@@ -44,34 +47,30 @@ class Form:
         self._path = _inside(project, source)
         self.source = project.relative(self._path)
         self.file = read_source(self._path)
-        self._secrets = known_secrets(project)
+        secrets = known_secrets(project)
         shared = encode_all(project.settings().params, "parameter")
         self.fields = [
-            _field(parameter, shared.get(name, parameter.default), shared=name in shared, secrets=self._secrets)
+            _field(parameter, shared.get(name, parameter.default), shared=name in shared, secrets=secrets)
             for name, parameter in (self.file.parameters or {}).items()
         ]
 
-    def run(self, sent: Mapping[str, str]) -> Run:
-        """The run that the form asks for. Only changed fields are passed, so that defaults keep their exact values."""
+    def run(self, sent: Mapping[str, str], like: Run | None = None) -> Run:
+        """The run that the form asks for. Only changed fields are passed, so that defaults keep their exact values.
+
+        It takes the options of the run that it is `like`, and that run's very logical date unless another is picked.
+        """
         presets = {field.name: field.preset for field in self.fields}
         for name, text in given(sent).items():
             if mask := MASK.search(text):
                 raise NbflowError(f"The value of {name} was not stored whole. Type what {mask[0]} stands for.")
         params = {name: encode(Typed(text)) for name, text in given(sent).items() if text != presets.get(name)}
-        moment = parse_moment(sent["date"]) if sent.get("date") else None
-        moment = moment and (moment if moment.tzinfo else moment.astimezone())
-        return new_run(self._project, self._path, params, logical_date=moment)
-
-    def echo(self, sent: Mapping[str, str]) -> dict[str, str]:
-        """What was typed, for a form that is shown again; without whatever holds a secret."""
-        secret, typed = {field.name for field in self.fields if field.control == "password"}, given(sent)
-        for name, text in typed.items():
-            self._secrets.find(name, text, name in secret)
-        return {
-            name: text
-            for name, text in typed.items()
-            if name not in secret and self._secrets.text(text) == text and not _holds_secret(text)
-        }
+        options = {name: getattr(like, name) for name in ("cwd", "timeout", "retries", "cluster")} if like else {}
+        if like and sent.get("date") == like.moment.date().isoformat():
+            options |= {"logical_date": like.logical_date, "interval": like.interval, "timezone": like.timezone}
+        elif sent.get("date"):
+            moment = parse_moment(sent["date"])
+            options["logical_date"] = moment if moment.tzinfo else moment.astimezone()
+        return new_run(self._project, self._path, params, **options)
 
 
 def given(sent: Mapping[str, str]) -> dict[str, str]:
@@ -84,16 +83,11 @@ def typed_for(run: Run) -> dict[str, str]:
     return {name: _text(run.params[name]) for name in names}
 
 
-def _holds_secret(text: str) -> bool:
-    """Whether the text is a dict with a secret under one of its keys."""
-    return any(is_secret_name(key) or key.lower() == "authorization" for key in re.findall(r"([\w-]+)['\"]?\s*:", text))
-
-
 def _inside(project: Project, source: str) -> Path:
     path = Path(os.path.realpath(project.folder / source.replace("\0", "")))
     if not path.is_relative_to(project.folder.resolve()):
         raise NbflowError(f"{source} is outside the project. The page starts only notebooks inside it.")
-    if path.suffix.lower() not in (".ipynb", ".py", ".md", ".qmd", ".rmd", ".r"):
+    if path.suffix.lower() not in _SUFFIXES:
         raise NbflowError(f"{source} is not a notebook or a flow file.")
     return path
 
@@ -138,11 +132,14 @@ def notebooks_in(project: Project) -> Iterator[str]:
         if "pyvenv.cfg" in files or "conda-meta" in folders:
             folders.clear()
         for name in sorted(files):
-            if name.isprintable() and (name.endswith(".ipynb") or _has_flow(Path(folder, name))):
+            if name.isprintable() and _can_start(Path(folder, name)):
                 yield os.path.relpath(Path(folder, name), project.folder)
 
 
-def _has_flow(path: Path) -> bool:
+def _can_start(path: Path) -> bool:
+    """Tells a notebook or flow file from a helper module or a README."""
+    if (suffix := path.suffix.lower()) not in _SUFFIXES or not path.is_file():
+        return False
     with suppress(NbflowError):
-        return path.suffix == ".py" and bool(re.search(r"^@(\w+\.)?flow\b", read_text(path), re.MULTILINE))
+        return suffix in (".ipynb", ".qmd", ".rmd") or bool(_SIGNS.search(read_text(path)))
     return False

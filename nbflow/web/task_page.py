@@ -15,7 +15,6 @@ from nbflow.store.notifications import NotificationStore
 from nbflow.web.details import TaskDetails
 from nbflow.web.forms import given
 from nbflow.web.handlers import (
-    chunks,
     existing_file,
     fields,
     locate,
@@ -25,9 +24,14 @@ from nbflow.web.handlers import (
     threaded,
     with_store,
 )
+from nbflow.web.logs import readable_log
 from nbflow.web.visitor import address, url
 
 CHILDREN_LISTED, MESSAGES_LISTED = 40, 50
+
+
+class _SecretsNeeded(NbflowError):
+    """The run can't go on until its secrets are typed."""
 
 
 def task(request: Request, store: Store) -> Response:
@@ -45,9 +49,8 @@ def notifications(request: Request, store: Store) -> Response:
 
 
 def log(request: Request, store: Store) -> Response:
-    return StreamingResponse(
-        chunks(existing_file(store.log(locate_attempt(request, store)), "log")), media_type="text/plain"
-    )
+    path = existing_file(store.log(locate_attempt(request, store)), "log")
+    return StreamingResponse(readable_log(path), media_type="text/plain")
 
 
 async def resume(request: Request) -> Response:
@@ -57,28 +60,29 @@ async def resume(request: Request) -> Response:
     redo = [sent["redo"]] if sent.get("redo") else []
     if run.by_hand:
         raise NbflowError(f"Run {run.id} was run by hand. Run its cells again, or start {run.source} from this page.")
-    if not redo and not await with_store(request, lambda _, store: store.tasks.not_ok(run.id, limit=1)):
-        raise NbflowError(f"Run {run.id} has finished, so there is nothing to resume.")
-    if redo and (mended := await with_store(request, lambda _, store: mended_run(store, run, take=True))):
-        await request.app.state.started.start(mended)
-        return RedirectResponse(url(f"/runs/{mended.id}"), 303)
-    secrets = given(sent)
+    secrets, started = given(sent), request.app.state.started
 
-    def ask(problem: str = "") -> Response:
-        return page(request, "secrets.html", 400 if problem else 200, run=run, task=task, redo=redo, problem=problem)
-
-    if run.withheld and not secrets:
-        return ask()
-    try:
+    async def begin() -> str:
+        if not redo and await with_store(request, lambda _, store: locks.is_alive(store.runs.folder(run.id))):
+            return run.id  # someone else was quicker
+        if not redo and not await with_store(request, lambda _, store: store.runs.is_unfinished(run.id)):
+            raise NbflowError(f"Run {run.id} has finished, so there is nothing to resume.")
+        if redo and (mended := await with_store(request, lambda _, store: mended_run(store, run, take=True))):
+            return str(await started.start(mended))
+        if run.withheld and not secrets:
+            raise _SecretsNeeded("")
         typed = {name: encode(Typed(text)) for name, text in secrets.items() if text}
-        await request.app.state.started.start(
-            restore(request.app.state.project, run, typed), Resume(tuple(redo), alone=bool(redo))
-        )
+        restored = restore(request.app.state.project, run, typed)
+        return str(await started.start(restored, Resume(tuple(redo), alone=bool(redo))))
+
+    try:
+        id = await started.once((run.id, *redo), begin, lasting=False)
     except NbflowError as refusal:
-        if not run.withheld:
+        if not (secrets or isinstance(refusal, _SecretsNeeded)):
             raise
-        return ask(str(refusal))
-    return RedirectResponse(address(task) if day_of(task) else url(f"/runs/{run.id}"), 303)
+        values = {"run": run, "task": task, "redo": redo, "typed": secrets, "problem": str(refusal)}
+        return page(request, "secrets.html", 400 if secrets else 200, **values)
+    return RedirectResponse(address(task) if day_of(task) and id == run.id else url(f"/runs/{id}"), 303)
 
 
 def cancel(request: Request, store: Store) -> Response:

@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from nbflow.model.masking import MASK
 from nbflow.model.tasks import StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief, plain
@@ -102,5 +103,6 @@ _environment.filters.update(
     when=_when, took=_took, value=_value, cut=_cut, docs=_docs, brief=brief, result=result, number="{:,}".format
 )
 _environment.filters.update(series=_series, gist=_gist)
+_environment.tests.update(only_a_mask=MASK.fullmatch, iso_date=re.compile(r"(\d{4}-\d\d-\d\d)?").fullmatch)
 _environment.globals.update(SANDBOX=SANDBOX)
 _environment.globals.update(MARKS=STATE_MARKS, query=_query, stylesheet=_stylesheet, url=url, is_owner=is_owner)

@@ -40,7 +40,7 @@ def test_bad_requests_say_what_is_wrong(work, site, tmp_path_factory):
     assert "Did you mean" in site.get("/start?notebook=jbo.ipynb", 400).text
     assert "Did you mean" in site.post("/start", {"notebook": "job.ipynb", "p.limt": "2"}, 400).text
     again = site.post("/start", {"notebook": "job.ipynb", "p.limit": "x", "p.url": "db://me:hunter22@db"}, 400)
-    assert "hunter22" not in again.text
+    assert again.text.count("hunter22") == 1 and 'value="db://me:hunter22@db"' in again.text
     site.post("/start", {"notebook": "x" * 5_000_000}, 413)
     site.post("/start", status=415, json={"notebook": "job.ipynb"})
     assert "no schedule" in site.post("/schedules", {"name": "nightly"}, 400).text

@@ -122,6 +122,8 @@ def latest_with(store: Store, name: str) -> Run:
 def _is_named(task: Task, name: str) -> bool:
     if name in (task.id, task.name) or (day_of(task) and day_of(task) == _day_in(name)):
         return True
+    if task.kind != Kind.ITEM and task.name.endswith("]") and name == f"{task.name.partition('[')[0]}[{task.position}]":
+        return True  # a task of a map, by its place
     source = source_of(task)
     return bool(source) and name in (source, Path(source).stem)
 

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -39,6 +40,7 @@ from nbflow.model.errors import NbflowError, describe, suggestion, user_tracebac
 from nbflow.model.keys import digest
 from nbflow.model.protocol import AnyCall, FunctionCall, GraphPosition, SensorCall
 from nbflow.model.tasks import Failure, Kind, Status, Task, Values
+from nbflow.model.times import day_in
 from nbflow.model.values import Unstorable, encode, encode_all
 
 DEEPEST = 64
@@ -281,12 +283,24 @@ def _expand_map(node: FlowNode, arguments: dict[str, Any]) -> FlowGraph:
     if math.prod(map(len, lists)) > MOST_TASKS:
         raise NbflowError(f".map() takes at most {MOST_TASKS:,} items. Map over batches, or use nbflow.loop.")
     graph = FlowGraph(node.graph.folder, node.where, is_map=True)
-    for at, items in enumerate(itertools.product(*lists)):
+    combinations = list(itertools.product(*lists))
+    days = [day_in(list(map(_date_text, items))) for items in combinations]
+    unique = len(set(days)) == len(days)
+    for at, (items, day) in enumerate(zip(combinations, days, strict=True)):
         own = item_arguments(node.step, arguments | dict(zip(node.mapped, items, strict=True)))
-        name = f"{node.name}[{at}]"
+        label = day if day and unique else f"{at}, {day}".removesuffix(", ")
+        name = f"{node.name}[{label}]"
         graph.nodes[name] = FlowNode(graph, node.step, node.call, name, at, node.where, own)
     graph.result = [Pending(each) for each in graph.nodes.values()]
     return graph
+
+
+def _date_text(item: Any) -> Any:
+    """An item as `day_in` reads it. Only a date goes into a task's name, since anything else may be a secret."""
+    if isinstance(item, dict | list | tuple):
+        members = item.values() if isinstance(item, dict) else item
+        return [str(member) for member in members if isinstance(member, str | date)]
+    return str(item) if isinstance(item, str | date) else ""
 
 
 def storable(arguments: dict[str, Any]) -> Values:

@@ -1,4 +1,4 @@
-// Everything works without this. It keeps a page up to date, and adds arrow keys to the calendar.
+// Everything works without this. It keeps a page up to date, sends each form once, and adds arrow keys to the calendar.
 
 const address = new URL(location);
 if (address.searchParams.has("token")) {
@@ -30,6 +30,8 @@ function replace(region, fresh) {
 
 async function refresh() {
   const response = await fetch(location.href).catch(() => null);
+  // The server has a new token, or the run was cleaned away. The page that says so comes back to this address.
+  if ([403, 404].includes(response?.status)) return location.reload();
   document.getElementById("offline").hidden = Boolean(response?.ok);
   if (!response?.ok) return;
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -56,6 +58,38 @@ async function refresh() {
     if (!document.hidden) await refresh().catch(console.warn);
   }
 })();
+
+// A form with typed text is sent from here, so that the text stays whatever the answer is.
+async function sendInPlace(form) {
+  const response = await fetch(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) }).catch(() => null);
+  if (response?.redirected) return location.assign(response.url);
+  const text = response ? await response.text() : "";
+  const answer = new DOMParser().parseFromString(text, "text/html");
+  const banner = form.querySelector("[role=alert]");
+  if (answer.getElementById("token")) {
+    const link = Object.assign(document.createElement("a"), { href: location.href, target: "_blank", text: "Sign in again" });
+    banner.replaceChildren("The server has a new token. ", link, ", and then send this form once more.");
+  } else {
+    const said = [...answer.querySelectorAll("main [role=alert]")].at(-1)?.textContent ?? (response?.status < 500 && text);
+    banner.textContent = said || "The server does not answer. Try again in a moment.";
+  }
+  banner.hidden = false;
+  banner.focus();
+  form.ariaBusy = null;
+}
+
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.getAttribute("method") !== "post") return;
+  if (form.ariaBusy) return event.preventDefault();
+  form.ariaBusy = "true";
+  if (!form.hasAttribute("data-in-place")) return;
+  event.preventDefault();
+  sendInPlace(form);
+});
+
+// The Back button may bring a page back just as it was left.
+addEventListener("pageshow", () => document.querySelectorAll("form[aria-busy]").forEach((form) => (form.ariaBusy = null)));
 
 addEventListener("keydown", (event) => {
   const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -7, ArrowDown: 7 }[event.key];
