@@ -24,7 +24,7 @@ class Store:
         self.tasks = TaskStore(self.database, project.runs)
         self.partitions = PartitionStore(self.database)
         self.ledger = Ledger(self.database, self.partitions)
-        self.runs = RunStore(self.database, self.tasks, project.runs)
+        self.runs = RunStore(self.database, self.tasks, project.runs, ledger=self.ledger)
         self.runs.fail_abandoned()
 
     def notebook(self, task: Task) -> Path | None:

@@ -23,9 +23,10 @@ _RETRYING = """id IN (SELECT id FROM tasks INDEXED BY tasks_retrying
 
 
 class RunStore:
-    def __init__(self, database: Database, tasks: TaskStore, runs_folder: Path) -> None:
+    def __init__(self, database: Database, tasks: TaskStore, runs_folder: Path, *, ledger: Ledger) -> None:
         self._database = database
         self._tasks = tasks
+        self._ledger = ledger
         self._runs_folder = runs_folder
 
     def folder(self, id: str) -> Path:
@@ -125,7 +126,7 @@ class RunStore:
     def _add_totals(self, id: str) -> None:
         """Gives a killed task the rows and counts that its driver would have given it at its end."""
         task, *above = self._tasks.lineage(id)
-        rows, _ = Ledger(self._database).totals("/".join(each.id for each in reversed([task, *above])))
+        rows, _ = self._ledger.totals("/".join(each.id for each in reversed([task, *above])))
         task = replace(task, rows=rows)
         if isinstance(task, LoopTask):
             task = replace(task, counts=self._tasks.count_by_status(id))
