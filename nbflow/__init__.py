@@ -16,6 +16,8 @@ _EXPORTS = {
     "in_notebook.context": "context notify secret",
     "in_notebook.http": "Api ApiError Pages Offset Cursor NextUrl LinkHeader Bearer ApiKey Basic OAuth2",
     "in_notebook.saving": "save",
+    "in_notebook.reading.missing": "missing",
+    "in_notebook.reading.rows": "load latest",
     "in_notebook.spark": "sql spark dates",
     "in_notebook.flows": "flow task sensor shell push pull file_sensor url_sensor run_sensor",
     "in_notebook.pod": "Pod",

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from nbflow.model.dependencies import Dependency
+from nbflow.model.listings import Selection
 from nbflow.model.masking import Secrets
 from nbflow.model.receipts import DataSet, Mode, Partition, Receipt, Restamp
 from nbflow.model.replies import RepliesMessage
@@ -120,6 +121,27 @@ class LoopState(Struct, frozen=True, omit_defaults=True):
     attempts: dict[str, int] = {}  # where that is not 1
     only: set[str] | None = None  # in `nbflow redo`, the recorded items that may run
     starts_new: bool = True  # whether items that have no record may run
+
+
+class ReceiptSummary(Struct, frozen=True, array_like=True, gc=False):
+    partition: Partition
+    stamp: str
+    fetched: float  # no later than its rows were fetched
+    is_new: bool  # it was saved since the asker's attempt began
+
+
+class LedgerState(Struct, frozen=True):
+    """What the ledger knows of a data set. The last two are of work that this attempt has yet to reach."""
+
+    receipts: list[ReceiptSummary]  # the last of each partition, oldest first
+    saved_before: list[Partition]
+    owed: list[Any]  # their failed items, encoded
+
+
+class WatermarkHold(Struct, frozen=True):
+    value: Any  # the watermark from before, encoded; None if there was none
+    run: str = ""  # the unfinished one, unless the asker is only running again
+    written: list[Partition] = []  # if that run read no watermark: the partitions that were saved since it began
 
 
 class _Request(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -277,6 +299,40 @@ class FileOpened(_Request, frozen=True):
     path: str
 
 
+class Read(_Request, frozen=True):
+    """The task has called `load`, `latest` or `missing` on a data set."""
+
+    data_set: DataSet
+    url: str = ""  # reaches the database or bucket
+    missing: tuple[Partition, ...] = ()  # what `missing` returned
+
+
+class ReadInProject(_Request, frozen=True):
+    """From another machine: run a query of `reading.queries` on the project's own data. Answered with its result."""
+
+    query: bytes
+
+
+class ListReceipts(_Request, frozen=True):
+    """Answered with `LedgerState`."""
+
+    data_set: DataSet
+
+
+class FindHold(_Request, frozen=True):
+    """Answered with a `WatermarkHold` if `latest` may not go by the data alone."""
+
+    data_set: DataSet
+    selection: Selection
+    column: str
+
+
+class RecordWatermark(FindHold, frozen=True):
+    """What `latest` has returned."""
+
+    value: Any
+
+
 class DependsOn(_Request, frozen=True):
     """The task is about to read this. Answered once its fingerprint has been taken."""
 
@@ -366,6 +422,7 @@ Request = (
     | BeginLoop | PlanLoop | KeepItem | RecordItem | RestartItem | ItemsChecked | EndLoop
     | BeginFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
     | ClaimPartitions | ReleasePartitions | Saved | FileOpened | DependsOn
+    | Read | ReadInProject | ListReceipts | FindHold | RecordWatermark
     | ReserveRequest | PauseHost | RepliesRequest
     | DescribeCell | NewCell | IsBusy | LastParams
 )  # fmt: skip

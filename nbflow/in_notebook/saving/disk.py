@@ -10,15 +10,20 @@ import errno
 import fcntl
 import io
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 from typing import IO
 
 from nbflow.model.errors import NbflowError, Outage
+from nbflow.model.listings import FileStatus
 
 Content = bytes | Callable[[IO[bytes]], None]
 """A file's bytes, or a function that writes them."""
+
+HIDDEN = (".", "_")
+"""Readers pass over files and folders whose names begin so."""
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
@@ -54,7 +59,7 @@ class Disk:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return ""
-        return f"{status.st_size}:{status.st_mtime_ns}"
+        return _status(status).stamp
 
     def stamps(self, root: PurePosixPath, name: str, folders: frozenset[str]) -> Iterator[tuple[list[str], str]]:
         """The folders and stamp of each file called `name` that is reached from `root` through these folders."""
@@ -67,6 +72,26 @@ class Disk:
                 continue
             with suppress(FileNotFoundError, NotADirectoryError):
                 waiting += [[*parts, inner] for inner in os.listdir(folder) if inner in folders]  # noqa: PTH208
+
+    def listing(self, root: PurePosixPath) -> dict[str, FileStatus] | None:
+        """The files that readers see, by their paths from `root`, or "" if that is a file. None if it is absent."""
+        try:
+            if not stat.S_ISDIR((status := os.stat(root)).st_mode):
+                return {"": _status(status)}
+        except FileNotFoundError:
+            return None
+        files, waiting = {}, [""]
+        while waiting:
+            folder = waiting.pop()
+            with suppress(FileNotFoundError), os.scandir(f"{root}/{folder}") as entries:
+                for entry in entries:
+                    if entry.name.startswith(HIDDEN):
+                        continue
+                    if entry.is_dir():
+                        waiting.append(f"{folder}{entry.name}/")
+                    else:
+                        files[folder + entry.name] = _status(entry.stat())
+        return files
 
     def open(self, path: PurePosixPath) -> IO[bytes]:
         return open(path, "rb")
@@ -92,6 +117,10 @@ class Disk:
         with suppress(FileNotFoundError):
             os.unlink(path)
             _sync(path.parent)
+
+
+def _status(status: os.stat_result) -> FileStatus:
+    return FileStatus(f"{status.st_size}:{status.st_mtime_ns}", status.st_mtime)
 
 
 def failure(message: str, error: Exception) -> NbflowError:

@@ -21,9 +21,10 @@ from nbflow.in_notebook.saving.formats import FORMATS, Format
 from nbflow.in_notebook.saving.merge import check_key, merge
 from nbflow.in_notebook.saving.partitions import Levels
 from nbflow.in_notebook.saving.rows import Batch, Rows
-from nbflow.in_notebook.saving.storage import UNFINISHED, open_storage, unfinished
+from nbflow.in_notebook.saving.storage import REWRITTEN, UNFINISHED, open_storage, rewritten, unfinished
 from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
 from nbflow.model.errors import NbflowError
+from nbflow.model.listings import FileStatus
 from nbflow.model.locations import PART, SUFFIXES
 from nbflow.model.receipts import Restamp, Written
 
@@ -40,6 +41,7 @@ class Manifest(msgspec.Struct, frozen=True):
     partition: tuple[str, ...]
     schema: bytes
     key_widenings: dict[str, int] = {}  # by the dotted name of the dict
+    kinds: tuple[str, ...] = ()  # of the partition's values, for `load`
 
     @property
     def columns(self) -> pa.Schema:
@@ -128,7 +130,7 @@ class _Writer:
             schema, key_widenings = self._with_maps(schema, manifest)
         outdated = [path for path in others if schemas[path] != schema]
         check_distinct([*schema.names, *self._destination.partition_names])
-        before = {path: self._storage.stamp(path) for path in outdated}
+        before = self._statuses(outdated)
 
         def contents() -> Iterator[tuple[PurePosixPath, Content]]:
             yield from self._contents(schema)
@@ -137,11 +139,30 @@ class _Writer:
             self._storage.remove(self._root / ".nbflow")  # only now, so that a refusal leaves it
 
         self._publish(contents())
+        restamps = self._note_rewrites(before)
         if self._destination.partition_names:
             layout = (self._destination.format, self._destination.partition_names)
-            content = msgspec.json.encode(Manifest(*layout, bytes(schema.serialize()), key_widenings))
+            kinds = (manifest and others and manifest.kinds) or tuple(level.kind for level in self._rows.partitions[0])
+            content = msgspec.json.encode(Manifest(*layout, bytes(schema.serialize()), key_widenings, kinds))
             self._storage.replace([(self._root / ".nbflow", content)])
-        return self._finish(tuple(self._restamp(path, stamp) for path, stamp in before.items()))
+        return self._finish(restamps)
+
+    def _statuses(self, paths: list[PurePosixPath]) -> dict[PurePosixPath, FileStatus]:
+        files = (self._storage.listing(self._root) if paths else None) or {}
+        return {path: files[str(path.relative_to(self._root))] for path in paths}
+
+    def _note_rewrites(self, before: dict[PurePosixPath, FileStatus]) -> tuple[Restamp, ...]:
+        """Keeps the times that the files had, from which `missing` tells when their rows were fetched."""
+        if not before:
+            return ()
+        noted, restamps = rewritten(self._storage, self._root), []
+        for path, status in before.items():
+            restamps.append(restamp := self._restamp(path, status.stamp))
+            earlier = noted.get(self._folder(path), status)
+            first = earlier if earlier.stamp == status.stamp else status
+            noted[self._folder(path)] = FileStatus(restamp.after, first.modified)
+        self._storage.replace([(self._root / REWRITTEN, msgspec.json.encode(noted))])
+        return tuple(restamps)
 
     def _with_maps(self, wider: pa.Schema, manifest: Manifest) -> tuple[pa.Schema, dict[str, int]]:
         """Returns the schema, with a map for each dict that keeps getting new keys, and the manifest's new counts."""

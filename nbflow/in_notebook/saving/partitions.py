@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from datetime import UTC, date, datetime, time
-from typing import Literal, Self
+from datetime import UTC, datetime, time
+from typing import Self
 
 import msgspec
 
@@ -22,14 +22,14 @@ class Level(msgspec.Struct, frozen=True):
 
     name: str
     text: str
-    kind: Literal["text", "date", "integer"]  # the column's type, if a SQL table has to be created
+    kind: str  # the name of the value's type, for a new table's column and for `load`
 
     @classmethod
     def parse(cls, name: object, value: object) -> Self:
         name, value = check_name(name), _settled(value)
         if value is None or isinstance(value, dict | list | bytes) or value in ("", "__HIVE_DEFAULT_PARTITION__"):
             raise NbflowError(f"Partition {name!r} can't be {value!r}. Give it one date, number or piece of text.")
-        level = cls(name, text(value), "date" if type(value) is date else "integer" if type(value) is int else "text")
+        level = cls(name, text(value), type(value).__name__)
         if len(level.folder.encode()) > _LONGEST_FOLDER:
             raise NbflowError(f"The value of partition {name!r} is too long: a folder name holds 255 bytes.")
         return level

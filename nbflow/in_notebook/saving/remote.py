@@ -3,16 +3,17 @@
 import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from datetime import datetime
+from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import fsspec
 import platformdirs
 
-from nbflow.in_notebook.saving.disk import Content, Disk, draft_of, write_content
+from nbflow.in_notebook.saving.disk import HIDDEN, Content, Disk, draft_of, write_content
 from nbflow.model.errors import NbflowError
+from nbflow.model.listings import FileStatus
 
 _ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
 _TIMES = ("mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created")
@@ -25,7 +26,7 @@ class Remote:
             # Another process may have written since a listing was cached.
             self._system, root = fsspec.url_to_fs(url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            raise NbflowError(f"Can't save to {scheme}:// URLs: {error}") from None
+            raise NbflowError(f"Can't save to {scheme}:// URLs, or read them: {error}") from None
         self.root = PurePosixPath(root)
         self._atomic = scheme in _ATOMIC_UPLOADS
 
@@ -59,6 +60,23 @@ class Remote:
             parts = PurePosixPath(path).parts[len(root.parts) :]
             if parts[-1:] == (name,) and folders.issuperset(parts[:-1]):
                 yield list(parts[:-1]), _stamp(info)
+
+    def listing(self, root: PurePosixPath) -> dict[str, FileStatus] | None:
+        try:
+            info = self._system.info(str(root))
+        except FileNotFoundError as error:
+            if isinstance(cause := error.__cause__, OSError) and not isinstance(cause, FileNotFoundError):
+                raise cause from None  # some file systems report a failed connection as a missing file
+            return None
+        if info["type"] != "directory":
+            return {"": FileStatus(_stamp(info), _modified(info))}
+        files = {}
+        # By default, fsspec passes over a folder that it can't list.
+        for path, info in self._system.find(str(root), detail=True, on_error="raise").items():
+            parts = PurePosixPath(path).parts[len(root.parts) :]
+            if parts and info["type"] != "directory" and not any(part.startswith(HIDDEN) for part in parts):
+                files["/".join(parts)] = FileStatus(_stamp(info), _modified(info))
+        return files
 
     def open(self, path: PurePosixPath) -> IO[bytes]:
         file: IO[bytes] = self._system.open(str(path), "rb")
@@ -94,3 +112,16 @@ def _stamp(info: dict[str, Any]) -> str:
         return str(details["etag"]).strip('"')
     moment = next((details[name] for name in _TIMES if name in details), "")
     return f"{info['size']}:{moment.timestamp() if isinstance(moment, datetime) else moment}"
+
+
+def _modified(info: dict[str, Any]) -> float | None:
+    details = {name.lower(): value for name, value in info.items() if value}
+    moment = next((details[name] for name in _TIMES if name in details), None)
+    if isinstance(moment, str):
+        with suppress(ValueError):  # FTP runs the digits together
+            moment = datetime.fromisoformat(f"{moment[:8]}T{moment[8:]}" if moment[:14].isdigit() else moment)
+    if isinstance(moment, datetime):
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if isinstance(moment, int | float):
+        return moment / 1000 if moment > 1e11 else moment  # WebHDFS counts milliseconds
+    return None

@@ -36,7 +36,7 @@ MOST_PARTITIONS = 50_000
 MOST_IN_MEMORY = 16_000_000
 BATCH_BYTES = 8_000_000
 
-_LEVEL_TYPES = {"text": pa.string(), "date": pa.date32(), "integer": pa.int64()}
+_LEVEL_TYPES = {"date": pa.date32(), "int": pa.int64()}
 
 
 class Batch(NamedTuple):
@@ -127,7 +127,7 @@ class Rows:
         fields = list(self.stored_schema)
         for depth, name in enumerate(self.destination.partition_names):
             kinds = {partition[depth].kind for partition in self.partitions}
-            fields.append(pa.field(name, _LEVEL_TYPES[kinds.pop() if len(kinds) == 1 else "text"]))
+            fields.append(pa.field(name, _LEVEL_TYPES.get(kinds.pop() if len(kinds) == 1 else "", pa.string())))
         return pa.schema(fields)
 
     def __iter__(self) -> Iterator[Batch]:

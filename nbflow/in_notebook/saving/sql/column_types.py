@@ -19,6 +19,7 @@ from pyarrow import types
 
 from nbflow.in_notebook.saving.plain_values import json_text, text
 from nbflow.in_notebook.saving.widening import JSON
+from nbflow.model import exactjson
 from nbflow.model.exactjson import LongFloat
 
 # Leading zeros or a plus sign make text a code or a phone number.
@@ -48,6 +49,10 @@ class ColumnType:
     def read(self, value: Any) -> Any:
         """What `convert` gave, from what the driver returns for it."""
         return value
+
+    def load(self, value: Any) -> Any:
+        """The value that was saved, from what the driver returns for it."""
+        return self.read(value)
 
     def is_for_floats(self) -> bool:
         """Whether a JSON number that no float equals is rightly stored as the nearest one."""
@@ -240,6 +245,11 @@ class Interval(ColumnType):
             raise ValueError
         return value
 
+    def load(self, value: Any) -> Any:
+        if isinstance(value, pa.MonthDayNano) and not value.months:
+            return timedelta(value.days, microseconds=value.nanoseconds // 1000)
+        return value
+
 
 @dataclass(frozen=True)
 class Uuid(ColumnType):
@@ -269,6 +279,9 @@ class Json(ColumnType):
         if self.doubles:
             json.loads(document, parse_int=Integer(most=2**64 - 1).convert, parse_float=Float().convert)
         return document
+
+    def load(self, value: Any) -> Any:
+        return exactjson.loads(value) if isinstance(value, str | bytes) else value
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
+from functools import reduce
 from itertools import takewhile
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from pyarrow import types
 
 from nbflow.in_notebook.saving.plain_values import text
 from nbflow.in_notebook.saving.rows import Rows
-from nbflow.in_notebook.saving.sql.column_types import Integer, Numeric, Text, Timestamp, spelling
+from nbflow.in_notebook.saving.sql.column_types import Date, Float, Integer, Numeric, Text, Timestamp, spelling
 from nbflow.in_notebook.saving.sql.table import Chunk, Column, Filter, Table
 from nbflow.model.errors import NbflowError, suggestion
 
@@ -212,6 +213,41 @@ class ManagedTable(Table):
         groups = [*names, *(self.strict(self.quote(column.name)) for column in columns if column.loose)]
         query = f"select {', '.join([*names, 'count(*)'])} from {self.target}"
         return self.execute(f"{query} group by {', '.join(groups)}" if groups else query)
+
+    def select(self, columns: Sequence[Column], partitions: Sequence[Filter]) -> Iterable[Sequence[Any]]:
+        return self.execute(f"select {', '.join(map(self.readable, columns))} {self._from(partitions)}")
+
+    def readable(self, column: Column) -> str:
+        """The expression that gives a column's values with nothing lost."""
+        return self.quote(column.name)
+
+    def greatest_by(
+        self, groups: Sequence[Column], column: Column, partitions: Sequence[Filter]
+    ) -> Iterable[Sequence[Any]]:
+        name, names = self.quote(column.name), [self.quote(group.name) for group in groups]
+        if self.holds_text(column):
+            # Texts that differ only in their digits, and not in a zone's offset or an exponent, sort as they mean.
+            shape = reduce(lambda inner, digit: f"replace({inner}, '{digit}', '0')", "123456789", name)
+            exponent = f"when lower({name}) like '%e%' then {name}"
+            offset = f"when {name} like '%:%+%' or {name} like '%:%-%' then substr({name}, length({name}) - 5)"
+            alike = [shape, f"case {exponent} {offset} end"]
+        elif self.holds_ordered(column):
+            alike = []
+        else:
+            return super().greatest_by(groups, column, partitions)
+        grouping = f" group by {', '.join([*names, *alike])}" if names or alike else ""
+        bounds = [f"min({name})", f"max({name})"]  # among negative numbers as text, the least is the greatest
+        rows = self.execute(f"select {', '.join([*names, *bounds])} {self._from(partitions)}{grouping}")
+        return [(*row[:-2], bound) for row in rows for bound in row[-2:]]
+
+    def holds_text(self, column: Column) -> bool:
+        return isinstance(column.type, Text) and not column.type.choices
+
+    def holds_ordered(self, column: Column) -> bool:
+        return isinstance(column.type, Integer | Float | Numeric | Date | Timestamp)
+
+    def _from(self, partitions: Sequence[Filter]) -> str:
+        return f"from {self.target} where ({') or ('.join(map(self._within, partitions))})"
 
     def delete(self, partition: Filter) -> None:
         self.execute(f"delete from {self.target} where {self._within(partition)}")

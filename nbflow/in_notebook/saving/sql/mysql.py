@@ -322,6 +322,9 @@ class _Flag(ct.Boolean):
             return int(super().convert(value))
         return ct.Integer.of_bits(8).convert(value)
 
+    def load(self, value: Any) -> Any:
+        return bool(value) if value in (0, 1) else value
+
     def read(self, value: Any) -> Any:
         return value
 

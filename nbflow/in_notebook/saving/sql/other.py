@@ -64,6 +64,10 @@ class OtherTable(Table):
         groups = [self._table.c[column.name] for column in columns]
         return self._connection.execute(sa.select(*groups, sa.func.count()).select_from(self._table).group_by(*groups))
 
+    def select(self, columns: Sequence[Column], partitions: Sequence[Filter]) -> Iterable[Sequence[Any]]:
+        within = sa.or_(*(sa.and_(sa.true(), *self._conditions(partition)) for partition in partitions))
+        return self._connection.execute(sa.select(*(self._table.c[column.name] for column in columns)).where(within))
+
     def delete(self, partition: Filter) -> None:
         self._check_exact(partition)
         self._connection.execute(self._table.delete().where(*self._conditions(partition)))

@@ -223,6 +223,10 @@ class PostgresTable(ManagedTable):
             return "bytea"
         return "jsonb" if kind == JSON else standard_type(kind) or "text"
 
+    def readable(self, column: Column) -> str:
+        name = self.quote(column.name)
+        return f"{name}::text" if isinstance(column.type, ct.Json) else name  # psycopg would round its numbers
+
     def may_index(self) -> bool:
         return bool(self._owned)
 

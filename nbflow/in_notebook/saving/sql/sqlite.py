@@ -22,6 +22,7 @@ from nbflow.in_notebook.saving.sql.table import LOCK_TIMEOUT, Chunk, Column, row
 from nbflow.in_notebook.saving.widening import JSON
 
 _VALUES_IN_A_STATEMENT = 30_000
+_DECIMAL_TEXT = "DECIMAL TEXT"
 _LOOKS_NUMERIC = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*(\0.*)?", re.ASCII | re.DOTALL)
 # nbflow 0.1 left no mark on a table without partitions, but SQLite keeps the statement as it was spelled.
 _NAME = r'"(?:[^"]|"")+"'
@@ -60,6 +61,12 @@ class _Anything(ct.ColumnType):
 
 
 @dataclass(frozen=True)
+class _DecimalText(ct.Text):
+    def load(self, value: Any) -> Decimal:
+        return ct.number(value)
+
+
+@dataclass(frozen=True)
 class _Stored(ct.ColumnType):
     """Keeps what SQLite has no type for as text, and refuses text that the column would turn into a number."""
 
@@ -81,6 +88,13 @@ class _Stored(ct.ColumnType):
     def read(self, value: Any) -> Any:
         with suppress(ValueError):
             return self.convert(value)
+        return value
+
+    def load(self, value: Any) -> Any:
+        with suppress(ValueError, ArithmeticError):  # a column may hold anything
+            if isinstance(self.declared, ct.Date | ct.Timestamp):
+                return self.declared.convert(value)
+            return self.declared.load(value)
         return value
 
     def is_for_floats(self) -> bool:
@@ -178,7 +192,9 @@ class SqliteTable(ManagedTable):
             return "BLOB"
         if types.is_floating(kind):
             return "DOUBLE"
-        # JSON alone has numeric affinity. So has NUMERIC, which is why a decimal is text.
+        # Without TEXT, DECIMAL and JSON have numeric affinity.
+        if types.is_decimal(kind):
+            return _DECIMAL_TEXT
         return "JSON TEXT" if kind == JSON else standard_type(kind) or "TEXT"
 
     def creation(self, rows: Rows) -> list[str]:
@@ -209,6 +225,12 @@ class SqliteTable(ManagedTable):
             return any(all(part in definition for part in parts) for definition in definitions)
         return super().is_indexed(key, known)
 
+    def holds_text(self, column: Column) -> bool:
+        return not self.holds_ordered(column)
+
+    def holds_ordered(self, column: Column) -> bool:
+        return isinstance(column.type, _Stored) and isinstance(column.type.declared, _Number | ct.Float)
+
     def may_index(self) -> bool:
         return self._definition.startswith("CREATE TABLE")
 
@@ -229,6 +251,8 @@ def _column_type(declared: str) -> _Stored:
     """By the rules for affinity at sqlite.org/datatype3.html, and by the names that say more than an affinity."""
     if "INT" in declared:
         return _Stored(_Number(ct.Numeric()), True)
+    if declared == _DECIMAL_TEXT:
+        return _Stored(_DecimalText(), False)
     if re.search("CHAR|CLOB|TEXT", declared):
         return _Stored(ct.Json() if "JSON" in declared else ct.Text(), False)
     if "BLOB" in declared or declared in ("", "ANY"):

@@ -162,6 +162,16 @@ class Table(ABC):
         """Each combination of the columns' values, followed by its number of rows."""
 
     @abstractmethod
+    def select(self, columns: Sequence[Column], partitions: Sequence[Filter]) -> Iterable[Sequence[Any]]:
+        """The rows of these partitions, with values that `ColumnType.load` takes."""
+
+    def greatest_by(
+        self, groups: Sequence[Column], column: Column, partitions: Sequence[Filter]
+    ) -> Iterable[Sequence[Any]]:
+        """Rows of the groups' values and then the column's, among which is each group's greatest."""
+        return self.select([*groups, column], partitions)
+
+    @abstractmethod
     def delete(self, partition: Filter) -> None: ...
 
     @abstractmethod

@@ -1,8 +1,7 @@
-"""The steps of a save to a table, and the stamps that tell whether its rows are still there."""
+"""The steps of a save to a table."""
 
 import pkgutil
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,13 +10,12 @@ from pyarrow import types
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.partitions import Levels
 from nbflow.in_notebook.saving.rows import Rows
-from nbflow.in_notebook.saving.sql.column_types import spelling
 from nbflow.in_notebook.saving.sql.managed import Tombstones
 from nbflow.in_notebook.saving.sql.table import Filter, Table, TableChanged
 from nbflow.in_notebook.saving.sql.upsert import Upsert
 from nbflow.model import locations
 from nbflow.model.errors import NbflowError
-from nbflow.model.receipts import DataSet, Partition, Receipt, Written
+from nbflow.model.receipts import Receipt, Written
 
 _TABLES = {
     "postgresql": "postgres:PostgresTable",
@@ -35,7 +33,7 @@ UNCOUNTED = "some"
 def write(rows: Rows, refusal: str = "") -> Written:
     """Stores the rows. If `refusal` is given, an upsert raises it when one of its keys is in the table."""
     destination = rows.destination
-    with _database(destination, f"Could not save to {destination.target()}") as kind:
+    with database(destination, f"Could not save to {destination.target()}") as kind:
         if not rows.count and (destination.key or not rows.partitions):
             return Written(tuple(_unchanged(kind, rows, partition) for partition in rows.partitions))
         # Saves run side by side, unless one has to alter the table.
@@ -53,18 +51,8 @@ def write(rows: Rows, refusal: str = "") -> Written:
                 return Written(tuple(_upsert(table, rows, refusal) if destination.key else _replace(table, rows)))
 
 
-def stamps(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[str]:
-    """Each partition's count of rows, or "" where it has none."""
-    destination = Destination(url or data_set.location, "sql", table=data_set.table)
-    with _database(destination, f"Could not read {data_set}") as kind, kind.open_to_read(destination) as table:
-        if table is None:
-            return [""] * len(partitions)
-        counts = {names: _counts(table, names) for names in {tuple(partition) for partition in partitions}}
-        return [str(counts[tuple(partition)][_spelled(table, partition)] or "") for partition in partitions]
-
-
 @contextmanager
-def _database(destination: Destination, failure: str) -> Iterator[type[Table]]:
+def database(destination: Destination, failure: str) -> Iterator[type[Table]]:
     """Gives the class for the database's tables, and explains its driver's errors."""
     backend = locations.backend(destination.location)
     if backend == "sqlite" and not locations.on_disk(destination.location):
@@ -150,20 +138,3 @@ def _filters(table: Table, rows: Rows) -> dict[Levels, Filter]:
         }
         for partition in rows.partitions
     }
-
-
-def _counts(table: Table, names: tuple[str, ...]) -> Counter[tuple[str, ...]]:
-    counts = Counter[tuple[str, ...]]()
-    if _has_columns(table, names):
-        columns = table.named(names)
-        for *values, count in table.count_by(columns):
-            if None not in values:
-                counts[tuple(spelling(c.type.read(value)) for c, value in zip(columns, values, strict=True))] += count
-    return counts
-
-
-def _spelled(table: Table, partition: Partition) -> tuple[str, ...]:
-    """The partition's values as `_counts` spells them."""
-    with suppress(NbflowError):  # the column can't hold the value, so no row has it
-        return tuple(spelling(c.fit_one(text)) for name, text in partition.items() if (c := table.column(name)))
-    return ()

@@ -1,0 +1,1 @@
+"""The driver's side of `missing`, `latest` and `load`."""

@@ -1,0 +1,1 @@
+"""Reading back what was saved: `missing`, `latest` and `load`."""

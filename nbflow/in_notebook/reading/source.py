@@ -1,0 +1,90 @@
+"""A data set that a task reads: where its queries run, and what the driver is told."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nbflow.in_notebook.connection import ProjectCopy
+from nbflow.in_notebook.reading.queries import Query
+from nbflow.in_notebook.runtime import driver, runtime
+from nbflow.in_notebook.saving.destination import Destination
+from nbflow.in_notebook.saving.partitions import Level, check_name
+from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.tracking.dependencies import on_driver
+from nbflow.model import locations
+from nbflow.model.dependencies import Dependency, DependencyKind
+from nbflow.model.errors import NbflowError
+from nbflow.model.listings import Selection
+from nbflow.model.protocol import Read, ReadInProject
+from nbflow.model.receipts import DataSet, Partition
+from nbflow.model.tasks import ANY_FILE
+
+
+class Source:
+    def __init__(self, location: str | os.PathLike[str], table: str | None) -> None:
+        if not isinstance(location, str | os.PathLike) or not (location := os.fspath(location)).strip():
+            raise NbflowError("The first argument must be the path or URL that was saved to, such as 'data/orders'.")
+        for password in locations.passwords(location):
+            runtime().conceal("password", password)
+        if locations.is_database(location) and not table:
+            raise NbflowError("Reading from a database needs the name of a table: pass table='orders'.")
+        self.destination = Destination.parse(location, table=table) if table is not None else _files(location)
+        self._dependency = on_driver(Dependency(DependencyKind.INPUT, self.destination.resolved(), table or ""))
+        self._asks_driver = False
+        if (home := ProjectCopy.find()) and (local := locations.on_disk(self.destination.resolved())):
+            self._leave_copy(home, local)
+
+    def _leave_copy(self, home: ProjectCopy, local: locations.LocalPath) -> None:
+        """A worker's copy of the project has no data sets or databases, so the driver reads those."""
+        if not (path := home.path(local.path)):
+            if not Path(local.path).exists():
+                raise NbflowError(
+                    f"{self.destination.location} is outside the project, and this worker does not have it."
+                    " Use a path in the project, a database or a bucket."
+                )
+        elif local.scheme or not Path(local.path).is_file():  # the task may have written that file itself
+            self.destination = msgspec.structs.replace(self.destination, location=local.moved_to(path))
+            self._asks_driver = True
+
+    def ask(self, query: Query) -> Any:
+        if not self._asks_driver:
+            return query.run()
+        return query.unpack(driver().ask(ReadInProject(runtime().task_id(), msgspec.json.encode(query))))
+
+    def data_set(self, format: str) -> DataSet:
+        """Its name in the ledger, given the format that its files were found to have."""
+        found = self.destination.data_set()
+        on_disk = locations.on_disk(found.location) and self._dependency.kind == DependencyKind.INPUT
+        return DataSet(self._dependency.name if on_disk and format != "sql" else found.location, format, found.table)
+
+    def note_dependency(self) -> None:
+        """Call before reading rows. Work that used them is out of date once they change."""
+        runtime().depends_on(self._dependency.kind, self._dependency.name, self._dependency.table)
+        effects.note_read(ANY_FILE)
+
+    def report(self, format: str, missing: Iterable[Partition] = ()) -> None:
+        """Tells the driver that this task reads the data set."""
+        if runtime().has_ledger:
+            url = "" if locations.on_disk(self.destination.resolved()) else self.destination.location
+            driver().tell(Read(runtime().task_id(), self.data_set(format), url, tuple(missing)))
+
+
+def _files(location: str) -> Destination:
+    """A folder's format is known only once it has been listed."""
+    return Destination(location, locations.SUFFIXES.get(Path(location).suffix.lower(), "parquet"))
+
+
+def axis_values(name: str, given: Any) -> dict[str, Any]:
+    """The values given for a partition name, one or many, by their text."""
+    is_one = isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable)
+    values: dict[str, Any] = {}
+    for value in [given] if is_one else given:
+        values.setdefault(Level.parse(name, value).text, value)
+    return values
+
+
+def selection_of(partition: Mapping[str, Any]) -> Selection:
+    return {check_name(name): list(axis_values(name, given)) for name, given in partition.items()}
