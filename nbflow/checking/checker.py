@@ -38,6 +38,8 @@ class Checker:
             settings = self._project.settings()
             self._shared = encode_all(settings.params, "parameter")
             for name, entry in read_schedules(settings).items():
+                if entry.unset:
+                    self.problems[entry.unset] = None
                 files = [self._project.folder / file for file in (entry.config.run, *entry.config.then)]
                 self.run(files, entry.params, {}, where=f"{SETTINGS_FILE}: schedules.{name}: ", follow=follow)
 

@@ -5,7 +5,9 @@ import errno
 import gc
 import importlib
 import io
+import os
 import sys
+from functools import cache
 from typing import Any
 
 import click
@@ -36,13 +38,32 @@ _MODULE_OF_COMMAND = {
 }
 
 
+def _choose_profile(context: click.Context, option: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        os.environ["NBFLOW_PROFILE"] = name  # so that every process that this one starts has it too
+
+
+_profile_option = click.option(
+    "--profile",
+    metavar="NAME",
+    expose_value=False,
+    callback=_choose_profile,
+    help="Use [profiles.NAME] of nbflow.toml, and its own runs. Default: $NBFLOW_PROFILE.",
+)
+
+
+@cache
+def _command(name: str) -> click.Command:
+    command: click.Command = getattr(importlib.import_module(f"nbflow.cli.{_MODULE_OF_COMMAND[name]}"), name)
+    return command if name in ("init", "spark") else _profile_option(command)
+
+
 class _Commands(click.Group):
     def list_commands(self, context: click.Context) -> list[str]:
         return list(_MODULE_OF_COMMAND)
 
     def get_command(self, context: click.Context, name: str) -> Any:
-        module = _MODULE_OF_COMMAND.get(name)
-        return getattr(importlib.import_module(f"nbflow.cli.{module}"), name) if module else None
+        return _command(name) if name in _MODULE_OF_COMMAND else None
 
     def resolve_command(self, context: click.Context, args: list[str]) -> Any:
         context.meta["arguments"] = args[1:]
@@ -87,6 +108,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@_profile_option
 @click.version_option(package_name="nbflow")
 def main() -> None:
     """Run Jupyter notebooks as fast, resumable data pipelines."""

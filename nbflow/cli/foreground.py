@@ -100,7 +100,7 @@ def follow(project: Project, launcher: Launcher, run: Run, *, as_json: bool, res
 
         cause = str(error)
         if (project.runs / run.id).exists():
-            cause += f" The run was stopped. To finish it: nbflow resume {run.id}"
+            cause += f" The run was stopped. To finish it: {project.command('resume', run.id)}"
         click.echo(cause, err=True)
         notify_failure(project.folder / run.source, cause, urls=run.notify, params=run.params)
         return 1
@@ -121,6 +121,6 @@ def report(store: Store, root: Task, as_json: bool) -> None:
     if unfinished := store.tasks.not_ok(root.run, limit=100):
         kept = Transcripts(store.project, root.run).paths()
         if item := next((task for task in unfinished if task.id in kept), None):
-            click.echo(f"\nTo read its replies: nbflow replies {shlex.quote(day_of(item) or item.id)}", err=True)
+            click.echo(f"\nTo read its replies: {store.project.command('replies', day_of(item) or item.id)}", err=True)
         move = "" if Project.find() == store.project else f"cd {shlex.quote(str(store.project.folder))} && "
-        click.echo(f"\nTo finish it: {move}nbflow resume {root.run}", err=True)
+        click.echo(f"\nTo finish it: {move}{store.project.command('resume', root.run)}", err=True)

@@ -1,9 +1,9 @@
 """`schedules` and `backfill`."""
 
-import shlex
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -82,9 +82,9 @@ def _list(name: str | None, *, as_json: bool) -> None:
     elif shown:
         _print_table([("SCHEDULE", "NOTEBOOK", "WHEN", "NEXT", "LAST", "UNFILLED"), *map(_row, shown)])
         for schedule in shown:
-            _print_unfilled(schedule)
+            _print_unfilled(schedule, partial(store.project.command, "schedules"))
         if not found.serving:
-            click.echo("\nNo scheduler is running. Start one with: nbflow serve", err=True)
+            click.echo(f"\nNo scheduler is running. Start one with: {store.project.command('serve')}", err=True)
     elif not problems.error:
         click.echo('No schedules. Add [schedules.NAME] to nbflow.toml, with run = "NOTEBOOK" and cron = "0 6 * * *".')
     sentences = "\n".join(problems.sentences(store.project))
@@ -100,12 +100,12 @@ def _print_table(rows: Sequence[tuple[str, ...]]) -> None:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _print_unfilled(schedule: "ScheduleStatus") -> None:
+def _print_unfilled(schedule: "ScheduleStatus", command: Callable[..., str]) -> None:
     from nbflow.scheduler.timetable import label
 
     if not schedule.slots:
         return
-    name = shlex.quote(schedule.name)
+    name = schedule.name
     click.echo(f"\nUnfilled slots of {schedule.name}:")
     _print_table(
         [
@@ -114,8 +114,8 @@ def _print_unfilled(schedule: "ScheduleStatus") -> None:
         ]
     )
     if more := sum(schedule.unfilled.values()) - len(schedule.slots):
-        click.echo(f"  … and {more:,} more: nbflow schedules {name}")
-    click.echo(f"To run them: nbflow schedules --fill {name}. To give them up: nbflow schedules --dismiss {name}")
+        click.echo(f"  … and {more:,} more: {command(name)}")
+    click.echo(f"To run them: {command('--fill', name)}\nTo give them up: {command('--dismiss', name)}")
 
 
 def _fill(name: str, first: str | None, last: str | None, *, as_json: bool) -> None:

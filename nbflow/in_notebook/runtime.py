@@ -254,7 +254,7 @@ class InteractiveRuntime(Runtime):
         """Raises NbflowError for a mistake in the settings, which the driver would have no way to show."""
         project = Project.find()
         variables = project.folder / ".env"
-        return self.notebook.path(), project.settings(), variables.is_file() and variables.stat().st_mtime_ns
+        return self.notebook.path(), project, project.settings(), variables.is_file() and variables.stat().st_mtime_ns
 
     def _register_secret(self, name: str, value: str) -> None:
         super()._register_secret(name, value)
@@ -290,7 +290,7 @@ class InteractiveRuntime(Runtime):
     @property
     def has_ledger(self) -> bool:
         """A script outside any project has none."""
-        return self._connection is not None or in_kernel() or Project.find().runs.is_dir()
+        return self._connection is not None or in_kernel() or Project.find().has_runs
 
     def settings(self) -> Settings:
         return Project.find().settings()

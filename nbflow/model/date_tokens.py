@@ -11,6 +11,26 @@ _TOKEN = re.compile(rf"((?:{_FIELD})(?:[-/:._ T]?(?:{_FIELD}))*)(?:\s*([+-])\s*(
 # Wider than a valid token, so that a typo is an error while `${HOME}` stays text.
 _MEANT_AS_TOKEN = re.compile(r"yy|(?:mm|dd|hh|mi|ss)[ymdhis]*(?![a-z_])", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]*)\}")
+_AIRFLOW_MACRO = re.compile(
+    r"\{\{\s*((?:(?:prev|next|yesterday|tomorrow)_)?(?:ds|ts)(?:_nodash)?|(?:execution|logical)_date"
+    r"|data_interval_(?:start|end)|macros\.ds_\w+)\b[^{}]{0,200}\}\}"
+)
+_TOKEN_FOR_MACRO = {
+    "ds_nodash": "${yyyymmdd}",
+    "yesterday_ds": "${yyyy-mm-dd-1}",
+    "tomorrow_ds": "${yyyy-mm-dd+1}",
+    "ts": "${yyyy-mm-ddThh:mi:ss}",
+    "ts_nodash": "${yyyymmddThhmiss}",
+}
+
+
+def refuse_airflow_macro(text: str, *, whole: bool) -> None:
+    """Raises NbflowError for a date macro of Airflow's in the text, or with `whole`, if the text is just that."""
+    if match := _AIRFLOW_MACRO.fullmatch(text) if whole else _AIRFLOW_MACRO.search(text):
+        token = _TOKEN_FOR_MACRO.get(match[1], "${yyyy-mm-dd}")
+        raise NbflowError(
+            f"{match[0]} is an Airflow macro, which nbflow doesn't fill in. Use a date token, like {token}."
+        )
 
 
 def is_token(body: str) -> bool:

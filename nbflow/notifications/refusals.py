@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,14 +16,17 @@ from nbflow.notifications.batching import single
 from nbflow.notifications.channel_urls import channel_urls
 from nbflow.notifications.delivery import connect, deliver, enqueue, secrets_in_variables
 from nbflow.notifications.formatting import notification
-from nbflow.project.folder import SETTINGS_FILE, Project, read_text
+from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.notifications import NewNotification
 
 
 def notify_failure(file: Path | None, cause: str, *, urls: Sequence[str], params: Mapping[str, Any]) -> None:
     """Send the cause to the project's channels and `urls`. It never raises: the cause is the error to show."""
-    project, name = Project.find(file), file.name if file else "nbflow run"
+    try:
+        project, name = Project.find(file), file.name if file else "nbflow run"
+    except NbflowError:
+        return
     settings = _notify_settings(project)
     if settings.notify.run == "never" or not (found := channel_urls(settings, (), urls)):
         return
@@ -47,8 +49,8 @@ def notify_failure(file: Path | None, cause: str, *, urls: Sequence[str], params
 def _notify_settings(project: Project) -> Settings:
     """Only the channels and when to use them, since a mistake in the other settings may be the cause."""
     try:
-        table = tomllib.loads(read_text(project.folder / SETTINGS_FILE)).get("notify", {})
+        table = project.settings_table().get("notify", {})
         needed = {key: value for key, value in msgspec.convert(table, dict).items() if key in ("urls", "run")}
         return Settings(notify=msgspec.convert(needed, NotifySettings))
-    except (NbflowError, ValueError, RecursionError, msgspec.ValidationError):
-        return Settings()
+    except (NbflowError, msgspec.ValidationError):
+        return _notify_settings(Project(project.folder)) if project.profile else Settings()

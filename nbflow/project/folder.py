@@ -2,25 +2,31 @@
 
 import os
 import re
+import shlex
 import tempfile
 import typing
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from nbflow.model.errors import NbflowError, closest
+from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.settings import Section, Settings
+from nbflow.model.variables import UnsetVariable, fill_variables
 
 SETTINGS_FILE = "nbflow.toml"
 RUNS_FOLDER = "nbflow-runs"
+PROFILE_VARIABLE = "NBFLOW_PROFILE"
 
 _PASTED = {"\xa0": "a no-break space", "[\u201c\u201d]": "curly quotes", "(?m)^```": "a Markdown fence"}
 
 
 class Project(msgspec.Struct, frozen=True):
     folder: Path
+    profile: str = ""  # each has its own settings and store
 
     @classmethod
     def find(cls, notebook: Path | None = None) -> "Project":
@@ -29,18 +35,38 @@ class Project(msgspec.Struct, frozen=True):
         above = notebook.resolve().parents if notebook else ()
         for folder in (*above, here, *here.parents):
             if (folder / SETTINGS_FILE).is_file() or (folder / RUNS_FOLDER).is_dir():
-                return cls(folder)
-        return cls(here)
+                return cls(folder)._with_profile()
+        return cls(here)._with_profile()
+
+    def _with_profile(self) -> "Project":
+        name = os.environ.get(PROFILE_VARIABLE)
+        if name is None:
+            with suppress(OSError):  # a look at the bytes spares most commands the parser's import
+                if PROFILE_VARIABLE.encode() in (self.folder / ".env").read_bytes():
+                    name = self.variables().get(PROFILE_VARIABLE)
+        name = (name or "").strip()
+        if not re.fullmatch(r"[\w-]{0,64}", name):
+            raise NbflowError(f"{name!r} can't be a profile's name. Use up to 64 letters, digits, - and _.")
+        return Project(self.folder, name)
 
     @property
     def runs(self) -> Path:
-        return self.folder / RUNS_FOLDER
+        return self.folder / RUNS_FOLDER / "profiles" / self.profile if self.profile else self.folder / RUNS_FOLDER
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether any profile has run here, or one has been chosen."""
+        return bool(self.profile) or (self.folder / RUNS_FOLDER).is_dir()
+
+    def command(self, *arguments: str) -> str:
+        """A command line that works on this profile, for a hint."""
+        return shlex.join(["nbflow", *arguments, *(["--profile", self.profile] if self.profile else [])])
 
     def digest_key(self) -> bytes:
         """The key of the digests that stand for values in the store. Only this user can read it."""
         path = self.runs / ".key"
         if not path.exists():
-            self.runs.mkdir(exist_ok=True)
+            self.runs.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self.runs, prefix=".key.") as draft, suppress(FileExistsError):
                 draft.write(os.urandom(32))
                 draft.flush()
@@ -53,18 +79,39 @@ class Project(msgspec.Struct, frozen=True):
         return os.path.relpath(path.resolve(), self.folder)
 
     def settings(self) -> Settings:
-        path = self.folder / SETTINGS_FILE
-        if not path.exists():
-            return Settings()
-        import tomllib
-
-        text = read_text(path)
+        """The settings under this profile, with the variables in their parameters filled in."""
         try:
-            table = tomllib.loads(text)
+            table = self.settings_table()
+            if not table:
+                return Settings()
             _check_keys(table, Settings, "")
-            return msgspec.convert(table, Settings)
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise NbflowError(f"{SETTINGS_FILE}: {error}.{paste_hints(text)}") from None
+            _fill_parameters(table, cache(self.variables))
+        except RecursionError:
+            raise NbflowError(f"{SETTINGS_FILE}: its tables are nested too deeply.") from None
+        return msgspec.convert(table, Settings)
+
+    def settings_table(self) -> dict[str, Any]:
+        """What nbflow.toml holds, unchecked, with this profile's settings over the others."""
+        path, table = self.folder / SETTINGS_FILE, {}
+        if path.exists():
+            import tomllib
+
+            text = read_text(path)
+            try:
+                table = tomllib.loads(text)
+            except (ValueError, RecursionError) as error:
+                raise NbflowError(f"{SETTINGS_FILE}: {error}.{paste_hints(text)}") from None
+        profiles = table.pop("profiles", {})
+        if not isinstance(profiles, dict) or not all(isinstance(each, dict) for each in profiles.values()):
+            raise NbflowError(f"{SETTINGS_FILE}: profiles: each is a table, like [profiles.dev].")
+        if not self.profile:
+            return table
+        if self.profile not in profiles:
+            advice = suggestion(self.profile, profiles) or f" Add [profiles.{self.profile}] to {path}."
+            raise NbflowError(f"{SETTINGS_FILE} has no profile {self.profile!r}.{advice}")
+        if "profiles" in profiles[self.profile]:
+            raise NbflowError(f"{SETTINGS_FILE}: profiles.{self.profile}: a profile can't hold profiles.")
+        return _merged(table, profiles[self.profile])
 
     def variables(self) -> dict[str, str]:
         """Where secrets come from: the environment, over the project's .env file."""
@@ -107,6 +154,26 @@ def refuse_curly_quotes(value: str, where: str) -> str:
     return value
 
 
+def _fill_parameters(table: dict[str, Any], variables: Callable[[], dict[str, str]]) -> None:
+    table["params"] = fill_variables(table.get("params", {}), variables, key=f"{SETTINGS_FILE}: params")
+    for name, schedule in table.get("schedules", {}).items():
+        params = schedule.get("params", {})
+        for key, value in params.items():
+            try:
+                params[key] = fill_variables(value, variables, key=f"{SETTINGS_FILE}: schedules.{name}.params.{key}")
+            except UnsetVariable as error:  # it stops only this schedule
+                params[key] = error
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key. Any other value, and a parameter's value of any kind, is replaced whole."""
+    merged = base | over
+    for key in base.keys() & over.keys():
+        if isinstance(base[key], dict) and isinstance(over[key], dict):
+            merged[key] = base[key] | over[key] if key == "params" else _merged(base[key], over[key])
+    return merged
+
+
 def _check_keys(value: Any, expected: Any, where: str) -> None:
     """Name the key at fault in full, with what is allowed; msgspec's own errors leave out table names."""
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
@@ -114,8 +181,9 @@ def _check_keys(value: Any, expected: Any, where: str) -> None:
         fields = {field.name: field.type for field in msgspec.structs.fields(expected)}
         for key, inner in value.items():
             if key not in fields:
+                known = [*fields] if where else [*fields, "profiles"]
                 raise NbflowError(
-                    f"{SETTINGS_FILE}: unknown key '{where}{key}'.{closest(key, fields)} Allowed: {', '.join(fields)}."
+                    f"{SETTINGS_FILE}: unknown key '{where}{key}'.{closest(key, known)} Allowed: {', '.join(known)}."
                 )
             _check_keys(inner, fields[key], f"{where}{key}.")
     elif isinstance(value, dict) and origin is dict:

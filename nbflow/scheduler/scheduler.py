@@ -29,7 +29,7 @@ WARM_AHEAD = 60
 
 
 class SettingsWatcher:
-    """Follows the edits of nbflow.toml, and keeps the last good settings."""
+    """Follows the edits of nbflow.toml and .env, and keeps the last good settings."""
 
     def __init__(self, project: Project, remark: Callable[[str], None]) -> None:
         self.settings = Settings()
@@ -37,7 +37,7 @@ class SettingsWatcher:
         self._project = project
         self._remark = remark
         self._seen = self._content()
-        self._read: bytes | None = None
+        self._read: list[bytes] | None = None
         self.ever_good = False
 
     def poll(self) -> bool:
@@ -61,10 +61,12 @@ class SettingsWatcher:
         self.settings, self.schedules, self._read, self.ever_good = settings, schedules, self._seen, True
         return True
 
-    def _content(self) -> bytes:
-        with suppress(OSError):  # reading the settings reports it
-            return (self._project.folder / SETTINGS_FILE).read_bytes()
-        return b""
+    def _content(self) -> list[bytes]:
+        contents = []
+        for name in (SETTINGS_FILE, ".env"):
+            with suppress(OSError):  # reading the settings reports it
+                contents.append((self._project.folder / name).read_bytes())
+        return contents
 
 
 async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:

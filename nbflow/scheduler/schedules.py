@@ -13,6 +13,7 @@ from nbflow.model.settings import Schedule, Settings
 from nbflow.model.tasks import Values
 from nbflow.model.times import seconds
 from nbflow.model.values import encode_all
+from nbflow.model.variables import UnsetVariable
 from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.timetable import NICKNAMES, Timetable, label
 from nbflow.store.cleaning import age
@@ -28,6 +29,7 @@ class CheckedSchedule(Struct, frozen=True):
     params: Values = {}
     timeout: float | None = None
     heal: float = 0  # seconds
+    unset: str = ""  # the error for a parameter whose variable is not set
     named: bool = True  # it is in nbflow.toml
     former_name: str | None = None  # what its slots were stored under while masked values were not told apart
 
@@ -81,7 +83,9 @@ def _checked(name: str, schedules: Mapping[str, Schedule]) -> CheckedSchedule:
     with _at_setting(f"schedules.{name}.heal"):
         heal = 0 if schedule.heal is None else age(schedule.heal)
     with _at_setting(f"schedules.{name}.params"):
-        return CheckedSchedule(name, schedule, timetable, encode_all(schedule.params, "parameter"), timeout, heal)
+        params = {key: value for key, value in schedule.params.items() if not isinstance(value, UnsetVariable)}
+        unset = " ".join(str(value) for key, value in schedule.params.items() if key not in params)
+        return CheckedSchedule(name, schedule, timetable, encode_all(params, "parameter"), timeout, heal, unset)
 
 
 def _first(name: str, schedules: Mapping[str, Schedule]) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import shlex
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -215,7 +214,7 @@ class SlotQueue:
     def _notify(
         self, schedule: CheckedSchedule, settings: Settings, key: str, *, what: str, start: str, end: str
     ) -> None:
-        command = shlex.join(["nbflow", "backfill", schedule.name, "--from", start, "--to", end])
+        command = self._store.project.command("backfill", schedule.name, "--from", start, "--to", end)
         text = f"Schedule {schedule.name} {what}\nTo make up for it: {command}"
         post(self._store, schedule.name, key, text, settings=settings)
         self._remark(text)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from nbflow.driver.resuming.withheld import differs_only_in_secrets, known_secrets, restore, value_digest
 from nbflow.driver.runs import _check as check_run
 from nbflow.driver.runs import new_run
+from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Values
 from nbflow.notifications.notifier import check_channels
@@ -30,6 +31,8 @@ class SlotRuns:
 
     def new(self, slot: Slot, *, as_of: float | None = None) -> Run:
         project, schedule = self._project, self._schedule
+        if schedule.unset:
+            raise NbflowError(schedule.unset)
         config, moment = schedule.config, schedule.timetable.moment
         run = new_run(
             project,

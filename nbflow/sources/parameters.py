@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from nbflow.model.date_tokens import expand
+from nbflow.model.date_tokens import expand, refuse_airflow_macro
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.masking import Secrets, is_secret_name, placeholder
 from nbflow.model.tasks import Values
@@ -154,7 +154,7 @@ def _typed(given: Any, parameter: Parameter, *, origin: str, moment: datetime) -
     annotation = parameter.annotation
     # What a notebook passes is data, and stays text unless only a date would do.
     if not parameter.secret and (origin != Origin.CALLER or re.search(r"\bdate(time)?\b", annotation)):
-        expanded = _expanded(given, moment)
+        expanded = _expanded(given, moment, is_default=origin == Origin.DEFAULT)
         if origin == Origin.DEFAULT and expanded == given:
             return _typed_default(given, parameter)
         given = expanded
@@ -185,9 +185,11 @@ def _texts(encoded: Any) -> int:
     return sum(map(_texts, encoded)) if isinstance(encoded, list) else int(isinstance(encoded, str))
 
 
-def _expanded(encoded: Any, moment: datetime) -> Any:
+def _expanded(encoded: Any, moment: datetime, *, is_default: bool) -> Any:
     if isinstance(encoded, list):
-        return [_expanded(inner, moment) for inner in encoded]
+        return [_expanded(inner, moment, is_default=is_default) for inner in encoded]
     if isinstance(encoded, dict):
-        return {key: _expanded(inner, moment) for key, inner in encoded.items()}
+        return {key: _expanded(inner, moment, is_default=is_default) for key, inner in encoded.items()}
+    if isinstance(encoded, str) and "{{" in encoded:
+        refuse_airflow_macro(encoded, whole=is_default)  # a longer default may be a template that its notebook renders
     return expand(encoded, moment) if isinstance(encoded, str) and "${" in encoded else encoded

@@ -18,8 +18,10 @@ class Store:
     def __init__(self, project: Project, create: bool = False) -> None:
         self.project = project
         path = project.runs / "nbflow.db"
+        if project.profile and not path.exists():
+            project.settings_table()  # a mistyped profile must not look like one with no runs
         if create:
-            project.runs.mkdir(exist_ok=True)
+            project.runs.mkdir(parents=True, exist_ok=True)
         self.database = Database(path if create or path.exists() else None)
         self.tasks = TaskStore(self.database, project.runs)
         self.partitions = PartitionStore(self.database)
