@@ -21,14 +21,14 @@ class Auth(AuthBase):
         raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process builds it anew, and so masks it too."""
+        """Pickles the arguments, so that another process builds the credential anew and masks it too."""
         return type(self), self._arguments
 
     def use_connection_settings(self, session: Any) -> None:
         """Called before signing, for credentials that make requests of their own."""
 
     def renew(self, rejected: PreparedRequest) -> bool:
-        """Called after a 401. Whether signing again could help."""
+        """Called after a 401. Returns whether signing the request again could help."""
         return False
 
 
@@ -87,7 +87,7 @@ class Basic(Auth):
 
 
 def credential(name: str, value: str) -> str:
-    """The value without the line end that a file or a paste leaves, masked from now on."""
+    """Masks the credential, and returns it without the line end that a file or a paste leaves."""
     if not isinstance(value, str) or not value.strip():
         raise NbflowError(f"The {name} is empty or is not text. Is its secret set?")
     value = value.strip()
@@ -98,7 +98,7 @@ def credential(name: str, value: str) -> str:
 
 
 def adopt(auth: Any) -> Any:
-    """Whatever requests takes as `auth`, with its password masked."""
+    """Accepts whatever requests takes as `auth`, and masks its password."""
     if isinstance(auth, tuple | list) and len(auth) == 2:
         return Basic(*auth)
     if isinstance(auth, HTTPBasicAuth | HTTPDigestAuth) and isinstance(auth.password, str):

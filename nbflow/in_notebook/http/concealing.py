@@ -33,13 +33,13 @@ def conceal_named(values: Mapping[str, Any]) -> None:
 
 
 def masked(text: str) -> str:
-    """Jupyter saves a traceback in the notebook, where no driver masks it."""
+    """Masks the credentials in an error message, since Jupyter saves tracebacks where no driver masks them."""
     with _lock:
         return _secrets.text(text)
 
 
 def without_secrets(url: str) -> str:
-    """Servers copy the query, with any key in it, into their redirects and links."""
+    """Removes the query parameters that hold a credential, which servers copy into their redirects and links."""
     return without_params(url, lambda _, value: value in known)
 
 

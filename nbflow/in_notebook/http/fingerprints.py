@@ -61,13 +61,13 @@ class Outgoing:
         return concealing.masked(f"{self.method} {self.without_credentials(urls.join(self._url, '?' + query))}")
 
     def query_digest(self) -> str:
-        """Stands for the method, URL and body alone."""
+        """Returns a digest of the method, URL and body."""
         url = _DEMO_ADDRESS.sub(DEMO, self._url) if self._settings["base_url"] == DEMO else self._url
         bodies = [self.options.get(name) for name in ("data", "json", "files")]
         return _digest([self.method, url, self._params, *bodies], self._substitutes())
 
     def caller_digest(self) -> str | None:
-        """Stands for the headers and the credential as they are now. None if they or the body can't be described."""
+        """Returns a digest of the headers and the credential, or None if they or the body can't be described."""
         data = self.options.get("data")
         if self.options.get("files") or isinstance(data, Iterator) or hasattr(data, "read"):
             return None
@@ -80,7 +80,7 @@ class Outgoing:
         return self._caller_digest(auth)
 
     def portable_digest(self) -> str:
-        """Stands for the whole request in any run, also one in which no token is ever fetched."""
+        """Returns a digest of the whole request that is equal in any run, even one that fetches no token."""
         auth = _as_first_seen(self._auth) if callable(self._auth) else self._auth
         return digest(self.query_digest(), self._caller_digest(auth))
 

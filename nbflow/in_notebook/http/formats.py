@@ -87,7 +87,7 @@ def _format(content_type: str, url: str) -> Format:
 
 
 def read_csv(text: str, skip_lines: int | str | None = None) -> list[dict[str, str]]:
-    """Values stay text: only the caller knows whether 007 or 1.234 is a number."""
+    """Parses CSV into records. Values stay text: only the caller knows whether 007 or 1.234 is a number."""
     text = _without_top_lines(text, skip_lines or 0).lstrip("\r\n")
     if skip_lines is None and _COMMENT.match(text):
         raise ValueError("it starts with a comment. Pass skip_lines='#', or skip_lines=0 if that line is the header")
@@ -132,7 +132,7 @@ def _without_top_lines(text: str, skip_lines: int | str) -> str:
 
 
 def _delimiter(text: str) -> str:
-    """The one that splits the first lines evenly, into the most columns. `csv.Sniffer` trips on decimal commas."""
+    """Returns the delimiter that splits the first lines evenly and most. `csv.Sniffer` trips on decimal commas."""
     lines = re.split(r"[\r\n]+", re.sub(r'"[^"]*(?:"|\Z)', "_", text[:65536]).strip("\r\n"), maxsplit=20)[:20]
 
     def fit(delimiter: str) -> tuple[int, int]:

@@ -77,13 +77,13 @@ def as_count(value: Any) -> int | None:
 
 
 def header_value(text: str) -> str | None:
-    """A header can't hold a null, so servers write one as a word."""
+    """Returns the header's text, or None if it is a word such as `null`."""
     return None if text.strip().lower() in _NULL_WORDS else text
 
 
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
-    """A field's name in lower case and without punctuation, so that `has_more` and `hasMore` are one."""
+    """Returns the name in lower case and without punctuation, so that `has_more` and `hasMore` are equal."""
     return re.sub("[^a-z0-9]", "", name.lower())
 
 

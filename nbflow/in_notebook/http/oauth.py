@@ -52,14 +52,14 @@ class OAuth2(Auth):
         self._header, self._fresh_until = "", -math.inf
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy in another process needs the latest refresh token, since the server may have revoked the first."""
+        """Pickles the latest refresh token, since the server may have revoked the first."""
         return type(self), self._arguments, self._refresh_token
 
     def __setstate__(self, refresh_token: str) -> None:
         self._refresh_token = credential("refresh_token", refresh_token)
 
     def use_connection_settings(self, session: Session) -> None:
-        """A private certificate authority or a proxy holds for the token's server too."""
+        """Takes the session's certificate authority and proxies for requests to the token's server."""
         for setting in ("verify", "cert", "proxies", "trust_env", "timeout", "retries"):
             setattr(self._server, setting, getattr(session, setting))
 

@@ -28,7 +28,7 @@ _LINES = msgspec.json.Decoder(Raw)
 
 
 class Page:
-    """Where `select` is a plain path into JSON, the records stay JSON text until someone asks for their values."""
+    """A parsed reply. Where `select` is a plain path into JSON, the records stay text until they are needed."""
 
     def __init__(self, response: Response, select: str | None, options: formats.ParseOptions) -> None:
         self.response = response
@@ -183,7 +183,7 @@ def find(document: Any, path: str) -> Any:
 
 
 def _with_plain_floats(value: Any) -> Any:
-    """JMESPath's functions go by the name of a value's class, so they refuse a `LongFloat`."""
+    """Replaces each `LongFloat` by a float, since JMESPath's functions go by the name of a value's class."""
     if isinstance(value, dict):
         return {key: _with_plain_floats(inner) for key, inner in value.items()}
     if isinstance(value, list):
@@ -221,7 +221,7 @@ def _listed(document: Any, select: str | None) -> list[Any] | None:
 
 
 def _projects_nothing(document: Any, select: str | None) -> bool:
-    """JMESPath gives [] for a mistyped field in `edges[].nod`. Only a filter or an empty list may do that."""
+    """Whether a projection such as the mistyped `edges[].nod` finds nothing in a list that has entries."""
     if not select or "?" in select:
         return False
     select = select.removesuffix("[]")

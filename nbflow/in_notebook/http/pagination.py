@@ -92,7 +92,7 @@ class Pagination:
         return may_clamp and (_ends_with_rows(text, previous) or _ends_with_rows(previous, text))
 
     def _check_overlap(self, page: Page) -> None:
-        """A server that counts rows from 1 takes an offset of 0 for 1, so its second page begins a row too early."""
+        """Raises if the second page begins a row too early, as it does at a server that counts rows from 1."""
         paginator, earlier = self._paginator, self.last_with_rows
         if not isinstance(paginator, Offset) or paginator.on_repeat == "keep" or paginator.position(self._first):
             return
@@ -217,7 +217,7 @@ class Pagination:
         return self._total is not None and max(self._rows, self._records) < self._total
 
     def _may_lack_list(self, page: Page) -> bool:
-        """Before any list has come, a reply without one more likely means a wrong `select` than no rows."""
+        """Whether a reply with no list, before any list has come, means no rows rather than a wrong `select`."""
         if _holds_rows(page.envelope):
             return False
         return self.query is not None or 0 in (page.hint(Role.TOTAL), page.hint(Role.COUNT), self._total)
@@ -255,7 +255,7 @@ class Pagination:
         return paginator.position(self._first) == 1 and self._page_count(last) == self.pages - self._empty_pages + 1
 
     def _sign_of_more(self, page: Page) -> Hint | None:
-        """The field of the final page that says that it is not the last."""
+        """Returns the field, if any, by which the final page says that more pages follow."""
         paginator, more = self._paginator, self._more(page)
         if more:
             return Hint(paginator.more, True) if paginator.more else self._flag(page)
@@ -313,7 +313,7 @@ def _ends_with_rows(text: bytes, tail: bytes) -> bool:
 
 
 def _is_lower_bound(page: Page, field: str) -> bool:
-    """Elasticsearch stops counting at 10,000, and writes `{"value": 10000, "relation": "gte"}`."""
+    """Whether the total is only a minimum, as in Elasticsearch's `{"value": 10000, "relation": "gte"}`."""
     return "gte" in (page.find(f"{field}.relation"), page.find(f"{field.removesuffix('.value')}.relation"))
 
 

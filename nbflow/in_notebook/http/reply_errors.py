@@ -136,7 +136,7 @@ def _is_harmless(text: str) -> bool:
 
 
 def _new_text(page: Page, previous: Page) -> str | None:
-    """A reply with no list is an empty page only if it brings no message that real pages lack."""
+    """Finds the error in a reply with no list of records: a message that the pages with rows lack."""
     for name, value in page.envelope.items():
         if value == previous.envelope.get(name) or not _holds_error(value):
             continue
@@ -150,7 +150,7 @@ def _new_text(page: Page, previous: Page) -> str | None:
 
 
 def _status_fields(page: Page, of_records: bool = False) -> dict[str, Any]:
-    """The fields that speak of the request. `of_records` adds those of a record that happens to hold the list."""
+    """Returns the fields about the request. `of_records` adds those of a record that happens to hold the list."""
     fields: dict[str, Any] = {}
     for level, key in _levels(page):
         is_record = not page.lacks_list and key not in _WRAPPER_KEYS and _IDENTITY_KEYS & level.keys()

@@ -122,7 +122,7 @@ def is_idempotent(request: requests.PreparedRequest) -> bool:
 
 
 def is_transient(response: requests.Response) -> bool:
-    """Whether the status is one that may pass."""
+    """Whether the status reports a temporary failure."""
     return response.status_code in _TRANSIENT_STATUSES or _is_throttled(response)
 
 
@@ -199,7 +199,7 @@ def limit_reset(headers: Mapping[str, str], now: datetime) -> float | None:
 
 
 def check_whole(response: requests.Response) -> None:
-    """A reply of no stated length ends where the connection does. Only JSON shows whether that was too soon."""
+    """Raises ConnectionError if a JSON reply of no stated length was cut short when its connection closed."""
     headers = response.headers
     if "Content-Length" in headers or "Transfer-Encoding" in headers or response.status_code != 200:
         return
@@ -221,7 +221,7 @@ def _is_untrusted_certificate(error: BaseException) -> bool:
 
 
 def _explain(error: BaseException, request: requests.PreparedRequest, advice: str) -> Unreachable | TimedOut:
-    """The root cause in a sentence, in place of four nested exceptions."""
+    """Returns an error that gives the root cause in a sentence, in place of four nested exceptions."""
     causes = list(_causes(error))
     if isinstance(error, requests.ConnectTimeout):
         return ConnectTimedOut(f"{describe(request)} timed out while connecting. {advice}", request=request)

@@ -235,7 +235,7 @@ class Session(requests.Session):
         return auth or _unsigned
 
     def _stored_login(self, url: str, headers: Mapping[str, Any]) -> Any:
-        """From the URL or .netrc, unless a header already says who is calling."""
+        """Returns the login in the base URL or .netrc, unless there is an Authorization header."""
         if "Authorization" in self.headers or any(name.lower() == "authorization" for name in headers):
             return None
         home = self.home()
@@ -255,7 +255,7 @@ class Session(requests.Session):
         return self._environments[key] | {"stream": merge_setting(stream, self.stream), "cert": cert or self.cert}
 
     def rebuild_auth(self, prepared_request: Any, response: requests.Response) -> None:
-        """requests itself withholds only the Authorization header from another host."""
+        """Signs a redirected request, or strips all credentials if it leaves the host. requests strips only one."""
         request, signer = prepared_request, getattr(prepared_request, "signer", None)
         if self.should_strip_auth(str(response.request.url), request.url):
             request.headers, request.signer = _harmless(request.headers), None
@@ -268,7 +268,7 @@ class Session(requests.Session):
 
 
 def _timeouts(timeout: Any) -> Any:
-    """Seconds to connect, and seconds of silence while reading."""
+    """Returns the seconds to wait for a connection, and for the next bytes of a reply."""
     if not isinstance(timeout, Duration | int):
         return timeout
     if not (length := seconds(timeout)):
@@ -285,7 +285,7 @@ def _harmless(headers: Mapping[str, Any]) -> CaseInsensitiveDict[Any]:
 
 
 def _missing_from(url: str, params: Any) -> Any:
-    """A link to the next page already holds the session's parameters, perhaps moved on."""
+    """Returns the session's parameters that the URL lacks. A link to the next page has its own values of them."""
     if params and isinstance(params, Mapping) and "?" in url:
         present = dict(parse_qsl(urlsplit(url).query, keep_blank_values=True))
         return {name: value for name, value in params.items() if name not in present}

@@ -1,4 +1,4 @@
-"""Small decisions about URLs."""
+"""Checks, joins and trims URLs."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ def check(base_url: str) -> None:
 
 
 def join(base_url: str, path: str) -> str:
-    """Unlike `urljoin`, this keeps the base's own path and query."""
+    """Appends a path to the base URL. Unlike `urljoin`, this keeps the base's own path and query."""
     if _ABSOLUTE.match(path):
         return path
     root, _, fixed = base_url.partition("?")
@@ -32,13 +32,13 @@ def join(base_url: str, path: str) -> str:
 
 
 def without_params(url: str, unwanted: Callable[[str, str], bool]) -> str:
-    """The other parameters keep their exact spelling, which a signed URL depends on."""
+    """Removes the unwanted query parameters. The others keep their spelling, which a signed URL depends on."""
     root, _, query = url.partition("#")[0].partition("?")
     kept = [pair for pair in query.split("&") if pair and not unwanted(*map(unquote_plus, pair.partition("=")[::2]))]
     return f"{root}?{'&'.join(kept)}" if kept else root
 
 
 def host(url: str) -> str:
-    """The name and port that a rate budget belongs to."""
+    """Returns the host's name and port, which identify its rate budget."""
     authority = _AUTHORITY.match(url)
     return (authority[1] if authority else "").rpartition("@")[2].lower().removesuffix(":443").removesuffix(":80")

@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
 
 
 class ChunkReader:
-    """Iterate once. Set `row_bytes` to what a row turned out to take, and the next chunks are sized by it."""
+    """Yields the rows in chunks, once. The caller sets `row_bytes` to a row's size, which sizes the next chunks."""
 
     def __init__(self, rows: Any, destination: Destination, declared: Mapping[str, pa.DataType]) -> None:
         self._rows = rows
@@ -101,7 +101,7 @@ class ChunkReader:
 
 
 def _joined(pages: Iterable[list[Any]]) -> Iterator[list[Any]]:
-    """Small pages of one kind are read together."""
+    """Joins small pages into chunks, keeping JSON text apart from parsed records."""
     waiting: list[Any] = []
     size = 0
     for page in filter(None, pages):
@@ -146,7 +146,7 @@ def _from_arrow(rows: Any) -> Iterator[Chunk]:
 
 
 def _from_pandas(frame: Any) -> Iterator[Chunk]:
-    """An index is data only if it has a name."""
+    """Yields a DataFrame's chunks. Its index becomes a column only if it has a name."""
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(named)
     check_distinct([str(name) for name in frame.columns])

@@ -35,7 +35,7 @@ class JsonLines(NamedTuple):
 
 
 def build(columns: Mapping[str, TypedValues | JsonLines | pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
-    """All of a table's columns at once, because each call of a reader has a cost."""
+    """Builds a table's Arrow columns, all at once because each call of an Arrow reader has a fixed cost."""
     typed = {name: column for name, column in columns.items() if isinstance(column, TypedValues)}
     lines = {name: column for name, column in columns.items() if isinstance(column, JsonLines)}
     built = _from_json({name: column for name, column in typed.items() if column.finite and is_json_type(column.kind)})
@@ -128,7 +128,7 @@ def _cell(value: Any) -> str | None:
 
 
 def read_json(content: bytes, schema: pa.Schema, others: str = "error") -> pa.Table:
-    """Raises ArrowInvalid for a value that the schema has no place for, and for a field unless `others` is "ignore"."""
+    """Parses JSON Lines. Raises ArrowInvalid for a misfit value, or an unknown field unless `others` is "ignore"."""
     reader = pyarrow.json.open_json(  # `read_json` passes the work between threads three times as often
         pa.BufferReader(content),
         pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
@@ -145,7 +145,7 @@ def is_json_type(kind: pa.DataType) -> bool:
 
 
 def cast(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """To a wider or portable type, or to text or JSON."""
+    """Converts a column to a wider or portable type, or to text or JSON."""
     if column.type == kind:
         return column
     if _is_spelled_out(column.type, kind):
@@ -190,7 +190,7 @@ def _without_null_fields(value: Any) -> Any:
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The same rows under a wider schema."""
+    """Returns the same rows under a wider schema."""
     if table.schema == schema:
         return table
     present = dict(zip(table.column_names, table.columns, strict=True))

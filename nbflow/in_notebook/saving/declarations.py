@@ -69,7 +69,7 @@ class Declarations:
         return {name: kind for name, kind in self.kinds.items() if name not in self._seen and "." not in name}
 
     def check_spelling(self, argument: str, name: str) -> None:
-        """Rows may lack a name. It is refused only if they have one that is nearly the same, and not declared."""
+        """Refuses a name that no row has, if the rows have an undeclared one that is nearly the same."""
         parts = name.split(".")
         for depth, part in enumerate(parts):
             prefix = "".join(f"{parent}." for parent in parts[:depth])

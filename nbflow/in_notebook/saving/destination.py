@@ -106,7 +106,7 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def row_key(self) -> tuple[str, ...]:
-        """What tells rows apart inside the partition."""
+        """The key's columns, without those that name the partition."""
         return tuple(name for name in self.key if name not in self.partition_names)
 
     @property
@@ -141,7 +141,7 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
         return "/".join([str(self.data_set()), *(level.folder for level in partition or self.partition)])
 
     def check_emptying(self) -> None:
-        """Call when no rows are about to replace some."""
+        """Refuses to replace existing rows with none, unless `allow_empty` is set."""
         if not self.allow_empty:
             raise NbflowError(
                 f"There are no rows to save, but {self.target()} has some, so they were kept. "
@@ -149,7 +149,7 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
             )
 
     def check_replacing(self, partition: Levels) -> None:
-        """Call when rows that name their own partition are about to replace those that it has."""
+        """Refuses to let rows that name their own partition replace those that it has, unless `replace` is set."""
         if not self.replace:
             raise NbflowError(
                 f"{self.target(partition)} has rows, which this save would wipe, so nothing was saved. Pass key= to "

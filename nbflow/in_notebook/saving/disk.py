@@ -31,7 +31,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 class Disk:
     @contextmanager
     def lock(self, folder: PurePosixPath, *, shared: bool = False) -> Iterator[None]:
-        """Against other threads and processes. It ends with its holder, so a kill leaves none behind."""
+        """Locks a folder against other threads and processes. A lock ends with its holder, so a kill leaves none."""
         descriptor = _open(folder, _FOLDER, folder)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
@@ -97,7 +97,7 @@ class Disk:
         return open(path, "rb")
 
     def replace(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
-        """No file changes until all are written out, and then they do in order. The caller holds a lock on them."""
+        """Writes drafts of all the files, then moves them into place in order. The caller holds a lock on them."""
         drafts: dict[PurePosixPath, PurePosixPath] = {}
         try:
             for path, content in contents:
@@ -124,13 +124,13 @@ def _status(status: os.stat_result) -> FileStatus:
 
 
 def failure(message: str, error: Exception) -> NbflowError:
-    """On a full disk a loop stops, since its other items would fail in the same way."""
+    """Returns the error to raise. A full disk is an `Outage`, which stops a loop."""
     is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
     return Outage(message) if is_full else NbflowError(message)
 
 
 def draft_of(path: PurePosixPath) -> PurePosixPath:
-    """A name that readers pass over. It is always the same, so the next attempt clears what a kill has left."""
+    """Returns a file's hidden temporary name. It never varies, so the next attempt clears what a kill has left."""
     return path.with_name(f".{path.name}.tmp")
 
 

@@ -35,7 +35,7 @@ _NO_COLUMNS = pa.schema([])
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    """It is absent while the files may differ, so the save that follows a kill finishes the job."""
+    """The schema that all files have. It is absent while they may differ, so the next save finishes the job."""
 
     format: str
     partition: tuple[str, ...]
@@ -229,7 +229,7 @@ class _Writer:
         return widen_schema(schema, self._rows.stored_schema, self._destination.declared)
 
     def _common_schema(self, schemas: Iterable[pa.Schema]) -> pa.Schema:
-        """Holds the rows of files with these schemas, and the new rows."""
+        """Returns the schema that holds the new rows and those of files with these schemas."""
         common, new = _NO_COLUMNS, self._rows.stored_schema
         # After a kill, some files may already hold as text what others still hold as numbers.
         declared = pa.schema(
@@ -249,7 +249,7 @@ class _Writer:
             raise
 
     def _surviving(self) -> list[PurePosixPath]:
-        """The save's own files, if something of them lives on: their rows in an upsert, their columns if emptied."""
+        """Returns the files being replaced whose schema still counts: in an upsert, or when there are no rows."""
         return list(self._paths.values()) if self._destination.key or not self._rows.count else []
 
     def _contents(self, schema: pa.Schema) -> Iterator[tuple[PurePosixPath, Content]]:
@@ -323,7 +323,7 @@ class _Writer:
         yield pa.Table.from_batches([], _NO_COLUMNS)
 
     def _data_files(self, folder: PurePosixPath) -> list[str]:
-        """Those that readers see. One that doesn't belong would be wiped, or counted twice, so it stops the save.
+        """Lists the files that readers see, and refuses one that `save` did not write.
 
         They stay text, because making a path of each takes longer than listing it.
         """
@@ -354,12 +354,12 @@ def _parsed_schema(content: bytes) -> pa.Schema:
 
 
 def _tombstones_of(path: PurePosixPath) -> PurePosixPath:
-    """A hidden Parquet file, under a name that no reader's pattern matches."""
+    """Returns the path of a partition's deleted keys: a Parquet file whose name no reader's pattern matches."""
     return path.with_name(f".{path.name}.deleted")
 
 
 def _conformed(batch: Batch, schema: pa.Schema) -> Batch:
-    """A column that only the older rows have is absent from every new one."""
+    """Returns the batch under the schema, with each column that it lacks marked as absent from every row."""
     everywhere = pa.nulls(len(batch.table)).is_null()
     lacking = dict.fromkeys(set(schema.names).difference(batch.table.column_names), everywhere)
     return batch._replace(table=conform(batch.table, schema), absent=batch.absent | lacking)

@@ -20,7 +20,7 @@ FEW_CELLS = 2_000
 
 
 def fingerprint(tables: Iterable[pa.Table], schema: pa.Schema, rows: int) -> str:
-    """The tables all have this schema, and so many rows between them."""
+    """Returns the digest of tables that all have `schema`, and have `rows` rows in all."""
     if rows * len(schema) <= FEW_CELLS and all(kind == JSON or is_json_type(kind) for kind in schema.types):
         # With so few, reading the values out takes less time than looking at each buffer.
         cells = [row for table in tables for row in table.to_pylist()]
@@ -32,7 +32,7 @@ def fingerprint(tables: Iterable[pa.Table], schema: pa.Schema, rows: int) -> str
 
 
 class _Digests:
-    """Each field's values, lengths and null positions go to digests of their own, so batch borders leave no trace."""
+    """Hashes each field's values, lengths and null positions apart, so that batch borders leave no trace."""
 
     def __init__(self) -> None:
         self._digests: dict[Path, Any] = {}

@@ -1,4 +1,4 @@
-"""Tables into a file, and back. In CSV every column is text, and in JSON Lines every column is JSON."""
+"""Writes and reads each file format. In CSV every column is text, and in JSON Lines every column is JSON."""
 
 import csv
 import io
@@ -71,7 +71,7 @@ def _csv_header(names: tuple[str, ...]) -> bytes:
 
 
 def _csv_cells(cells: pa.Array) -> pa.Array:
-    """Arrow's own CSV writer quotes all text or none."""
+    """Defuses formulas and quotes the cells that need it. Arrow's own CSV writer quotes all text or none."""
     cells = _change(cells, _PERHAPS_FORMULA, lambda found: _respell(found, _defused))
     return _change(cells, '[",\r\n]|^$', _quoted)
 

@@ -38,11 +38,11 @@ class TypedValues(NamedTuple):
 
 
 class _NotPlain(Exception):
-    """Most columns need no visit of each value in Python. This one does."""
+    """The column has a value that must first be made plain."""
 
 
 def infer(name: str, values: list[Any], declared: Mapping[str, pa.DataType]) -> TypedValues:
-    """`declared` has the types of fields whose values are already converted."""
+    """Finds the type of a column's values. `declared` has the types of the fields that are already converted."""
     inference = _Inference(declared)
     try:
         kind = inference.type_of(values, (name,), 0)
@@ -113,7 +113,7 @@ def field_of(dicts: list[dict[str, Any]], key: str) -> list[Any]:
 
 
 def _without_empty_dicts(value: Any) -> Any:
-    """Parquet has no struct without fields."""
+    """Replaces each empty dict by None, since Parquet has no struct without fields."""
     if type(value) is dict:
         return {name: _without_empty_dicts(inner) for name, inner in value.items()} or None
     return [_without_empty_dicts(inner) for inner in value] if type(value) is list else value

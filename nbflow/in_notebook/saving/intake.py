@@ -31,7 +31,7 @@ _GAPLESS = frozenset({type(None), bool, int, str, dict, list})  # no value of th
 
 
 def collect(source: Any, rows: Rows, declared: Mapping[str, pa.DataType]) -> None:
-    """Reads the source to its end, so a generator that raises half way changes nothing."""
+    """Adds all of the source to `rows` before any is written, so a generator that raises changes nothing."""
     intake = _Intake(rows, declared)
     chunks = ChunkReader(source, rows.destination, declared)
     with ExitStack() as stack:
@@ -75,7 +75,7 @@ class _Intake:
         self._places: dict[tuple[str, ...], int] = {}  # of the partitions that rows have named, by their text
 
     def add(self, chunk: Chunk) -> int:
-        """Returns the bytes that the chunk takes."""
+        """Checks a chunk and adds it to the rows. Returns its size in bytes."""
         try:
             table = self._table(chunk)
             return self._rows.add(table)
@@ -226,7 +226,7 @@ def _values(column: Column) -> list[Any]:
 
 
 def _long_floats(found: dict[str, Column]) -> dict[str, pa.StringArray]:
-    """Whether their digits are needed is known only once the table is open."""
+    """Keeps the text of each `LongFloat`, since only the SQL column's type tells whether its digits are needed."""
     return {
         name: pa.array([value.text if type(value) is LongFloat else None for value in column], pa.string())
         for name, column in found.items()
@@ -241,7 +241,7 @@ def _is_nested(values: list[Any], declared: pa.DataType | None) -> bool:
 
 
 def _without_gaps(values: list[Any]) -> list[Any]:
-    """pandas marks a gap in any column with NaN, NaT or NA."""
+    """Replaces NaN, NaT and NA, with which pandas marks a missing value, by None."""
     kinds = set(map(type, values))
     if kinds <= _GAPLESS or (kinds == {float} and (total := sum(values)) == total):
         return values

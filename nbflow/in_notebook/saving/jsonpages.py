@@ -49,11 +49,11 @@ class JsonReader:
         self._misses = 0
 
     def read(self, texts: list[msgspec.Raw]) -> pa.Table | list[Any]:
-        """A table, or else the parsed records."""
+        """Returns the records as a table, or parsed if they don't fit one."""
         return self._read(texts, parse, self._as_table)
 
     def read_dicts(self, records: list[Any]) -> pa.Table | list[Any]:
-        """A table, or else the same records."""
+        """Returns the records as a table, or unchanged if they don't fit one."""
         return self._read(records, list, self._dicts_as_table)
 
     def _read(
@@ -116,7 +116,7 @@ class JsonReader:
         return typed.kind
 
     def _suits(self, name: str, kind: pa.DataType) -> bool:
-        """A declared type must be converted from the value as it was sent, which a float or a struct has lost."""
+        """Whether Arrow may read this field. A declared type needs the value as sent, which a float or struct loses."""
         if name in self._declared and (types.is_nested(kind) or types.is_floating(kind)):
             return bool(kind == self._declared[name] == pa.float64())
         if types.is_struct(kind):
@@ -222,7 +222,7 @@ def parse(texts: list[msgspec.Raw]) -> list[Any]:
 
 
 def _is_exact(array: pa.Array) -> bool:
-    """Whether no float in it can have come from an integer that it differs from."""
+    """Whether the array is free of floats that Arrow may have rounded from large integers."""
     if types.is_struct(array.type):
         return all(_is_exact(array.field(index)) for index in range(array.type.num_fields))
     if types.is_list(array.type):

@@ -43,7 +43,7 @@ def recency(value: Any) -> tuple[Any, Decimal | int]:
 
 
 def merge(old: pa.Table, tombstones: pa.Table | None, batches: list[Batch], destination: Destination) -> Merged:
-    """All tables but the tombstones have one schema."""
+    """Applies the new rows to the old ones. All tables but the tombstones must have one schema."""
     new = pa.concat_tables([batch.table for batch in batches])
     # Each key gets a number. An older file may have one in several rows, and then they all change alike.
     numbers: dict[Any, int] = {}

@@ -69,7 +69,7 @@ def check_name(name: object) -> str:
 
 
 def _settled(value: object) -> object:
-    """One spelling for values that mean the same."""
+    """Normalizes a partition's value, so that 1.0 and 1, or a day and its midnight, name one partition."""
     value = plain(value)
     if isinstance(value, datetime):
         if value.tzinfo:

@@ -24,7 +24,7 @@ ENCODER = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.text))
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """The same value, made of SCALARS, lists and dicts alone."""
+    """Returns the same value, made of SCALARS, lists and dicts alone."""
     if type(value) in SCALARS:
         return value
     if depth >= DEEPEST:
@@ -58,7 +58,7 @@ def encodes_exactly(values: list[Any]) -> bool:
 
 
 def by_type(values: list[Any]) -> dict[type, list[Any]]:
-    """The values of each type, without the nulls."""
+    """Groups the values by type, and leaves out the nulls."""
     kinds = set(map(type, values))
     if len(kinds) == 1 and type(None) not in kinds:
         return {kinds.pop(): values}
@@ -99,7 +99,7 @@ def text(value: Any) -> str:
 
 
 def json_text(value: Any) -> str:
-    """Decimals become strings, because JSON readers round numbers to floats. So do infinities, which JSON lacks."""
+    """Spells a plain value as JSON. Decimals, which readers would round, and infinities become strings."""
     return ENCODER.encode(_finite(value)).decode()
 
 
@@ -112,7 +112,7 @@ def _finite(value: Any) -> Any:
 
 
 def _from_library(value: Any, depth: int) -> Any:
-    """Values of pandas, NumPy and the like, recognised without importing them."""
+    """Returns the plain form of a value of pandas, NumPy or the like, without importing its library."""
     kind = type(value).__name__
     if kind in ("NAType", "NaTType"):
         return None

@@ -31,7 +31,7 @@ class Remote:
         self._atomic = scheme in _ATOMIC_UPLOADS
 
     def lock(self, folder: PurePosixPath, *, shared: bool = False) -> AbstractContextManager[None]:
-        """Object stores have no locks, so this one is on the local disk, and holds for this machine."""
+        """Locks a folder against this machine's other saves only, since object stores have no locks."""
         # Few enough names to stay tidy. The depth keeps a partition's lock apart from that of its data set.
         name = f"{len(folder.parts)}-{hashlib.sha256(bytes(folder)).hexdigest()[:2]}"
         return Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name), shared=shared)
@@ -106,7 +106,7 @@ class Remote:
 
 
 def _stamp(info: dict[str, Any]) -> str:
-    """File systems differ in what they call these, and some spell a time differently in a listing."""
+    """Returns a file's ETag, or its size and time, under whichever names its file system gives them."""
     details = {name.lower(): value for name, value in info.items() if value}
     if "etag" in details:
         return str(details["etag"]).strip('"')

@@ -60,7 +60,7 @@ class _Spilled(NamedTuple):
 
 
 class Rows:
-    """Tables are added with the types that they have, and read back, any number of times, with types that hold all."""
+    """Takes tables of differing types, and gives them back, any number of times, with types that hold them all."""
 
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
@@ -92,7 +92,7 @@ class Rows:
         self.partitions.append(partition)
 
     def add(self, table: pa.Table) -> int:
-        """Returns the bytes that the table takes."""
+        """Keeps a table, and returns its size in bytes."""
         if self._unsorted_bytes > MOST_IN_MEMORY:
             self._sort(spill=True)
         known, new = self._schema, table.schema
@@ -109,7 +109,7 @@ class Rows:
         return size
 
     def finish(self) -> None:
-        """Call after the last `add`. Every value is known to fit its column once this returns."""
+        """Checks that every value fits its column, and summarizes each partition. Call it after the last `add`."""
         self._sort(spill=False)
         self._places = {partition: place for place, partition in enumerate(self.partitions)}
         self._summaries = {partition: self._summarize(partition) for partition in self.partitions}
@@ -152,7 +152,7 @@ class Rows:
         return self._summaries[partition]
 
     def receipt(self, partition: Levels, stamp: str, into_empty: bool = False, rows: int | None = None) -> Receipt:
-        """Call while the write holds its lock. An upsert gives its count of distinct keys as `rows`."""
+        """Returns a partition's receipt, under the write's lock. An upsert passes its count of keys as `rows`."""
         summary = self._summaries[partition]
         return Receipt(
             data_set=self.destination.data_set(),

@@ -102,7 +102,7 @@ def leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
 
 
 def widen(old: pa.DataType, new: pa.DataType, path: FieldPath, declared: Collection[str] = ()) -> pa.DataType:
-    """The type that holds both. A field that is declared as text or JSON can take in any earlier type."""
+    """Returns the type that holds both. A field that is declared as text or JSON can take in any earlier type."""
     if old == new or types.is_null(new):
         return old
     if types.is_null(old) or (new in (pa.string(), JSON) and ".".join(path) in declared):
@@ -129,7 +129,7 @@ def widen(old: pa.DataType, new: pa.DataType, path: FieldPath, declared: Collect
 
 
 def widen_schema(old: pa.Schema, new: pa.Schema, declared: Collection[str] = ()) -> pa.Schema:
-    """Old columns keep their places."""
+    """Returns the schema that holds the rows of both. The old columns keep their places."""
     if not old.names:
         return new
     return old if old == new else pa.schema(_merge(old, new, (), declared))
@@ -168,7 +168,7 @@ def check_width(names: Collection[str], path: FieldPath) -> None:
 
 
 def check_distinct(names: Collection[str]) -> None:
-    """Spark, DuckDB and SQL take names that differ only in case for the same."""
+    """Refuses names that differ only in case, which Spark, DuckDB and SQL can't tell apart."""
     seen: dict[str, str] = {}
     for name in names:
         if name.lower() in seen:
