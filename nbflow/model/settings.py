@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -27,6 +28,11 @@ class NotifySettings(Section, frozen=True):
     by_hand: bool = False  # notebooks run by hand use the channels too
 
 
+class Report(Section, frozen=True):
+    notebook: str  # relative to the project
+    urls: Annotated[tuple[str, ...], Meta(min_length=1)]  # of its readers' mail
+
+
 class Schedule(Section, frozen=True):
     run: str
     cron: str | None = None
@@ -37,6 +43,7 @@ class Schedule(Section, frozen=True):
     retries: Count = 0
     timeout: str | float | None = None
     notify: tuple[str, ...] = ()
+    reports: tuple[Report, ...] = ()
     paused: bool = False
     overlap: Literal["wait", "skip", "allow"] = "wait"
     catchup: Literal["none", "latest", "all"] = "latest"
@@ -52,4 +59,9 @@ class Settings(Section, frozen=True):
     params: dict[str, Any] = {}
     spark: SparkSettings = SparkSettings()
     notify: NotifySettings = NotifySettings()
+    reports: tuple[Report, ...] = ()
     schedules: dict[str, Schedule] = {}
+
+    def without_reports(self) -> "Settings":
+        schedules = {name: replace(schedule, reports=()) for name, schedule in self.schedules.items()}
+        return replace(self, reports=(), schedules=schedules)

@@ -1,9 +1,12 @@
 """Packs notifications into messages, and limits how often people get one."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import repeat
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nbflow.model.keys import digest
 from nbflow.store.notifications import Level, Notification
@@ -12,7 +15,13 @@ BURST = 5
 """People get this many messages in a row, and then one for each `PAUSE`."""
 PAUSE = 60.0
 
+_MORE = "…"
 _SEVERITY: tuple[Level, ...] = ("info", "success", "warning", "failure")
+
+
+class Attachment(Struct, frozen=True):
+    name: str
+    html: bytes
 
 
 class Message(Struct, frozen=True):
@@ -23,6 +32,8 @@ class Message(Struct, frozen=True):
     level: Level
     title: str
     body: str
+    part: int = 0  # how many characters of its notification it holds, if more are to come
+    attachment: Attachment | None = None
 
 
 def allowance(rested: float, now: float) -> int:
@@ -46,10 +57,11 @@ def pack(
 ) -> list[Message]:
     """A message for each notification if that many are allowed, else digests that fit `room`.
 
-    The notification of a run's end is never part of a digest.
+    The notification of a run's end is never part of a digest. It goes before digests that will take long to send.
     """
+    alone = partial(_parts, room=room, size=size, public_url=public_url)
     if len(waiting) <= allowed:
-        return [single(each, public_url) for each in waiting]
+        return [message for each in waiting for message in alone(each)]
     last = waiting[-1:] if waiting[-1].kind == "run" else []
     pages: list[list[Notification]] = []
     used = 0
@@ -61,8 +73,20 @@ def pack(
         pages[-1].append(each)
         used += needs
     if last:
-        pages.append(list(last))
-    return [_digest(page, public_url) if len(page) > 1 else single(page[0], public_url) for page in pages]
+        pages.insert(0 if len(pages) > BURST else len(pages), list(last))
+    return [message for page in pages for message in ([_digest(page, public_url)] if page[1:] else alone(page[0]))]
+
+
+def _parts(notification: Notification, *, room: int, size: Callable[[str], int], public_url: str) -> list[Message]:
+    """One notification, in as many messages as `room` requires. Each has its title, and the last has its link."""
+    around = size("\n".join([notification.title, _MORE, *_link(notification, public_url)]))
+    room, rest, messages = max(room - around, room // 2), notification.body, []
+    while size(rest) > room and len(rest) > 1:
+        fits = max(1, bisect_right(range(1, min(len(rest), room + 1)), room, key=lambda end: size(rest[:end])))
+        end = rest.rfind("\n", fits // 2, fits) + 1 or rest.rfind(" ", fits // 2, fits) + 1 or fits
+        messages.append(replace(single(notification), body=rest[:end] + _MORE, part=end))
+        rest = rest[end:]
+    return [*messages, single(replace(notification, body=rest), public_url)]
 
 
 def _link(notification: Notification, public_url: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Channel URLs as people write them: where they come from, and which parts are secret."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
@@ -11,6 +12,7 @@ from nbflow.model.settings import Settings
 from nbflow.project.folder import Project
 
 COMMAND_LINE = "--notify"
+REPORTS = "reports"
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PARTS = re.compile(
@@ -27,6 +29,7 @@ _KEYS = ("pass", "key", "sig", "signature", "auth", "authorization", "code")
 class ChannelUrl(Struct, frozen=True):
     written: str
     origin: str  # where it was written
+    report: str = ""  # the notebook that is mailed to it, if it belongs to a report
 
     @property
     def identity(self) -> str:
@@ -44,6 +47,26 @@ def channel_urls(settings: Settings, schedules: Iterable[str | None], given: Seq
         if name in settings.schedules:
             found += [ChannelUrl(url, f"schedules.{name}.notify") for url in settings.schedules[name].notify]
     return found + [ChannelUrl(url, COMMAND_LINE) for url in given]
+
+
+def report_urls(settings: Settings, schedules: Iterable[str | None]) -> list[ChannelUrl]:
+    """The URLs of the readers of the project's reports, and of these schedules'."""
+    lists = {REPORTS: settings.reports}
+    lists |= {
+        f"schedules.{name}.reports": settings.schedules[name].reports
+        for name in schedules
+        if name in settings.schedules
+    }
+    return [
+        ChannelUrl(url, origin, os.path.normpath(report.notebook))
+        for origin, reports in lists.items()
+        for report in reports
+        for url in report.urls
+    ]
+
+
+def all_urls(settings: Settings, given: Sequence[str] = ()) -> list[ChannelUrl]:
+    return channel_urls(settings, settings.schedules, given) + report_urls(settings, settings.schedules)
 
 
 def conceal(found: Sequence[ChannelUrl], project: Project, secrets: Secrets) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import apprise
+from apprise.attachment.memory import AttachMemory
 from apprise.conversion import convert_between
 
 from nbflow.model.errors import NbflowError, describe
@@ -21,6 +22,7 @@ from nbflow.project.folder import Project
 _WEBHOOKS = ("NotifyJSON", "NotifyXML", "NotifyForm")
 _MAIL_SIZE = 500_000
 _READ_TIMEOUT = 30
+_PER_MINUTE = {"NotifyWeComBot": 20, "NotifyDingTalk": 20}  # the limits that these services publish for a robot
 
 # apprise doesn't know these services' own URLs. As plain webhooks they would answer 200 and show nothing.
 _NATIVE = {
@@ -42,13 +44,14 @@ class Channel:
     def __init__(self, id: str, origin: str, service: Any, secrets: Secrets) -> None:
         self._service = service
         self._secrets = secrets
-        self._mail = _is_mail(service)
+        self.mail = _is_mail(service)
         self.id = id
         self.origin = origin
         self.human = type(service).__name__ not in _WEBHOOKS
+        self.per_minute = _PER_MINUTE.get(type(service).__name__)
         self.label = f"{service.service_name if self.human else 'Webhook'} {id[:6]} ({origin})"
         # Some services count the title, and all may get a heading.
-        self.room = _MAIL_SIZE if self._mail else max(service.body_maxlen - 200, service.body_maxlen // 2)
+        self.room = _MAIL_SIZE if self.mail else max(service.body_maxlen - 200, service.body_maxlen // 2)
 
     def size(self, text: str) -> int:
         """The text's size in bytes once escaped, which is the most that a service may count."""
@@ -65,9 +68,10 @@ class Channel:
                 if self._service.notify(
                     title=self._without_mentions(message.title),
                     body=self._without_mentions(message.body),
+                    attach=AttachMemory(file.html, file.name, "text/html") if (file := message.attachment) else None,
                     notify_type=message.level,
                     body_format=apprise.NotifyFormat.TEXT,
-                    overflow="split" if self.human and not self._mail else "upstream",
+                    overflow="split" if self.human and not self.mail else "upstream",
                 ):
                     return None
             except Exception as error:
@@ -75,7 +79,7 @@ class Channel:
         return self._secrets.text(" ".join(logged[-1:]))[:300] or "It refused the message."
 
     def _without_mentions(self, text: str) -> str:
-        return _MARKUP.sub("\u200b", text) if self.human and not self._mail else text
+        return _MARKUP.sub("\u200b", text) if self.human and not self.mail else text
 
 
 def open_channels(found: Sequence[ChannelUrl], project: Project, secrets: Secrets) -> list[Channel]:

@@ -10,7 +10,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
 from nbflow.model.settings import Settings
-from nbflow.notifications.channel_urls import COMMAND_LINE, ChannelUrl, channel_urls, conceal
+from nbflow.notifications.channel_urls import COMMAND_LINE, ChannelUrl, all_urls, channel_urls, conceal
 from nbflow.notifications.formatting import notification
 from nbflow.notifications.sender import Sender, drain
 from nbflow.project.folder import Project
@@ -81,14 +81,15 @@ def send_all(store: Store, urls: Sequence[str]) -> list[str]:
     if not urls and not Outbox(store.database).channels_with_unsent():
         return []
     connect(channel_urls(settings, (), urls), store.project, secrets)
-    senders = _start_senders(store, known_channels(store.project, settings, secrets, urls), hurry=True)
+    senders = _start_senders(store, known_channels(store.project, settings, secrets, urls), hurry=True, patient=True)
     asyncio.run(drain(senders, patience=35, limit=math.inf))
     lines = [f"Sent {count_messages(sender.sent)} to {sender.channel.label}." for sender in senders if sender.sent]
+    lines += dict.fromkeys(sender.problem for sender in senders if sender.problem)
     return lines + [f"{sender.channel.label}: {sender.crash}" for sender in senders if sender.crash]
 
 
 def known_channels(project: Project, settings: Settings, secrets: Secrets, urls: Sequence[str] = ()) -> list["Channel"]:
-    return connect(channel_urls(settings, settings.schedules, urls), project, secrets, strict=False)
+    return connect(all_urls(settings, urls), project, secrets, strict=False)
 
 
 def move(store: Store, name: str, urls: Sequence[str]) -> int:
@@ -115,10 +116,10 @@ def count_messages(count: int) -> str:
     return "1 message" if count == 1 else f"{count:,} messages"
 
 
-def _start_senders(store: Store, channels: Sequence["Channel"], hurry: bool) -> list[Sender]:
+def _start_senders(store: Store, channels: Sequence["Channel"], hurry: bool, *, patient: bool = False) -> list[Sender]:
     outbox = Outbox(store.database)
     behind = {channel.id for channel in outbox.channels_with_unsent()}
-    senders = [Sender(store.project, channel) for channel in channels if channel.id in behind]
+    senders = [Sender(store.project, channel, patient=patient) for channel in channels if channel.id in behind]
     for sender in senders:
         sender.finish(outbox.latest(), hurry)
         sender.start()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -13,12 +13,12 @@ from nbflow.model.public_url import public_url
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Kind, LoopTask, Observer, Run, Status, Task
 from nbflow.notifications import delivery, templates
-from nbflow.notifications.channel_urls import COMMAND_LINE, channel_urls, conceal
-from nbflow.notifications.formatting import FAILURES_LISTED, NotificationFormatter, unusual_data
+from nbflow.notifications.channel_urls import COMMAND_LINE, REPORTS, all_urls, channel_urls, conceal, report_urls
+from nbflow.notifications.formatting import FAILURES_LISTED, NotificationFormatter, notification, unusual_data
 from nbflow.notifications.sender import Sender, drain
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.store import Store
-from nbflow.store.notifications import NewNotification, NotificationStore, Outbox
+from nbflow.store.notifications import Addressed, NewNotification, NotificationStore, Outbox
 from nbflow.views.text import causes
 
 if TYPE_CHECKING:
@@ -36,7 +36,25 @@ def check_channels(project: Project, run: Run, secrets: Secrets, *, settings: Se
             templates.parse(template, kind)
         except NbflowError as error:
             raise NbflowError(f"{SETTINGS_FILE}: {error}") from None
+    _readers(project, run, secrets, settings=settings)
     return delivery.connect(channel_urls(settings, [run.schedule], run.notify), project, secrets)
+
+
+def _readers(project: Project, run: Run, secrets: Secrets, *, settings: Settings) -> dict[str, list["Channel"]]:
+    """The channels that get a report if this run succeeds, by its notebook."""
+    readers: dict[str, dict[str, Channel]] = {}
+    is_trial = run.by_hand or run.replay or run.only
+    for address in [] if is_trial else report_urls(settings, [run.schedule]):
+        if not (project.folder / address.report).is_file():
+            raise NbflowError(f"{SETTINGS_FILE}: {address.origin}: there is no notebook {address.report}.")
+        for channel in delivery.connect([address], project, secrets):
+            if not channel.mail:
+                raise NbflowError(
+                    f"{SETTINGS_FILE}: {address.origin}: a report goes only by mail."
+                    " Write its URL like mailtos://USER:PASSWORD@HOST?from=ADDRESS&to=ADDRESS."
+                )
+            readers.setdefault(project.relative(project.folder / address.report), {})[channel.id] = channel
+    return {source: list(channels.values()) for source, channels in readers.items()}
 
 
 @asynccontextmanager
@@ -61,7 +79,7 @@ class RunNotifier(Observer):
     def __init__(
         self, store: Store, run: Run, secrets: Secrets, *, remark: Callable[[str], None], settings: Settings
     ) -> None:
-        conceal(channel_urls(settings, settings.schedules, run.notify), store.project, secrets)
+        conceal(all_urls(settings, run.notify), store.project, secrets)
         self._store = store
         self._run = run
         self._secrets = secrets
@@ -73,6 +91,8 @@ class RunNotifier(Observer):
         )
         self._terminal = TerminalOutput(self._outbox, run.id, remark)
         self._senders: list[Sender] = []
+        self._readers = _readers(store.project, run, secrets, settings=settings)
+        self._report_senders: list[Sender] = []
         self._loop_names: dict[str, str] = {}  # what to call each open loop that reports
         self._notes: Counter[int] = Counter()
         self._cancelled = False
@@ -99,11 +119,14 @@ class RunNotifier(Observer):
     async def finish(self) -> None:
         self._terminal.close()
         last = self._outbox.latest()
-        for sender in self._senders:
+        senders = self._senders + self._report_senders
+        for sender in senders:
             sender.finish(last, hurry=True)
         with suppress(asyncio.CancelledError):  # the run has ended already, so Ctrl-C only ends the wait
-            await drain(self._senders, delivery.PATIENCE, 1 if self._cancelled else delivery.LIMIT)
-        crashes = {sender.channel.id: sender.crash for sender in self._senders}
+            await drain(senders, delivery.PATIENCE, 1 if self._cancelled else delivery.LIMIT)
+        crashes = {sender.channel.id: sender.crash for sender in senders}
+        for problem in {sender.problem for sender in senders if sender.problem}:
+            self._remark(problem)
         if self._run.by_hand:
             return
         for channel in self._outbox.channels_with_unsent():
@@ -113,7 +136,7 @@ class RunNotifier(Observer):
                 self._remark(" ".join(filter(None, words)))
 
     def stop(self) -> None:
-        for sender in self._senders:
+        for sender in self._senders + self._report_senders:
             sender.stop()
 
     @cached_property
@@ -134,7 +157,7 @@ class RunNotifier(Observer):
             if channel.origin == COMMAND_LINE:
                 outbox.subscribe(self._run.id, channel.id)
         behind = {state.id for state in outbox.channels_with_unsent()} - channels.keys()
-        if behind and any(schedule.notify for schedule in self._settings.schedules.values()):
+        if behind:
             others = delivery.known_channels(project, self._settings, self._secrets)
             channels |= {other.id: other for other in others if other.id in behind}
         self._senders = [Sender(project, channel) for channel in channels.values()]
@@ -158,9 +181,9 @@ class RunNotifier(Observer):
             name = self._loop_names.pop(loop.id, None)
             if name and loop.notify == "summary" and loop.status != Status.CANCELLED:
                 failed = partial(self._store.tasks.children_after, loop.id, only_failed=True)
+                recipients = self._recipients()
                 self._outbox.add_after_reading(
-                    lambda: self._formatter.summary(loop, name, failed(limit=FAILURES_LISTED + 1)),
-                    self._recipients(),
+                    lambda: [(self._formatter.summary(loop, name, failed(limit=FAILURES_LISTED + 1)), recipients)]
                 )
 
     def _root_changed(self, root: Task) -> None:
@@ -168,8 +191,39 @@ class RunNotifier(Observer):
             return
         self.root_ended = True
         self._cancelled = root.status == Status.CANCELLED
-        if self._settings.notify.run != "never":
-            self._outbox.add_after_reading(lambda: self._run_ended(root), self._channels)
+        readers = self._readers if root.status == Status.SUCCEEDED else {}
+        self._serve([channel for channels in readers.values() for channel in channels])
+        if readers or self._settings.notify.run != "never":
+            self._outbox.add_after_reading(lambda: self._last_messages(root, readers))
+
+    def _serve(self, readers: list["Channel"]) -> None:
+        for channel in readers:
+            self._outbox.register(channel.id, channel.label)
+            if all(sender.channel.id != channel.id for sender in self._senders + self._report_senders):
+                self._report_senders.append(sender := Sender(self._store.project, channel))
+                sender.start()
+
+    def _last_messages(self, root: Task, readers: dict[str, list["Channel"]]) -> Iterator[Addressed]:
+        if self._settings.notify.run != "never" and (ended := self._run_ended(root)):
+            yield ended, self._channels
+        for source, channels in readers.items():
+            yield from self._report(root, source, channels)
+
+    def _report(self, root: Task, source: str, readers: list["Channel"]) -> Iterator[Addressed]:
+        """The mail for a notebook's readers, or else a warning for those who get the alerts."""
+        from nbflow.notifications import reports
+        from nbflow.rendering.readers import NotInRun, find_notebook
+
+        try:
+            task = find_notebook(self._store, self._run, source)
+            yield reports.compose(self._store, self._run, task), [channel.id for channel in readers]
+        except NbflowError as error:
+            if isinstance(error, NotInRun) and all(channel.origin == REPORTS for channel in readers):
+                return  # the project's reports wait for a run that has their notebook
+            words = f"No report was mailed. {error}"
+            self._remark(words)
+            warning = notification("report", "warning", source, f"{source} was not mailed", words, root.run, root.id)
+            yield NewNotification(warning, topic=f"report {source}", outcome=words), self._channels
 
     def _run_ended(self, root: Task) -> NewNotification | None:
         not_ok = self._store.tasks.not_ok(root.run, limit=1000)
@@ -205,8 +259,8 @@ class TerminalOutput:
 
     def _show(self) -> None:
         self._timer = None
-        for notification in self._notifications.since(self._run_id, self._seen):
-            self._seen, group = notification.id, (notification.kind, notification.level)
+        for each in self._notifications.since(self._run_id, self._seen):
+            self._seen, group = each.id, (each.kind, each.level)
             self._counts[group] += 1
-            if self._counts[group] <= SHOWN and notification.kind != "run":  # the closing report says the same
-                self._remark(f"[{notification.kind}] {notification.line}")
+            if self._counts[group] <= SHOWN and each.kind not in ("run", "report"):  # the run's end says the same
+                self._remark(f"[{each.kind}] {each.line}")

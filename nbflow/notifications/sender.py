@@ -24,14 +24,21 @@ _POLL = 0.1
 _GATHER = 2.0
 """How long a message to people waits for more, so that a flood starts as a digest."""
 _LONGEST_BACKOFF = 900
+_REPORT_PATIENCE = 60  # seconds to render a report and upload it
+_MINUTE = 65  # a service counts a message when it arrives, which may be seconds after it was counted here
+_SPARE = 2  # of a minute's messages, kept for the end of a run
 
 
 class Sender:
-    def __init__(self, project: Project, channel: "Channel") -> None:
+    def __init__(self, project: Project, channel: "Channel", *, patient: bool = False) -> None:
+        """A `patient` sender that is finishing waits out its channel's rate limit."""
         self.channel = channel
         self.sent = 0
         self.crash = ""
+        self.problem = ""  # why a report went without its attachment
         self._project = project
+        self._patient = patient
+        self._attaching = False
         self._last: int | None = None  # once it is finishing, the newest notification that it waits for
         self._hurry = False
         self._stopping = False
@@ -58,7 +65,8 @@ class Sender:
 
     def is_responsive(self, patience: float) -> bool:
         """Whether the thread is alive, and its channel has answered within `patience` seconds."""
-        patience = 1 if self._failing else patience * (2 if self.channel.human else 1)
+        patience = _REPORT_PATIENCE if self._attaching else patience * (2 if self.channel.human else 1)
+        patience = 1 if self._failing else patience
         return self._thread.is_alive() and time.monotonic() - self._last_progress < patience
 
     @cached_property
@@ -95,8 +103,18 @@ class Sender:
                     self._first, self._last_progress = first[0].id, time.monotonic()
                 return last is not None
             self._last_progress = time.monotonic()
-            messages = self._due(outbox, finishing=last is not None)
+            quota = self._quota(outbox, finishing=last is not None)
+            if quota == 0:
+                return self._patient and not self._wake.wait(1)
+            messages = self._due(outbox, finishing=last is not None)[:quota]
             return bool(messages) and all(not self._stopping and self._send(store, message) for message in messages)
+
+    def _quota(self, outbox: Outbox, finishing: bool) -> int | None:
+        """How many more messages the service takes in this minute, if it has a limit."""
+        if not self.channel.per_minute:
+            return None
+        used = outbox.sends_since(self.channel.id, time.time() - _MINUTE)
+        return max(0, self.channel.per_minute - used - (0 if finishing else _SPARE))
 
     def _due(self, outbox: Outbox, finishing: bool) -> list[Message]:
         channel, state, now = self.channel, outbox.state(self.channel.id), time.time()
@@ -109,21 +127,31 @@ class Sender:
         gathering = any(0 <= now - each.created < _GATHER for each in outbox.unsent(channel.id, 1))
         if not hurry and (not allowed or (gathering and not finishing)):
             return []
-        return batching.pack(
-            outbox.unsent(channel.id, 10_000), allowed, channel.room, channel.size, public_url=self._public_url
-        )
+        waiting = outbox.unsent(channel.id, 10_000)
+        others = [each for each in waiting if each.kind != "report"]
+        packed = batching.pack(others, allowed, channel.room, channel.size, public_url=self._public_url)
+        return packed + [batching.single(each) for each in waiting if each.kind == "report"]
 
     def _send(self, store: Store, message: Message) -> bool:
         outbox, id = Outbox(store.database), self.channel.id
+        if self.channel.per_minute:  # counted first, so that one that a kill interrupts counts too
+            outbox.count_send(id, time.time(), forget_before=time.time() - _MINUTE)
+            store.database.flush()
+        if content := outbox.attachment(message.ids[0]):
+            self._attaching = True
+            from nbflow.notifications import reports
+
+            message, self.problem = reports.attach(message, content, self._project.folder)
         error = self.channel.send(message)
         state, now = outbox.state(id), time.time()
         if error:
             outbox.failed(id, message.ids, error, now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
         else:
-            outbox.sent(id, message.ids, batching.after_sending(state.rested, now))
-            self.sent += len(message.ids)
+            outbox.sent(id, message.ids, batching.after_sending(state.rested, now), part=message.part)
+            self.sent += 0 if message.part else len(message.ids)
         store.database.flush()
         self._tried, self._failing, self._last_progress = True, bool(error), time.monotonic()
+        self._attaching = False
         return not error
 
 

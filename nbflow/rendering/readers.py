@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from nbflow.model.cell_outputs import PREFIX
 from nbflow.model.errors import NbflowError, closest
-from nbflow.model.tasks import Run, StepTask
+from nbflow.model.tasks import Kind, Run, StepTask
 from nbflow.rendering import terminal
 from nbflow.rendering.documents import read_notebook, render_for_readers, unreadable
 from nbflow.rendering.outputs import MALFORMED, WIDGET, join_streams
@@ -25,7 +25,9 @@ _TRACEBACK = re.compile(r"^(?:-{20,}\n)?.*Traceback \(most recent call last\)", 
 class ReaderReport(Struct, frozen=True):
     """All that a report shows. It outlives its run, while it waits in the outbox."""
 
+    run: str
     source: str
+    title: str
     about: str
     filename: str
     cells: list[dict[str, Any]]
@@ -40,26 +42,31 @@ class ReaderReport(Struct, frozen=True):
         except MALFORMED:
             raise unreadable(path.name) from None
         name, day = PurePosixPath(task.source).stem, run.moment.date()
-        about = f"{name} for {day}, from run {run.id}."
+        title = f"{name} for {day}"
+        about = f"{title}, from run {run.id}."
         if not task.status.ok:
             about += " The notebook did not finish, so this is incomplete."
         elif store.tasks.not_ok(run.id, limit=1):
             about += " Some of the run's work did not succeed, so figures may be incomplete."
-        return cls(task.source, about, f"{name}-{day}.html", cells)
+        return cls(run.id, task.source, title, about, filename=f"{name}-{day}.html", cells=cells)
 
     def to_html(self, project: Path) -> str:
-        notebook, title = {"metadata": {}, "cells": self.cells}, self.filename.removesuffix(".html")
-        return render_for_readers(notebook, Surroundings(project, self.source), title=title, about=self.about)
+        notebook = {"metadata": {}, "cells": self.cells}
+        return render_for_readers(notebook, Surroundings(project, self.source), title=self.title, about=self.about)
+
+
+class NotInRun(NbflowError):
+    """The run did not run the notebook that was asked for."""
 
 
 def find_notebook(store: Store, run: Run, source: str) -> StepTask:
     """The task that ran a notebook, named by its path in the project. Of several, the one that started last."""
-    tasks = [task for task in store.tasks.steps(run.id) if task.kind == "notebook" and task.notebook]
+    tasks = [task for task in store.tasks.steps(run.id) if task.kind == Kind.NOTEBOOK and task.notebook]
     if found := [task for task in tasks if task.source == os.path.normpath(source)]:
         return max(found, key=lambda task: task.started or 0)
     sources = sorted({task.source for task in tasks})
     others = closest(source, sources) or (f" Its notebooks are: {', '.join(sources[:20])}." if sources else "")
-    raise NbflowError(f"Run {run.id} ran no notebook {source}.{others}")
+    raise NotInRun(f"Run {run.id} ran no notebook {source}.{others}")
 
 
 def _for_readers(cell: Mapping[str, Any]) -> dict[str, Any] | None:

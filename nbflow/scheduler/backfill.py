@@ -127,7 +127,7 @@ class Backfill:
         if not (taken := dispatcher.take(schedule, slot, run, record=record)):
             return False
         try:
-            await dispatcher.drive(run, settings)
+            await dispatcher.drive(run, settings.without_reports())  # readers want no mail for each past date
         except NbflowError:
             self._queue.clear()  # the others would be refused alike
             self._slots.undo_swap(taken, record)

@@ -58,7 +58,7 @@ class SlotDispatcher:
             warm_up(self._launcher, settings, files)
         # What this process would otherwise import while the run's first cell waits.
         import_notebook_engine()
-        if schedule.config.notify or settings.notify.urls:
+        if schedule.config.notify or settings.notify.urls or schedule.config.reports or settings.reports:
             import_module("nbflow.notifications.channels")
 
     def root(self, slot: Slot) -> Task | None:

@@ -1,19 +1,21 @@
 """Notifications, as stored, and which channels have yet to get them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nbflow.store.database import Database
 
-MessageKind = Literal["item", "summary", "run", "note", "schedule"]
+MessageKind = Literal["item", "summary", "run", "note", "schedule", "report"]
 Level = Literal["info", "success", "warning", "failure"]
 
 _FIELDS = "run, task, kind, level, subject, title, body, created"
 _ADD = f"""INSERT INTO notifications ({_FIELDS}, topic, outcome, channels) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?
            WHERE ?10 IS NOT (SELECT outcome FROM notifications WHERE task = ?2 AND topic = ?9 ORDER BY id DESC)"""
+_DROP_ATTACHMENTS = "DELETE FROM attachments WHERE notification NOT IN (SELECT notification FROM unsent)"
 _SELECT = f"SELECT {_FIELDS}, id, EXISTS (SELECT 1 FROM unsent WHERE notification = id) FROM notifications"
 
 
@@ -43,6 +45,11 @@ class NewNotification(Struct, frozen=True):
     notification: Notification
     topic: str = ""
     outcome: str = ""
+    attachment: bytes = b""
+
+
+Addressed = tuple[NewNotification, Sequence[str]]
+"""A notification, and the channels that are to get it."""
 
 
 class ChannelState(Struct, frozen=True):
@@ -62,11 +69,13 @@ class NotificationStore:
         """Queues a notification, to commit with the writes that are queued already."""
         self._database.later(_ADD, *_row(new, channels))
 
-    def add_after_reading(self, compose: Callable[[], NewNotification | None], channels: Sequence[str]) -> None:
+    def add_after_reading(self, compose: Callable[[], Iterable[Addressed]]) -> None:
         """Like `add`, for a `compose` that queries the store: the queued writes still commit with the notification."""
         with self._database.transaction() as connection:
-            if new := compose():
-                connection.execute(_ADD, _row(new, channels))
+            for new, channels in compose():
+                added = connection.execute(_ADD, _row(new, channels))
+                if added.rowcount and new.attachment:
+                    connection.execute("INSERT INTO attachments VALUES (?, ?)", (added.lastrowid, new.attachment))
 
     def redo(self, task_id: str) -> None:
         """Forgets what a task and those below it reported, and how those above it ended, so that it is sent again."""
@@ -129,13 +138,35 @@ class Outbox(NotificationStore):
         return int(self._database.query("SELECT count(*) FROM unsent WHERE channel = ?", channel).fetchone()[0])
 
     def unsent(self, channel: str, limit: int) -> list[Notification]:
-        """A channel's unsent notifications, in the order for sending."""
-        turn = "SELECT notification AS id, tries FROM unsent WHERE channel = ? ORDER BY tries / 3, notification LIMIT ?"
-        return self._select(f"JOIN ({turn}) USING (id) ORDER BY tries / 3, id", channel, limit)
+        """A channel's unsent notifications, in the order for sending, without the parts that it has accepted."""
+        turn = """SELECT notification AS id, tries, delivered FROM unsent WHERE channel = ?
+                  ORDER BY tries / 3, notification LIMIT ?"""
+        waiting = self._select(f"JOIN ({turn}) USING (id) ORDER BY tries / 3, id", channel, limit)
+        query = f"SELECT id, delivered FROM ({turn}) WHERE delivered"
+        begun = dict(self._database.query(query, channel, limit).fetchall())
+        return [replace(each, body=each.body[begun[each.id] :]) if each.id in begun else each for each in waiting]
 
-    def sent(self, channel: str, ids: Sequence[int], rested: float) -> None:
+    def attachment(self, id: int) -> bytes | None:
+        row = self._database.query("SELECT content FROM attachments WHERE notification = ?", id).fetchone()
+        return row[0] if row else None
+
+    def sends_since(self, channel: str, time: float) -> int:
+        query = "SELECT count(*) FROM channel_sends WHERE channel = ? AND time > ?"
+        return int(self._database.query(query, channel, time).fetchone()[0])
+
+    def count_send(self, channel: str, time: float, *, forget_before: float) -> None:
+        self._database.later("DELETE FROM channel_sends WHERE time < ?", forget_before)
+        self._database.later("INSERT INTO channel_sends VALUES (?, ?)", channel, time)
+
+    def sent(self, channel: str, ids: Sequence[int], rested: float, *, part: int = 0) -> None:
+        """Records a message that was accepted. `part` is its length, if more of its notification is to come."""
         for id in ids:
-            self._database.later("DELETE FROM unsent WHERE notification = ? AND channel = ?", id, channel)
+            if part:
+                update = "UPDATE unsent SET delivered = delivered + ? WHERE notification = ? AND channel = ?"
+                self._database.later(update, part, id, channel)
+            else:
+                self._database.later("DELETE FROM unsent WHERE notification = ? AND channel = ?", id, channel)
+        self._database.later(_DROP_ATTACHMENTS)
         self._database.later(
             "UPDATE channels SET failures = 0, error = '', due = 0, rested = ? WHERE id = ?", rested, channel
         )
@@ -153,11 +184,14 @@ class Outbox(NotificationStore):
         """Hands a channel's unsent notifications to other channels. With none, they are dropped."""
         for other in others:
             self._database.later(
-                "INSERT OR IGNORE INTO unsent SELECT notification, ?, 0 FROM unsent WHERE channel = ?", other, channel
+                "INSERT OR IGNORE INTO unsent SELECT notification, ?, 0, 0 FROM unsent WHERE channel = ?",
+                other,
+                channel,
             )
         if channel not in others:
             self._database.later("DELETE FROM unsent WHERE channel = ?", channel)
             self._database.later("DELETE FROM run_channels WHERE channel = ?", channel)
+            self._database.later(_DROP_ATTACHMENTS)
 
     def _states(self, condition: str, *arguments: Any) -> list[ChannelState]:
         rows = self._database.query(f"SELECT * FROM channels WHERE {condition} ORDER BY label", *arguments)

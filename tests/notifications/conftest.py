@@ -62,9 +62,13 @@ def hook():
 class Mailbox:
     def __init__(self, port):
         self.url = f"mailto://127.0.0.1:{port}?from=nbflow@example.com&to=team@example.com"
-        self.received = []
+        self.received, self.refused = [], []
+        self.refusing = False
 
     async def handle_RCPT(self, server, session, envelope, address, options):
+        if self.refusing:
+            self.refused.append(address)
+            return "451 Try again later"
         if address.startswith("nobody"):
             return "550 No such user"
         envelope.rcpt_tos.append(address)

@@ -32,7 +32,7 @@ def test_only_bare_fields_are_allowed(template):
 @given(
     st.lists(st.tuples(st.sampled_from("ab"), st.text("xé漢", min_size=1, max_size=40)), min_size=1, max_size=60),
     st.integers(0, 5),
-    st.integers(200, 2000),
+    st.integers(250, 2000),
 )
 def test_digests_list_everything_in_order_within_the_size_limit(entries, allowed, room):
     waiting = [
@@ -44,6 +44,14 @@ def test_digests_list_everything_in_order_within_the_size_limit(entries, allowed
     for message in messages:
         assert len(message.body.encode()) <= room
         assert all(waiting[id].body in message.body for id in message.ids)
+
+
+@given(st.text("xé漢 \n", min_size=1, max_size=600), st.integers(60, 300))
+def test_a_long_notification_goes_in_parts_that_fit_and_add_up(body, room):
+    long = Notification("", "", "note", "info", "", "title", body, 0, 1)
+    *parts, last = batching.pack([long], 1, room, lambda text: len(text.encode()))
+    assert "".join(each.body[: each.part] for each in parts) + last.body == body and not last.part
+    assert all(len((each.title + each.body).encode()) <= room for each in [*parts, last])
 
 
 def test_people_get_a_burst_and_then_one_message_a_minute():

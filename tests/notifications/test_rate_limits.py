@@ -1,0 +1,79 @@
+"""WeCom's twenty messages a minute, against a stand-in that enforces them, on a clock that the test turns."""
+
+import asyncio
+import json
+import re
+import time
+from types import SimpleNamespace
+
+import pytest
+import requests
+from apprise.plugins.wecombot import NotifyWeComBot
+
+from nbflow.model.masking import Secrets
+from nbflow.notifications import delivery, sender
+from nbflow.notifications.formatting import notification
+from nbflow.project.folder import Project
+from nbflow.store import Store
+from nbflow.store.notifications import NewNotification, Outbox
+
+
+class WeCom:
+    def __init__(self):
+        self.now = time.time()
+        self.asked, self.accepted = [], []
+        self.failing = set()  # which requests, by number
+
+    def send(self, request, **_):
+        self.asked.append(self.now)
+        text = json.loads(request.body)["text"]["content"]
+        assert len(text.encode()) <= 2048
+        response = requests.Response()
+        response.status_code, failed = 200, len(self.asked) in self.failing
+        response._content = json.dumps({"errcode": -1 if failed else 0}).encode()
+        if not failed:
+            self.accepted.append(text)
+        return response
+
+    @property
+    def busiest_minute(self):
+        return max(sum(start <= each <= start + 60 for each in self.asked) for start in self.asked)
+
+
+@pytest.fixture
+def wecom(work, monkeypatch):
+    service = WeCom()
+    monkeypatch.setattr(requests.Session, "send", service.send)
+    monkeypatch.setattr(NotifyWeComBot, "request_rate_per_sec", 0)
+    monkeypatch.setattr(sender, "time", SimpleNamespace(time=lambda: service.now, monotonic=time.monotonic))
+    work.write("nbflow.toml", '[notify]\nurls = ["wecombot://key"]')
+    return service
+
+
+def send(work, wecom, messages):
+    """Queues the messages, and has a new sender hurry through them every twenty seconds."""
+    project = Project(work.folder)
+    with Store(project, create=True) as store:
+        outbox, (channel,) = Outbox(store.database), delivery.known_channels(project, project.settings(), Secrets())
+        outbox.register(channel.id, channel.label)
+        for index, (kind, body) in enumerate(messages):
+            outbox.add(NewNotification(notification(kind, "info", "", "title", body), topic=str(index)), [channel.id])
+        store.database.flush()
+        for _ in range(30):
+            asyncio.run(delivery.deliver(project, hurry=True))
+            wecom.now += 20
+        assert outbox.backlog(channel.id) == 0
+
+
+def test_a_thousand_items_stay_within_the_limit_and_the_runs_end_goes_first(work, wecom):
+    wecom.failing = {7}
+    send(work, wecom, [*(("item", f"<{n}> succeeded: {'行' * 20}") for n in range(1000)), ("run", "the end")])
+    assert wecom.busiest_minute == 20 and "the end" in wecom.accepted[0]
+    assert re.findall(r"<(\d+)>", "".join(wecom.accepted)) == [str(n) for n in range(1000)]
+
+
+def test_a_long_message_goes_on_from_the_part_that_failed(work, wecom):
+    wecom.failing = {3, 22}
+    send(work, wecom, [("note", " ".join(f"第{n}号漢字" for n in range(3000)))])
+    assert wecom.busiest_minute == 20
+    assert re.findall(r"第(\d+)号", "".join(wecom.accepted)) == [str(n) for n in range(3000)]
