@@ -8,6 +8,7 @@ from contextlib import suppress
 from nbflow.demo.server import DemoServer
 from nbflow.model.errors import NbflowError
 from nbflow.model.times import seconds
+from nbflow.project.rate_budgets import per_second
 
 
 def main() -> None:
@@ -22,7 +23,7 @@ def main() -> None:
     if not 0 <= options.faults <= 1:
         parser.error("--faults is a share between 0 and 1, like 0.1.")
     try:
-        latency, rate = seconds(options.latency), _rate(options.rate)
+        latency, rate = seconds(options.latency), None if options.rate is None else per_second(options.rate)
         server = DemoServer(options.port, latency=latency, rate=rate, faults=options.faults, seed=options.seed)
     except NbflowError as error:
         parser.error(str(error))
@@ -35,14 +36,6 @@ def main() -> None:
             sys.stdin.read()
         else:
             server.serve_forever()
-
-
-def _rate(text: str | None) -> float | None:
-    if text is None:
-        return None
-    from nbflow.project.rate_budgets import per_second
-
-    return per_second(text)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from msgspec.structs import replace
@@ -55,22 +53,9 @@ class TaskRunner:
 
     async def start(self, parent: AttemptNode, call: AnyCall) -> StepTask:
         """Run a child for a process that waits for it."""
-        with self._worker_released(parent.process):
+        with self._workers.waiting(parent.process):
             plan = plan_task(call, parent.folder, run=self._state.run, secrets=self._tree.secrets)
             return await self._run_child(parent, plan)
-
-    @contextmanager
-    def _worker_released(self, process: AttemptNode) -> Iterator[None]:
-        """A process that waits for children does not count as a worker."""
-        if not process.waits:
-            self._workers.release()
-        process.waits += 1
-        try:
-            yield
-        finally:
-            process.waits -= 1
-            if not process.waits:
-                self._workers.reacquire()
 
     async def _run_child(
         self, parent: AttemptNode, plan: TaskPlan, *, follows: bool = False, chain: tuple[str, ...] = ()
@@ -175,7 +160,7 @@ class TaskRunner:
         self._tree.open(node, runs_own_code)
         try:
             async with asyncio.timeout(None) as deadline:
-                async with self._worker(node):
+                async with self._workers.working(node):
                     deadline.reschedule(_deadline(call, until))
                     self._tree.update(node, status=Status.RUNNING, started=time.time())
                     outcome = await self._own_code.run(node, plan) if runs_own_code else Outcome()
@@ -204,14 +189,6 @@ class TaskRunner:
         if skip := _skip(node):
             return self._close(node, Status.SKIPPED, note=skip.note)
         return self._close(node, Status.SUCCEEDED)
-
-    @asynccontextmanager
-    async def _worker(self, node: AttemptNode) -> AsyncIterator[None]:
-        await self._workers.acquire(len(node.lineage()))
-        try:
-            yield
-        finally:
-            self._workers.release()
 
     def _record_own_code(self, node: AttemptNode, outcome: Outcome) -> None:
         self._state.receipts.add_opened(node)
