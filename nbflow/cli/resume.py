@@ -1,6 +1,5 @@
 """`resume` and `redo`."""
 
-import shlex
 import sys
 import time
 from functools import partial
@@ -68,7 +67,7 @@ def resume(
             click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)
             return report(store, store.runs.root(run), as_json)
         if run.schedule and _mended_run(store, run, take=False):
-            command = f"nbflow schedules --fill {shlex.quote(run.schedule)}"
+            command = project.command("schedules", "--fill", run.schedule)
             click.echo(f"{_CHANGED}, and a resume keeps the old ones. For the new ones: {command}", err=True)
     run, asked = replace(run, replay_failed=replay), Resume(redo=redo, drop=drop, force=force)
     sys.exit(_resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json))

@@ -115,7 +115,8 @@ async def drive(
     """
     settings, secrets = settings or project.settings(), known_secrets(project)
     check_channels(project, run, secrets, settings=settings)
-    plan, stored = _check(project, run, secrets)
+    plan, hidden = check_run(project, run, secrets)
+    stored = withhold(project, run, hidden=hidden, secrets=secrets)
     async with open_session(project, launcher, run, settings=settings, secrets=secrets, observers=observers) as session:
         store, tree = session.state.store, session.state.tree
         pending = pending_task(session.state, plan)
@@ -147,8 +148,8 @@ async def drive(
         return root
 
 
-def _check(project: Project, run: Run, secrets: Secrets) -> tuple[TaskPlan, Run]:
-    """The root task's plan, and the run as it may be stored."""
+def check_run(project: Project, run: Run, secrets: Secrets) -> tuple[TaskPlan, set[str]]:
+    """Refuses a run that can't start. Returns its root task's plan, and the parameters that are declared secret."""
     if run.cwd and not (project.folder / run.cwd).is_dir():
         raise NbflowError(f"There is no folder {(project.folder / run.cwd).resolve()}.")
     for name, value in run.params.items():
@@ -166,5 +167,4 @@ def _check(project: Project, run: Run, secrets: Secrets) -> tuple[TaskPlan, Run]
     check_names(" or ".join(plan.name for plan in (root, *chain)), declared, given)
     later = {name: parameter for plan in chain for name, parameter in plan.declared.items()}
     check_names(" or ".join(plan.name for plan in chain) or "--pass needs --then, and this run", later, run.renames)
-    hidden = {name for plan in (root, *chain) for name in plan.binding.secret}
-    return root, withhold(project, run, hidden=hidden, secrets=secrets)
+    return root, {name for plan in (root, *chain) for name in plan.binding.secret}

@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from nbflow.driver.resuming.withheld import differs_only_in_secrets, known_secrets, restore, value_digest
-from nbflow.driver.runs import _check as check_run
-from nbflow.driver.runs import new_run
+from nbflow.driver.runs import check_run, new_run
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Values

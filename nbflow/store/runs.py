@@ -94,6 +94,10 @@ class RunStore:
             )
         if len(found) > 1:
             raise NbflowError(f"More than one run matches {id!r}. `nbflow runs` lists them.")
+        if not found and id:
+            profiles = [path.parent.name for path in self._runs_folder.glob("profiles/*/*") if path.name == id]
+            if profiles:
+                raise NbflowError(f"Run {id} belongs to the profile {profiles[0]}. Add --profile {profiles[0]}.")
         if not found:
             raise NbflowError(
                 f"There is no run {id!r}. `nbflow runs` lists them." if id else "This project has no runs yet."

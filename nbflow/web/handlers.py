@@ -70,7 +70,8 @@ def page(request: Request, template: str, code: int = 200, **values: Any) -> Res
         "problems": current_problems(project).sentences(project),
         "unfilled": getattr(request.state, "unfilled", 0),
     }
-    return HTMLResponse(render(template, project=project.folder.name, link=address, **values), code)
+    title = f"{project.folder.name} ({project.profile})" if project.profile else project.folder.name
+    return HTMLResponse(render(template, project=title, link=address, **values), code)
 
 
 async def fields(request: Request) -> dict[str, str]:

@@ -75,6 +75,8 @@ def test_profiles_share_no_runs_slots_or_ledger_through_any_interface(work):
     assert (prod["ran"], prod["outputs"], dev["ran"], dev["outputs"]) == (True, {"earlier": 1}, True, {"earlier": 2})
     assert (runs(), runs("--profile", "prod")) == ([], [prod["run"]])
 
+    assert "Add --profile dev" in work.nbflow("resume", dev["run"], status=2).stderr
+
     work.env["NBFLOW_PROFILE"] = "prod"
     site = Site(work)
     assert prod["run"] in (page := site.get("/").text) and dev["run"] not in page
