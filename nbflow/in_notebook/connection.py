@@ -6,6 +6,7 @@ import socket
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,7 @@ class ProjectCopy(msgspec.Struct, frozen=True):
     @classmethod
     def find(cls) -> "ProjectCopy | None":
         """Returns this task's copy, or None on the driver's own machine."""
-        with suppress(KeyError, FileNotFoundError):
-            return msgspec.json.decode(Path(f"{os.environ[ADDRESS_VARIABLE]}.home").read_bytes(), type=cls)
-        return None
+        return _announced_copy(os.environ[ADDRESS_VARIABLE]) if ADDRESS_VARIABLE in os.environ else None
 
     def path(self, path: str) -> str | None:
         """Translates an absolute path in either folder into the project's. Returns None for any other."""
@@ -43,6 +42,13 @@ class ProjectCopy(msgspec.Struct, frozen=True):
 
     def in_copy(self, path: str) -> str:
         return os.path.normpath(Path(self.copy, os.path.relpath(path, self.project)))
+
+
+@cache
+def _announced_copy(address: str) -> ProjectCopy | None:
+    with suppress(FileNotFoundError):
+        return msgspec.json.decode(Path(f"{address}.home").read_bytes(), type=ProjectCopy)
+    return None
 
 
 class RemoteSave(msgspec.Struct, frozen=True, tag=True):

@@ -104,7 +104,7 @@ def test_older_rows_are_equal_after_a_widening(database):
 
 
 TEXTS = st.text(max_size=6) | st.sampled_from(
-    ["007", "1e5", "", " ", "\\.", "\\N", "NULL", 'a"b', "a\r\nb", "%s", "😀"]
+    ["007", "1e5", "", " ", "\\.", "\\N", "NULL", 'a"b', "a\r\nb", "a\tb", "%s", "😀"]
 )
 INTEGERS = st.integers(-9, 9) | st.integers(-(2**63), 2**63 - 1) | st.sampled_from([2**53 + 1, 2**63, -(10**30)])
 ZONES = st.sampled_from([UTC, timezone(timedelta(hours=5, minutes=30))])

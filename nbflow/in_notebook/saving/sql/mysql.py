@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ import pymysql
 from pyarrow import types
 from pymysql.constants import ER
 
-from nbflow.in_notebook.saving.columns import strings
+from nbflow.in_notebook.saving.columns import strings, text_scalar
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.saving.sql import column_types as ct
@@ -137,7 +136,7 @@ class MysqlTable(ManagedTable):
 
     def load(self, target: str, columns: list[str], chunk: Chunk) -> None:
         # PyMySQL's executemany takes ten times as long, since it visits each value in Python.
-        rows = pc.binary_join_element_wise(*map(self._literals, chunk.values()), _scalar(",")).to_pylist()
+        rows = pc.binary_join_element_wise(*map(self._literals, chunk.values()), text_scalar(",")).to_pylist()
         start, size = 0, 0
         for stop, row in enumerate(rows, 1):
             size += len(row)
@@ -154,8 +153,8 @@ class MysqlTable(ManagedTable):
         if not types.is_integer(values.type) and not types.is_boolean(values.type):
             # The session's sql_mode and character set leave only these two characters a meaning inside quotes.
             escaped = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), "'", "''")
-            texts = pc.binary_join_element_wise(_scalar("'"), escaped, _scalar("'"), _scalar(""))
-        return pc.coalesce(texts, _scalar("null"))
+            texts = pc.binary_join_element_wise(text_scalar("'"), escaped, text_scalar("'"), text_scalar(""))
+        return pc.coalesce(texts, text_scalar("null"))
 
     def reflect(self) -> None:
         self.columns, self.indexes = {}, {}
@@ -327,12 +326,6 @@ class _Flag(ct.Boolean):
 
     def read(self, value: Any) -> Any:
         return value
-
-
-@cache
-def _scalar(text: str) -> pa.Scalar:
-    """`pa.scalar` would import pandas."""
-    return strings("", [text])[0]
 
 
 def _single(value: float) -> float:

@@ -1,4 +1,4 @@
-"""Postgres, through psycopg. Rows go in by COPY, as CSV that Arrow writes."""
+"""Postgres, through psycopg. Rows go in by COPY, in the text format, which the server reads faster than CSV."""
 
 import re
 import zlib
@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 import psycopg
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 from psycopg import sql
 from pyarrow import types
 
-from nbflow.in_notebook.saving.columns import strings
+from nbflow.in_notebook.saving.columns import delimited, strings
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.saving.sql import column_types as ct
@@ -32,7 +32,7 @@ from nbflow.in_notebook.saving.sql.table import CONNECT_TIMEOUT, LOCK_TIMEOUT, C
 from nbflow.in_notebook.saving.widening import JSON
 
 _MOST_PARTITION_LOCKS = 32  # the server has room for 64 locks a transaction, on average
-_CSV = pyarrow.csv.WriteOptions(include_header=False)
+_COPY_ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 
 _TABLES = """
     select c.relname, n.nspname, c.oid, obj_description(c.oid, 'pg_class'),
@@ -169,11 +169,9 @@ class PostgresTable(ManagedTable):
         return sql.Literal(ct.spelling(value)).as_string(self._connection)
 
     def load(self, target: str, columns: list[str], chunk: Chunk) -> None:
-        content = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(pa.table([_for_csv(values) for values in chunk.values()], columns), content, _CSV)
-        statement = f"copy {target} ({', '.join(columns)}) from stdin (format csv)"
-        with self._connection.cursor().copy(statement.encode()) as copy:
-            copy.write(memoryview(content.getvalue()))
+        content = delimited([_for_copy(values) for values in chunk.values()], "\t", null=r"\N", line_end="\n")
+        with self._connection.cursor().copy(f"copy {target} ({', '.join(columns)}) from stdin".encode()) as copy:
+            copy.write(memoryview(content))
 
     def reflect(self) -> None:
         query = self._connection.execute
@@ -282,10 +280,15 @@ def _column_type(declared: str) -> ct.ColumnType:
     return ct.ColumnType()
 
 
-def _for_csv(values: Values) -> pa.ChunkedArray:
-    if not isinstance(values, list):
-        return values
-    return strings("", [None if value is None else _input_text(value) for value in values])
+def _for_copy(values: Values) -> pa.Array:
+    if isinstance(values, list):
+        values = strings("", [None if value is None else _input_text(value) for value in values])
+    texts = pa.concat_arrays(values.cast(pa.string()).chunks)
+    content = bytes(texts.buffers()[-1] or b"")
+    for character, escape in _COPY_ESCAPES.items():
+        if character.encode() in content:  # far quicker than replacing nothing
+            texts = pc.replace_substring(texts, character, escape)
+    return texts
 
 
 def _input_text(value: Any) -> str:
