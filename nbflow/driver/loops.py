@@ -163,7 +163,7 @@ class LoopRecorder:
         state.facts.extend(by_facts.items())
         self._awaiting_turn[loop] = {id: kept.pop(id) for id in state.ordered}
         for file in sorted(appended)[:3]:
-            self._tree.remark(f"Failed items of {request.name} had added to {file}, and will add to it again.")
+            self._tree.keep_remark(f"Failed items of {request.name} had added to {file}, and will add to it again.")
         if old_code and not loop.redo:
             self._tree.remark_old_code(f"{old_code} finished items", request.name)
 
@@ -179,6 +179,7 @@ class LoopRecorder:
         owed = [item for item in dropped if not item.status.ok and not loop.loop.options.ignores_failures]
         for item in () if owed else dropped:  # putting the owed ones back may bring the others back too
             self._tree.drop(item.id, f"{loop.path}/{item.id}")
+        loop.to_run = request.to_run
         gone = {*request.again, *request.dropped}
         for id, receipts in self._kept.pop(loop, {}).items():
             if id not in gone:
