@@ -69,7 +69,8 @@ class TaskTree:
         """Mark what the task has started and saved so far as belonging to an earlier attempt."""
         self.clock += 1
         self._restarts[node.task.id] = self.clock
-        self.tasks.mark_children_stale(node.task.id)
+        if node.task.kind != Kind.LOOP:  # its children are items, which are never stale, and may be many
+            self.tasks.mark_children_stale(node.task.id)
         self._ledger.mark_earlier(node.path)
         node.rows = None
 
@@ -94,7 +95,7 @@ class TaskTree:
         self._counted.add(loop)
 
     def close(self, node: AttemptNode, status: Status, error: Failure | None = None, **changes: Any) -> Task:
-        """End a task. LoopRecorder and items that it leaves open lost their process, and end the same way."""
+        """End a task. Loops and items that it leaves open lost their process, and end the same way."""
         self.close_children(node, Status.CANCELLED if status.ok else status, error)
         task = node.task
         if task.kind == Kind.LOOP:

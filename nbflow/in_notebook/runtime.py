@@ -193,6 +193,9 @@ class DriverRuntime(Runtime):
     def report_outputs(self, outputs: Values) -> None:
         self.connection().tell(protocol.SetOutputs(self._context.task, outputs))
 
+    def show_notification(self, text: str) -> None:
+        """The driver shows it."""
+
     def report_exit(self, status: Status, note: str) -> None:
         self.connection().tell(protocol.ExitEarly(self.task_id(), status, note))
 
@@ -345,6 +348,9 @@ class InteractiveRuntime(Runtime):
 
     def report_outputs(self, outputs: Values) -> None:
         """A script's outputs go no further than `self.outputs`."""
+
+    def show_notification(self, text: str) -> None:
+        print(text)
 
     def report_exit(self, status: Status, note: str) -> None:
         """The exception alone ends the cell or the script."""

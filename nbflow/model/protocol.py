@@ -25,10 +25,10 @@ REPORT_VARIABLE = "NBFLOW_REPORT_DEPENDENCIES"
 class GraphPosition(Struct, frozen=True, omit_defaults=True):
     """A task's place in a flow's graph."""
 
-    key: str  # stands for its name and those that it waited for, however its siblings are ordered
+    key: str  # a digest of its name and its upstream tasks, which the order of its siblings doesn't change
     position: int
     upstream: tuple[str, ...] = ()
-    after: float = 0  # what it did before this time is out of date, since a task before it has run again
+    after: float = 0  # when an upstream task last ran; a result from before this time is out of date
 
 
 class Call(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -42,7 +42,7 @@ class Call(Struct, frozen=True, tag=True, omit_defaults=True):
     timeout: float | None = None
     env: Values = {}  # where it runs; empty means beside the driver, in its environment
     variables: dict[str, str | None] = {}  # what its caller has changed in os.environ; None for a removed one
-    for_variables: Values = {}  # those of the `for` statements around the call
+    for_variables: Values = {}  # the variables of the `for` statements around the call
     secret: tuple[str, ...] = ()  # its parameters that are annotated as secrets
     hides: tuple[str, ...] = ()  # its outputs that go on to a secret parameter; "" stands for all of them
     docs: str = ""
@@ -73,8 +73,8 @@ class PackedFunction(Struct, frozen=True):
     source: str = ""
     version: str = ""  # a hash of all the user's code that it runs
     imports: str = ""  # source text that shows what it will import
-    captured: Values = {}  # what it takes from around it
-    opaque: bool = False  # some of that is described only by its type
+    captured: Values = {}  # the outer variables that it uses
+    opaque: bool = False  # one of those is described only by its type
 
 
 class FunctionCall(Call, frozen=True):
@@ -84,10 +84,10 @@ class FunctionCall(Call, frozen=True):
 
 
 class SensorCall(FunctionCall, frozen=True):
-    """Its timeout is for all its polls together."""
+    """A function that is polled. Its timeout covers all of its polls together."""
 
     every: float = 60  # seconds between polls
-    stays: bool = False  # it looks at the project itself, so a cluster's copy would not do
+    stays: bool = False  # it runs on the driver's machine, since it looks at the project's own files
 
 
 AnyCall = NotebookCall | ShellCall | FlowCall | FunctionCall | SensorCall
@@ -113,12 +113,14 @@ class LoopState(Struct, frozen=True, omit_defaults=True):
     seed: str  # what its items' ids are made from
     inputs: str  # a keyed digest of all that its body captures
     results: dict[str, Any] = {}  # of the finished items
-    facts: list[tuple[Facts, list[str]]] = []  # what speaks against skipping some of them
-    skipped: dict[str, str] = {}  # those that ended as skipped, and why
-    ordered: set[str] = set()  # those that must ask `KeepItem` in their turn
-    positions: dict[str, int] = {}  # only if the body reads `context.index`
-    failures: dict[str, str] = {}  # the other recorded items, with their errors
-    attempts: dict[str, int] = {}  # where that is not 1
+    facts: list[
+        tuple[Facts, list[str]]
+    ] = []  # reasons not to skip finished items, each with the items that it applies to
+    skipped: dict[str, str] = {}  # the items that ended as skipped, each with its reason
+    ordered: set[str] = set()  # the items that must send `KeepItem` before they are skipped
+    positions: dict[str, int] = {}  # the finished items' positions, if the body reads `context.index`
+    failures: dict[str, str] = {}  # the unfinished items, each with its error
+    attempts: dict[str, int] = {}  # each item's number of attempts, if it is more than one
     only: set[str] | None = None  # in `nbflow redo`, the recorded items that may run
     starts_new: bool = True  # whether items that have no record may run
 
@@ -127,7 +129,7 @@ class ReceiptSummary(Struct, frozen=True, array_like=True, gc=False):
     partition: Partition
     stamp: str
     fetched: float  # no later than its rows were fetched
-    is_new: bool  # it was saved since the asker's attempt began
+    is_new: bool  # it was saved since the sender's attempt began
 
 
 class LedgerState(Struct, frozen=True):
@@ -140,16 +142,16 @@ class LedgerState(Struct, frozen=True):
 
 class WatermarkHold(Struct, frozen=True):
     value: Any  # the watermark from before, encoded; None if there was none
-    run: str = ""  # the unfinished one, unless the asker is only running again
+    run: str = ""  # the unfinished one, unless the sender is only running again
     written: list[Partition] = []  # if that run read no watermark: the partitions that were saved since it began
 
 
 class _Request(Struct, frozen=True, tag=True, omit_defaults=True):
-    task: str  # who asks
+    task: str  # the id of the task, loop or item that sends the request
 
 
 class Hello(_Request, frozen=True):
-    """Answered with a `TaskContext`."""
+    """A connection's first request. Answered with a `TaskContext`."""
 
 
 class StartTask(_Request, frozen=True):
@@ -163,7 +165,7 @@ class AddFollower(_Request, frozen=True):
 
 
 class BeginLoop(_Request, frozen=True):
-    """Open a loop, whose items the asker runs itself. Answered with `LoopState`."""
+    """Open a loop, whose items the sender runs itself. Answered with `LoopState`."""
 
     name: str
     code: str
@@ -171,23 +173,23 @@ class BeginLoop(_Request, frozen=True):
     captured: Values = {}  # as `Captures.values` has them; only digests are stored
     key: Values = {}  # the caller's `key=`, else the variables of the `for` statements around the call
     keyed: bool = False
-    texts: tuple[str, ...] = ()  # that the body reaches; a database's password may be among them
+    texts: tuple[str, ...] = ()  # the strings that the body uses; a database's password may be among them
     positional: bool = False  # the body reads `context.index`
-    note: str = ""  # says that a resume will ask
+    note: str = ""  # a warning that a resume will have to ask the user
     may_send: bool = False  # its code has a name like `post`
     notify: NotifyMode | None = None
     message: str | None = None  # a template for its notifications
 
 
 class BeginFlow(_Request, frozen=True):
-    """Open a flow, whose tasks the asker starts itself. Answered with its id."""
+    """Open a flow, whose tasks the sender starts itself. Answered with its id."""
 
     name: str
     params: Values = {}
     docs: str = ""
     graph_position: GraphPosition | None = None
     mapped: bool = False  # it holds the tasks of one `.map`
-    secret: Values = {}  # what among its parameters is meant for a secret one
+    secret: Values = {}  # the values that it passes to secret parameters
 
 
 class OmitTask(_Request, frozen=True):
@@ -202,14 +204,14 @@ class OmitTask(_Request, frozen=True):
 
 
 class RejectResult(_Request, frozen=True):
-    """This flow can't use the result of one of its tasks, which therefore has failed."""
+    """Fails one of this flow's tasks, whose result the flow can't use."""
 
     child: str
     error: Failure
 
 
 class PullOutputs(_Request, frozen=True):
-    """Answered with the outputs of a task that the asker waited for."""
+    """Answered with the outputs of a task that the sender waited for."""
 
     name: str
 
@@ -221,7 +223,7 @@ class LastInputs(_Request, frozen=True):
 
 
 class PlanLoop(_Request, frozen=True):
-    """This loop knows all its items. Answered with the names of the failed ones that it no longer has."""
+    """Sent once a loop has listed its items. Answered with the names of failed items that the list no longer has."""
 
     total: int
     reused: int
@@ -232,17 +234,17 @@ class PlanLoop(_Request, frozen=True):
 
 
 class KeepItem(_Request, frozen=True):
-    """This loop would skip an item now. Answered with the data set that an earlier step has saved to since, or ""."""
+    """Asks whether an item may be skipped. Answered with a data set that an earlier step has since saved to, or ""."""
 
     item: str
 
 
 class RestartItem(_Request, frozen=True):
-    """This item begins anew, in the same attempt."""
+    """Starts this item over, within the same attempt."""
 
 
 class ItemsChecked(_Request, frozen=True):
-    """This loop has found out what items changed that it recorded as changing something."""
+    """Corrects the `changes` in these items' records, now that the loop has compared its captured variables."""
 
     items: tuple[str, ...]
     changes: str
@@ -269,7 +271,7 @@ class EndLoop(_Request, frozen=True):
     reused: int = 0
     gives_data: bool = False  # the results from the store are more than counts of rows
     checksum: int = 0  # of its results
-    unseen_work: bool = False  # items ran whose work the ledger can't see
+    unseen_work: bool = False  # it ran items whose effects the ledger can't see
 
 
 class ExitEarly(_Request, frozen=True):
@@ -280,7 +282,7 @@ class ExitEarly(_Request, frozen=True):
 
 
 class SetOutputs(_Request, frozen=True):
-    """Outputs of a task whose notebook the driver does not see."""
+    """Sets the outputs of a task that has no notebook from which the driver could read them."""
 
     outputs: Values
 
@@ -289,7 +291,7 @@ class Saved(_Request, frozen=True):
     mode: Mode
     receipts: tuple[Receipt, ...]
     restamps: tuple[Restamp, ...] = ()
-    url: str = ""  # reaches the database or bucket
+    url: str = ""  # of the database or bucket, with its password
     site: str = ""
 
 
@@ -303,7 +305,7 @@ class Read(_Request, frozen=True):
     """The task has called `load`, `latest` or `missing` on a data set."""
 
     data_set: DataSet
-    url: str = ""  # reaches the database or bucket
+    url: str = ""  # of the database or bucket, with its password
     missing: tuple[Partition, ...] = ()  # what `missing` returned
 
 
@@ -341,7 +343,7 @@ class DependsOn(_Request, frozen=True):
 
 
 class CancelChildren(_Request, frozen=True):
-    """The asker was interrupted: cancel the children that it waits for."""
+    """The sender was interrupted: cancel the children that it waits for."""
 
 
 class DescribeCell(_Request, frozen=True):
@@ -378,7 +380,7 @@ class Notify(_Request, frozen=True):
 
 
 class ClaimPartitions(_Request, frozen=True):
-    """Asks to save. Refused if rows would be lost. Answered with the message for an upsert that meets its key."""
+    """Asks to save, and is refused if rows would be lost. Answered with the error to raise if an upsert's key exists."""
 
     data_set: DataSet
     partitions: tuple[Partition, ...]
@@ -391,7 +393,7 @@ class ClaimPartitions(_Request, frozen=True):
 
 
 class ReleasePartitions(_Request, frozen=True):
-    """The save that was claimed has failed."""
+    """Gives up a claim, because its save has failed."""
 
     data_set: DataSet
     partitions: tuple[Partition, ...]
