@@ -33,6 +33,7 @@ from nbflow.in_notebook.reading.missing import missing as missing
 from nbflow.in_notebook.reading.rows import latest as latest
 from nbflow.in_notebook.reading.rows import load as load
 from nbflow.in_notebook.saving import save as save
+from nbflow.in_notebook.saving.expect import Expect as Expect
 from nbflow.in_notebook.spark import dates as dates
 from nbflow.in_notebook.spark import spark as spark
 from nbflow.in_notebook.spark import sql as sql

@@ -12,6 +12,8 @@ from nbflow.driver.flows import FlowRecorder
 from nbflow.driver.loops import LoopRecorder
 from nbflow.driver.masked_records import masked_task
 from nbflow.driver.node import AttemptNode
+from nbflow.driver.reading.requests import ledger_state, read_in_project
+from nbflow.driver.reading.watermarks import Watermarks
 from nbflow.driver.replies import ReplyRecorder
 from nbflow.driver.run_state import RunState
 from nbflow.driver.runner import TaskRunner
@@ -62,6 +64,16 @@ class RequestHandler:
                 self._state.owed.saved(node, request)
             case protocol.FileOpened():
                 node.opened.add(request.path)
+            case protocol.Read():
+                self._state.owed.read(node, request.data_set, request.url, request.missing)
+            case protocol.ListReceipts():
+                return ledger_state(self._state, node, request.data_set)
+            case protocol.RecordWatermark():
+                Watermarks(self._state, node, request).record(request.value)
+            case protocol.FindHold():
+                return Watermarks(self._state, node, request).hold()
+            case protocol.ReadInProject():
+                return _as_request(node, read_in_project(self._state.project, request.query))
             case protocol.DependsOn():
                 return _as_request(node, self._state.cache.add(node, [request.dependency], rewritten=request.rewritten))
             case protocol.Hello():

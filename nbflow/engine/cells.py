@@ -25,7 +25,7 @@ MOST_WARNINGS = 3
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _JSON_KIND = re.compile(r"application/(.*\+)?json")
-_OWN_ERRORS = ("NbflowError", "TaskFailed", "Unstorable")
+_OWN_ERRORS = ("NbflowError", "ExpectationFailed", "TaskFailed", "Unstorable")
 
 
 class CellRunner(ReplyCheckingClient, PapermillNotebookClient):  # type: ignore[misc]
@@ -130,7 +130,7 @@ class CellRunner(ReplyCheckingClient, PapermillNotebookClient):  # type: ignore[
         traceback = self.traceback()
         if self._log_text:
             self._log_text(f"{traceback or message}\n")
-        return Failure(message, traceback)
+        return Failure(message, traceback, final=name == "ExpectationFailed")
 
     def process_message(self, msg: dict[str, Any], cell: NotebookNode, cell_index: int) -> Any:
         """Mends what a kernel may send but the notebook schema forbids."""

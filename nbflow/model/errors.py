@@ -23,6 +23,10 @@ class TaskFailed(NbflowError):
     """A subtask, loop or flow ended as failed."""
 
 
+class ExpectationFailed(NbflowError):
+    """The rows of a save failed its `expect=`. It is not retried, since the same rows would fail again."""
+
+
 class AlreadyNotified(NbflowError):
     """A run was refused after it had begun, and its channels have been told of its failure."""
 

@@ -44,6 +44,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     traceback: str = ""
     cell: int | None = None  # counts all cells of the source notebook, from 1
     decisive: bool = False  # it stopped the work, so it is shown in place of other failures: an outage, or a question
+    final: bool = False  # another attempt would fail in the same way
 
     def passed_up(self, name: str) -> str:
         """Returns the text for the message of the task that waited for this one. It ends with the root cause."""

@@ -47,7 +47,7 @@ class Watermarks:
         self._state, self._node, self._request = state, node, request
         self._store, self._tasks = ReadingStore(state.store.database), state.store.tasks
         digests, data_set = state.tree.digests, request.data_set
-        self._key = digests.exact(state.receipts.relative(data_set.location), data_set.table)
+        self._key = digests.exact(state.receipts.locations.relative(data_set.location), data_set.table)
         selection = sorted((name, sorted(texts)) for name, texts in request.selection.items())
         self._selection = digests.exact(selection) if selection else ""
 

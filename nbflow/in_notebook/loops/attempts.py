@@ -18,7 +18,7 @@ from nbflow.in_notebook.tracking import effects, libraries
 from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.in_notebook.tracking.effects import Effects
 from nbflow.in_notebook.tracking.transcripts import ReplayDiverged, Transcript
-from nbflow.model.errors import NbflowError, Outage, ResumeRefused, describe, user_traceback
+from nbflow.model.errors import ExpectationFailed, NbflowError, Outage, ResumeRefused, describe, user_traceback
 from nbflow.model.protocol import LoopState, RecordItem, RestartItem, Saved
 from nbflow.model.reuse import Action, Decision, Facts
 from nbflow.model.tasks import ANY_FILE, Evidence, Failure, ItemTask, Kind, Status
@@ -96,7 +96,10 @@ class ItemAttempts:
         except (Exception, SystemExit) as raised:
             status, error = Status.FAILED, raised
             failure = Failure(
-                describe(raised), user_traceback(raised), decisive=isinstance(raised, Outage | ResumeRefused)
+                describe(raised),
+                user_traceback(raised),
+                decisive=isinstance(raised, Outage | ResumeRefused),
+                final=isinstance(raised, ExpectationFailed),
             )
         finally:
             scope.item.reset(token)

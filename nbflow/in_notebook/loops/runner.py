@@ -122,7 +122,7 @@ class ItemRunner:
             if isinstance(error, Outage | ResumeRefused):
                 self.fatal_error = self.fatal_error or error
                 self.stopping.set()
-            wait = self._retry.wait_after(failures + 1) if error else None
+            wait = self._retry.wait_after(failures + 1) if task.error and not task.error.final else None
             if wait is None or self.stopping.is_set():
                 break
             self._driver.tell(RecordItem(self.id, replace(task, retrying=True)))

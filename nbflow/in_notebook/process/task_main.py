@@ -12,7 +12,7 @@ from nbflow.in_notebook.flows import commands, functions, loading, packing
 from nbflow.in_notebook.flows.graph import InvalidFlow
 from nbflow.in_notebook.process import task_hooks
 from nbflow.in_notebook.runtime import runtime
-from nbflow.model.errors import describe, user_traceback
+from nbflow.model.errors import ExpectationFailed, describe, user_traceback
 from nbflow.model.jobs import Job, Outcome
 from nbflow.model.protocol import FlowCall, FunctionCall, SensorCall
 from nbflow.model.tasks import Failure, Kind
@@ -39,7 +39,7 @@ def main(job_file: str, outcome_file: str) -> None:
         # JSON can't hold halves of surrogate pairs.
         message = outcome.error.message.encode(errors="replace").decode()
         traceback = outcome.error.traceback.encode(errors="replace").decode()
-        outcome = replace(outcome, error=Failure(message, traceback))
+        outcome = replace(outcome, error=replace(outcome.error, message=message, traceback=traceback))
     sys.stdout.flush()
     outcome = replace(outcome, outputs=runtime().outputs | outcome.outputs)
     files.replace(Path(outcome_file), msgspec.json.encode(outcome))
@@ -67,7 +67,8 @@ def _outcome(job: Job) -> Outcome:
         if isinstance(error, SystemExit) and not error.code:
             return Outcome(warnings=("sys.exit() ended it early. To stop on purpose, call nbflow.exit().",))
         traceback = user_traceback(error)
-        return Outcome(error=Failure(describe(error), traceback if 'File "' in traceback else ""))
+        final = isinstance(error, ExpectationFailed)
+        return Outcome(error=Failure(describe(error), traceback if 'File "' in traceback else "", final=final))
 
 
 if __name__ == "__main__":

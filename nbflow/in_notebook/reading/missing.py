@@ -30,7 +30,10 @@ _RECENT = 7 * 86400
 def missing(
     source: str | os.PathLike[str], table: str | None = None, refresh: Duration | None = None, **axes: Any
 ) -> list[Any]:
-    """Return those of the given values that have no partition yet: `missing("data/orders", date=days)`.
+    """Return those of the given values that have no partition yet.
+
+        days = nbflow.dates("2024-01-01", "${yyyy-mm-dd-1}")
+        nbflow.loop(fetch, nbflow.missing("data/orders", date=days, refresh="3d"))
 
     A date counts as there only once it was fetched after its end, even if it had no rows.
 

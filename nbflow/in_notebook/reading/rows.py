@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 def load(source: str | os.PathLike[str], table: str | None = None, **partition: Any) -> "pandas.DataFrame":
     """Return what was saved, with exact types.
 
+        orders = nbflow.load("data/orders", date=nbflow.dates("2024-01-01", "2024-01-31"))
+
     Args:
         source: A folder, a file, an fsspec URL, or a database URL.
         table: The table, for a database URL.
@@ -41,10 +43,13 @@ def latest(
 ) -> Any:
     """Return the greatest saved value of a column: the watermark from which to fetch next.
 
+        since = nbflow.latest("data/customers", "updated_at", default="2024-01-01")
+
     It does not advance past a run that left work failed or unfinished, since that may have left a gap below.
 
     Args:
         source: A folder, a file, an fsspec URL, or a database URL.
+        column: A column of numbers, dates or times. Text counts as the number or ISO time that it spells.
         table: The table, for a database URL.
         default: What to return while nothing is saved.
         partition: A value or a list that selects partitions, such as `account=7`.

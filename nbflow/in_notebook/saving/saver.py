@@ -16,6 +16,7 @@ from nbflow.in_notebook.saving import files
 from nbflow.in_notebook.saving.declarations import declared_types
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.disk import failure
+from nbflow.in_notebook.saving.expect import expectations
 from nbflow.in_notebook.saving.intake import collect
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.tracking import effects
@@ -44,6 +45,7 @@ def save(
     replace: bool = False,
     format: FileFormat | None = None,
     allow_empty: bool = False,
+    expect: Any = None,
 ) -> int:
     """Store rows durably, all or nothing, and return how many.
 
@@ -64,7 +66,10 @@ def save(
             that `save` didn't create.
         format: `"parquet"`, `"csv"` or `"jsonl"`. By default the suffix of `to`, else Parquet.
         allow_empty: Let no rows replace some.
+        expect: Checks that the rows must pass first: `nbflow.Expect(...)`, a function of a DataFrame, a pandera
+            schema, or a list of them.
     """
+    expected = expectations(expect)
     declared = declared_types(schema)
     destination = Destination.parse(
         to,
@@ -84,6 +89,10 @@ def save(
     with Rows(in_project or destination) as kept:
         collect(rows, kept, declared)
         with _claim(kept) as refusal:
+            if expected:
+                from nbflow.in_notebook.saving import checks
+
+                checks.check(kept, expected)
             with effects.ignored():
                 written = _send(kept, refusal) if in_project else write(kept, refusal)
             ledger.saved(written, "" if on_disk(destination.resolved()) else destination.location)

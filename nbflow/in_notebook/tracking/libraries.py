@@ -28,7 +28,7 @@ _SAFE = _names("""
     blake2 elementtree md5 sha1 sha2 sha256 sre strptime
     os.path urllib.parse urllib.error urllib.request http.cookies IPython.display IPython.core.display
     IPython.core.display_functions
-    attr attrs backoff bs4 dateutil jinja2 jmespath loguru msgspec nbflow numpy orjson pandas pendulum pydantic
+    attr attrs backoff bs4 dateutil jinja2 jmespath loguru msgspec nbflow numpy orjson pandas pandera pendulum pydantic
     pydantic_core pytz requests rich stamina structlog tenacity tqdm typing_extensions ujson urllib3 xmltodict yaml
     pyarrow.lib pyarrow.compute pyarrow.types
 """)
@@ -64,7 +64,7 @@ VALUES = _names("""
 """Libraries whose objects are plain data, which pickling describes in full."""
 
 INERT = _names("""
-    abc annotated_types backoff jinja2 jmespath logging loguru pydantic pydantic_core stamina structlog tenacity
+    abc annotated_types backoff jinja2 jmespath logging loguru pandera pydantic pydantic_core stamina structlog tenacity
     thread threading.BoundedSemaphore threading.Semaphore tqdm typing typing_extensions
     rich.console rich.logging rich.progress rich.status
 """)
