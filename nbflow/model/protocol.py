@@ -113,9 +113,7 @@ class LoopState(Struct, frozen=True, omit_defaults=True):
     seed: str  # what its items' ids are made from
     inputs: str  # a keyed digest of all that its body captures
     results: dict[str, Any] = {}  # of the finished items
-    facts: list[
-        tuple[Facts, list[str]]
-    ] = []  # reasons not to skip finished items, each with the items that it applies to
+    facts: list[tuple[Facts, list[str]]] = []  # reasons not to skip finished items, each with its items
     skipped: dict[str, str] = {}  # the items that ended as skipped, each with its reason
     ordered: set[str] = set()  # the items that must send `KeepItem` before they are skipped
     positions: dict[str, int] = {}  # the finished items' positions, if the body reads `context.index`
@@ -380,7 +378,7 @@ class Notify(_Request, frozen=True):
 
 
 class ClaimPartitions(_Request, frozen=True):
-    """Asks to save, and is refused if rows would be lost. Answered with the error to raise if an upsert's key exists."""
+    """Asks to save. Refused if rows would be lost. Answered with the error to raise if an upsert's key exists."""
 
     data_set: DataSet
     partitions: tuple[Partition, ...]
