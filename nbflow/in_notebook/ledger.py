@@ -1,6 +1,7 @@
 """A task's side of the ledger: asks before a save, and reports after it."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,8 +14,12 @@ from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking.bytecode import users_frames
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
+from nbflow.model.locations import backend, on_disk
 from nbflow.model.protocol import ClaimPartitions, ReleasePartitions, Saved
 from nbflow.model.receipts import DataSet, Mode, Partition, Written
+
+SAVE_ONLY_VARIABLE = "NBFLOW_SAVE_ONLY_IN"
+"""The pytest fixture sets this to the folders and URLs that a test may save in, one a line."""
 
 _claimed: ContextVar[ClaimPartitions | None] = ContextVar("nbflow_claimed", default=None)
 
@@ -38,6 +43,8 @@ def claim(
         replace: The caller passed `replace=True`, and named the partition's values itself.
         fingerprint: Of the rows, if it is known before they are written.
     """
+    if allowed := os.environ.get(SAVE_ONLY_VARIABLE):
+        _check_allowed(data_set, allowed.splitlines())
     if "${" in str(partitions) and runtime().expand_default(list(partitions)) != list(partitions):
         raise NbflowError(
             "partition= holds a date token from a default, which nbflow fills in only in a saved cell that is tagged"
@@ -82,6 +89,22 @@ def saved(written: Written, url: str = "") -> None:
         fetched = item.transcript.replayed_from if item and item.transcript else None
         receipts = tuple(msgspec.structs.replace(receipt, fetched=fetched) for receipt in written.receipts)
         driver().tell(Saved(claimed.task, claimed.mode, receipts, written.restamps, url, claimed.site))
+
+
+def _check_allowed(data_set: DataSet, allowed: list[str]) -> None:
+    if not any(_place(data_set.location).startswith(_place(location)) for location in allowed):
+        raise NbflowError(
+            f"A test saves only inside its tmp_path, so nothing was saved to {data_set}."
+            " Pass another destination as a parameter, or call nbflow_project.allow(url)."
+        )
+
+
+def _place(location: str) -> str:
+    """One spelling of the location, which ends in a slash, with no driver, user or options."""
+    if local := on_disk(location):
+        return f"{os.path.realpath(local.path)}/"
+    address = re.sub(r"^[^/]*@|\?.*", "", location.partition("://")[2])
+    return f"{backend(location)}://{address.rstrip('/')}/"
 
 
 def _site() -> str:

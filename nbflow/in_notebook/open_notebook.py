@@ -14,7 +14,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets, is_secret_name
 from nbflow.model.tasks import notebook_of
 from nbflow.model.values import Unstorable, brief, decode, encode
-from nbflow.project.folder import RUNS_FOLDER, SETTINGS_FILE, Project
+from nbflow.project.folder import PROFILE_VARIABLE, RUNS_FOLDER, SETTINGS_FILE, Project
 from nbflow.sources.notebooks import Notebook, read_notebook
 from nbflow.sources.parameters import Origin, Parameter, bind
 
@@ -114,7 +114,8 @@ class OpenNotebook:
             secrets = Secrets()
             secrets.find(name, [theirs, ours], parameter.secret or is_secret_name(name))
             hidden = parameter.secret or secrets.value([theirs, ours]) != [theirs, ours]
-            sets, has = ("another value", "its own") if hidden else (brief(encode(setting)), brief(ours))
+            written = Project.find().settings_table()["params"][name]  # a ${VARIABLE} may hold a secret
+            sets, has = ("another value", "its own") if hidden else (brief(encode(written)), brief(ours))
             self._remark(
                 f"[params] in {SETTINGS_FILE} gives {name} {sets} in `nbflow run` and in subtasks."
                 f" This notebook, run by hand, keeps {has}.",
@@ -148,9 +149,12 @@ class OpenNotebook:
     def _leave_runs_folder(self) -> None:
         """Jupyter starts an output notebook's kernel in the run's folder, where its relative paths mean nothing."""
         here = Path.cwd()
-        if here.parent.name != RUNS_FOLDER:
+        runs = next((folder for folder in here.parents[:3] if folder.name == RUNS_FOLDER), None)
+        if not runs:
             return
-        if folder := _folder_of_run(Project(here.parent.parent), here.name, self.path().name):
+        project = Project(runs.parent, "" if here.parent == runs else here.parent.name)
+        if folder := _folder_of_run(project, here.name, self.path().name):
+            os.environ[PROFILE_VARIABLE] = project.profile
             os.chdir(folder)
             self._remark(
                 f"This is an output notebook. It now works in {folder}, as it did in its run, and saves there."
