@@ -26,6 +26,7 @@ _MODULE_OF_COMMAND = {
     "show": "show",
     "logs": "logs",
     "replies": "replies",
+    "data": "data",
     "report": "show",
     "check": "project",
     "serve": "servers",

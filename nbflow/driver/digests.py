@@ -53,6 +53,11 @@ class Digests:
         names = {value: re.sub(r"[\]:]", "_", self.names.get(value, name)) for value, name in secrets.items()}
         return re.sub(pattern, lambda match: f"[sealed:{names[match[0]]}:{self.exact(match[0])}]", text)
 
+    def sealed_forms(self, sealed: Iterable[str], texts: Iterable[str]) -> dict[str, str]:
+        """For each of the texts that one of the sealed texts stands for, that sealed text."""
+        values = {self.exact(value): value for value in (*self._secrets.known, *texts)}
+        return {_SEALED.sub(lambda match: values.get(match[2], match[0]), each): each for each in sealed}
+
     def unseal(self, text: str, candidates: Iterable[str], rotated: bool = False) -> str | None:
         """None unless each secret is among the known ones or the candidates. With `rotated`, its successor will do."""
         if not _SEALED.search(text):

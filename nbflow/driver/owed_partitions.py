@@ -30,7 +30,7 @@ from nbflow.model.partition_rules import (
     named_texts,
     narrow,
 )
-from nbflow.model.protocol import ReleasePartitions, Saved
+from nbflow.model.protocol import Read, ReleasePartitions, Saved
 from nbflow.model.receipts import DataSet, Partition
 from nbflow.model.series import read_moment
 from nbflow.model.tasks import Kind, Observer, Run, Status, Task, Values, source_of
@@ -140,14 +140,14 @@ class OwedPartitions(Observer):
                 member.unfinished.difference_update(self._key(key, partition) for partition in partitions)
         self._delegate(node, key, partitions)
 
-    def read(self, node: AttemptNode, data_set: DataSet, url: str, missing: Sequence[Partition]) -> None:
-        """The task has read a data set, or has found that it lacks these partitions."""
-        key = self._use(node, data_set, "reads", url)
-        self._wanted[key] += missing
-        now = datetime.now().isoformat()
-        for partition in missing:
+    def read(self, node: AttemptNode, read: Read) -> None:
+        key, now = self._use(node, read.data_set, "reads", read.url), datetime.now().isoformat()
+        if read.missing:
+            self._wanted[key] += read.missing
+        for partition in read.missing:
             if (wanted := self._key(key, partition)).moment < now:
                 self._store.want(wanted)
+        self._tree.commit_soon()
 
     def changed(self, task: Task, parent: Task | None) -> None:
         if task.kind == Kind.ITEM:
@@ -230,7 +230,8 @@ class OwedPartitions(Observer):
         settings = {name: value for name, value in self._settings(group).items() if name not in used}
         if data_set not in self._records:  # only a stored rule has named it so far
             self._records = {record.key: record for record in self._store.data_sets()}
-        values, location = self._shared_values(group), self._records[data_set].name
+        values, record = self._shared_values(group), self._records.get(data_set)
+        location = record.name if record else ""  # it may have been forgotten since
         in_location = tuple(name for name in settings if len(values[name]) > 1 and values[name] in location)
         return PartitionRule(data_set, axes, settings, in_location, group.node.task.code)
 
@@ -255,7 +256,7 @@ class OwedPartitions(Observer):
             self._store.drop_rule(group.writer, key)
         for key, stored in new.items():
             rules[key] = stored
-            self._store.add_rule(group.writer, key, msgspec.json.encode(stored))
+            self._store.add_rule(group.writer, key, data_set=stored.data_set, record=msgspec.json.encode(stored))
         return True
 
     def _rules_of(self, writer: str) -> dict[str, PartitionRule]:
@@ -342,6 +343,10 @@ class OwedPartitions(Observer):
             self._records[key] = self._receipts.locations.record(data_set, url)
             self._store.register(self._records[key])
             self._store.add_user(key, role, source)
+            if role == "writes":
+                self._store.add_user(key, "starts", self._run.source)
+            if role == "writes" and self._run.schedule:
+                self._store.add_user(key, "schedules", self._run.schedule)
         return key
 
     # The values of a task.

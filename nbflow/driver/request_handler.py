@@ -62,6 +62,8 @@ class RequestHandler:
             case protocol.Saved():
                 self._state.receipts.add(node, request)
                 self._state.owed.saved(node, request)
+            case protocol.Read():
+                self._state.owed.read(node, request)
             case protocol.FileOpened():
                 node.opened.add(request.path)
             case protocol.Read():

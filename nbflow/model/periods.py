@@ -14,7 +14,7 @@ Key = tuple[str, ...]
 
 _DATED = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?([T ].+)?")
 _MONTH = re.compile(r"(\d{4})[-/](\d\d)")
-_TIME_NAME = re.compile(r"(.*[_ -])?(date|day|ds|dt|month|ym|ymd)", re.IGNORECASE)
+TIME_NAME = re.compile(r"(.*[_ -])?(date|day|ds|dt|month|ym|ymd)", re.IGNORECASE)
 _PARTS = ("year", "month", "day", "hour")
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 
@@ -50,7 +50,7 @@ def time_axes(names: Sequence[str], keys: Sequence[Key]) -> list[bool]:
 
 def _axis_ends(name: str, texts: set[str], zone: tzinfo | None) -> dict[str, float]:
     ends, starts = {}, {}
-    takes_digits = bool(_TIME_NAME.fullmatch(name))  # under another name, 20240131 may be an id
+    takes_digits = bool(TIME_NAME.fullmatch(name))  # under another name, 20240131 may be an id
     for text in texts:
         with suppress(NbflowError, ValueError, OverflowError):
             if _DATED.fullmatch(text) or (takes_digits and len(text) == 8):

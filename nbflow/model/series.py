@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from nbflow.model.periods import TIME_NAME
 from nbflow.model.receipts import Partition
 
 MOST_STEPS = 1_000_000
@@ -23,7 +24,6 @@ _MOMENT = re.compile(
     re.ASCII,
 )
 _PARTS = {"year": "Y", "month": "m", "day": "d", "hour": "H"}
-_USUAL_NAMES = ("date", "day", "dt", "ds")
 
 
 class Position(NamedTuple):
@@ -55,9 +55,10 @@ def position(partition: Partition) -> Position:
     fields: dict[str, int] = {}
     formats: dict[str, str] = {}
     moment = None
-    for name in sorted(partition, key=lambda name: (name.lower() not in _USUAL_NAMES, name)):
+    for name in sorted(partition, key=lambda name: (not TIME_NAME.fullmatch(name), name)):
         text = partition[name]
-        if not moment and (found := read_moment(text)):
+        may_be_time = not text.isdigit() or TIME_NAME.fullmatch(name)  # under another name, 20240131 may be an id
+        if not moment and may_be_time and (found := read_moment(text)):
             moment, formats[name] = found
         elif name in _PARTS and len(text) <= 4 and text.isdecimal():
             fields[name] = int(text)

@@ -14,7 +14,8 @@ from nbflow.store.database import Database
 UNCOUNTED, ADDED_TO = "?", "+"
 """The stamps of a partition after an upsert, whose rows are a lower bound: it brought the most so far, or fewer."""
 
-Role = Literal["writes", "reads"]
+Role = Literal["writes", "reads", "starts", "schedules"]
+"""How a file uses a data set, or leads to a write: as the file of a run, or as the name of its schedule."""
 
 
 class State(StrEnum):
@@ -46,7 +47,7 @@ class PartitionKey(NamedTuple):
     label: str
 
 
-class StoredPartition(NamedTuple):
+class KnownPartition(NamedTuple):
     """A row of `partitions`, which the migration explains."""
 
     series: str
@@ -69,6 +70,9 @@ class StoredPartition(NamedTuple):
     def partition(self) -> Partition:
         return _decode_partition(self.label)
 
+    def key(self, data_set: str) -> PartitionKey:
+        return PartitionKey(data_set, self.series, self.moment, self.label)
+
 
 class SeriesSums(NamedTuple):
     series: str
@@ -81,21 +85,45 @@ class SeriesSums(NamedTuple):
     unusual: int
 
     @property
-    def names(self) -> Partition:
-        return _decode_partition(self.series or "{}")
-
-    @property
     def problems(self) -> int:
         return self.missing + self.failed + self.unusual
 
 
+class Finding(NamedTuple):
+    """A row of `findings`."""
+
+    series: str
+    state: str
+    first: str
+    last: str
+    label: str
+    size: int
+    run: str
+    task: str
+    unusual: str
+
+    @property
+    def partition(self) -> Partition:
+        return _decode_partition(self.label)
+
+
+class DaySums(NamedTuple):
+    """The partitions of one day of a series."""
+
+    day: str
+    states: str  # joined by commas
+    rows: int | None
+    owed_by: str
+
+
+GRAVEST_FIRST = (State.FAILED, State.OWED, State.MISSING, State.UNUSUAL, State.THERE, State.EMPTY, State.EXCUSED)
+
 _decode_partition = msgspec.json.Decoder(Partition).decode
 _decode_record = msgspec.json.Decoder(DataSetRecord).decode
-_COLUMNS = ", ".join(StoredPartition._fields)
+_COLUMNS = ", ".join(KnownPartition._fields)
 _SUMS = ", ".join(SeriesSums._fields)
 _KEY = "data_set = ?1 AND series = ?2 AND moment = ?3 AND label = ?4"
 _OF_SERIES = "data_set = ?1 AND series = ?2"
-_TO_LOOK_AT = "state IN ('failed', 'owed', 'missing', 'unusual')"  # the index serves only this very spelling
 _SETTLED = "failed_by = '', owed_by = '', wanted = 0, passed = 0"
 _ADDS = "present AND rows AND excluded.stamp = '?'"
 _SAVE = f"""INSERT INTO partitions (
@@ -117,6 +145,11 @@ def key_of(data_set: str, partition: Partition) -> PartitionKey:
     return PartitionKey(data_set, _json(series), moment.isoformat(), label)
 
 
+def names_of(series: str) -> Partition:
+    """What the partitions of a series share, such as their account."""
+    return _decode_partition(series or "{}")
+
+
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -130,6 +163,12 @@ class PartitionStore:
     # What runs report.
 
     def register(self, record: DataSetRecord) -> None:
+        # A folder that didn't exist yet may have been registered under another format.
+        self._forget(
+            """SELECT key FROM data_sets WHERE name = ?1 AND key != ?2
+               AND NOT EXISTS (SELECT 1 FROM partitions WHERE data_set = key AND present)""",
+            record.name, record.key,
+        )  # fmt: skip
         self._database.later(
             """INSERT INTO data_sets (key, name, record) VALUES (?1, ?2, ?3)
                ON CONFLICT DO UPDATE SET record = ?3 WHERE ?4""",
@@ -205,6 +244,9 @@ class PartitionStore:
             key, before,
         )  # fmt: skip
 
+    def drop(self, key: PartitionKey) -> None:
+        self._change(f"DELETE FROM partitions WHERE {_KEY}", key)
+
     def set_checked(self, data_set: str, time: float) -> None:
         self._database.later("UPDATE data_sets SET checked = ? WHERE key = ?", time, data_set)
 
@@ -212,9 +254,12 @@ class PartitionStore:
         self._change(f"UPDATE partitions SET fine = ?5 WHERE {_KEY}", key, fine)
 
     def forget(self, data_set: str) -> None:
-        for table in ("partitions", "series", "data_set_users"):
-            self._database.later(f"DELETE FROM {table} WHERE data_set = ?", data_set)
-        self._database.later("DELETE FROM data_sets WHERE key = ?", data_set)
+        self._forget("?1", data_set)
+
+    def _forget(self, keys: str, *arguments: str) -> None:
+        for table in ("series", "findings", "data_set_users", "partition_rules", "partitions"):
+            self._database.later(f"DELETE FROM {table} WHERE data_set IN ({keys})", *arguments)
+        self._database.later(f"DELETE FROM data_sets WHERE key IN ({keys})", *arguments)
 
     # What is derived from that.
 
@@ -234,14 +279,14 @@ class PartitionStore:
         ).fetchone()  # fmt: skip
         return str(row[0]) if row else "9" if steps > 0 else ""
 
-    def profiles(self, data_set: str, series: str, first: str, last: str) -> Iterator[tuple[StoredPartition, str]]:
+    def profiles(self, data_set: str, series: str, first: str, last: str) -> Iterator[tuple[KnownPartition, str]]:
         """The partitions that are there, each with the JSON of its nulls."""
         rows = self._database.query(
             f"""SELECT {_COLUMNS}, nulls FROM partitions WHERE {_OF_SERIES} AND moment BETWEEN ?3 AND ?4 AND present
                 ORDER BY moment""",
             data_set, series, first, last,
         )  # fmt: skip
-        return ((StoredPartition._make(row[:-1]), row[-1]) for row in rows)
+        return ((KnownPartition._make(row[:-1]), row[-1]) for row in rows)
 
     def set_unusual(self, key: PartitionKey, unusual: str) -> None:
         self._change(f"UPDATE partitions SET unusual = ?5 WHERE {_KEY}", key, unusual)
@@ -268,6 +313,12 @@ class PartitionStore:
         else:
             self._database.later(f"DELETE FROM series WHERE {_OF_SERIES}", data_set, sums.series)
 
+    def set_findings(self, data_set: str, series: str, findings: Iterable[Finding]) -> None:
+        self._database.later(f"DELETE FROM findings WHERE {_OF_SERIES}", data_set, series)
+        for each in findings:
+            rank = GRAVEST_FIRST.index(State(each.state))
+            self._database.later(f"INSERT INTO findings VALUES (?{', ?' * 10})", data_set, series, rank, *each[1:])
+
     # Questions.
 
     def data_sets(self) -> list[DataSetRecord]:
@@ -285,18 +336,47 @@ class PartitionStore:
         query = f"SELECT {_SUMS} FROM series WHERE data_set = ? ORDER BY series"
         return list(map(SeriesSums._make, self._database.query(query, data_set)))
 
-    def get(self, key: PartitionKey) -> StoredPartition | None:
+    def get(self, key: PartitionKey) -> KnownPartition | None:
         return next(iter(self._select(_KEY, *key)), None)
 
-    def of_data_set(self, data_set: str) -> list[StoredPartition]:
+    def of_data_set(self, data_set: str) -> list[KnownPartition]:
         return self._select("data_set = ? ORDER BY series, moment, label", data_set)
 
-    def of_series(self, data_set: str, series: str, first: str = "", last: str = "9") -> list[StoredPartition]:
+    def of_series(self, data_set: str, series: str, first: str = "", last: str = "9") -> list[KnownPartition]:
         return self._select(f"{_OF_SERIES} AND moment BETWEEN ?3 AND ?4 ORDER BY moment", data_set, series, first, last)
 
-    def to_look_at(self, data_set: str) -> list[StoredPartition]:
-        condition = f"data_set = ? AND {_TO_LOOK_AT} ORDER BY series, moment, label"
-        return self._select(condition, data_set, index="partitions_to_look_at")
+    def days(self, data_set: str, series: str, first: str, last: str) -> list[DaySums]:
+        query = f"""SELECT substr(moment, 1, 10), group_concat(state), sum(rows) FILTER (WHERE present), max(owed_by)
+                    FROM partitions WHERE {_OF_SERIES} AND moment BETWEEN ?3 AND ?4 || 'U' AND state != '' GROUP BY 1"""
+        return list(map(DaySums._make, self._database.query(query, data_set, series, first, last)))
+
+    def nearest_saved(self, data_set: str, series: str, moment: str) -> KnownPartition | None:
+        """The last partition up to that moment that a task has saved, or else the first one after it."""
+        for side in ("<= ?3 ORDER BY moment DESC", "> ?3 ORDER BY moment"):
+            if found := self._select(
+                f"{_OF_SERIES} AND saved_by != '' AND moment {side} LIMIT 1", data_set, series, moment
+            ):
+                return found[0]
+        return None
+
+    def findings(self, data_set: str, series: str | None = None, *, limit: int, skip: int = 0) -> list[Finding]:
+        """The gravest first, and of those the latest first."""
+        where = "INDEXED BY findings_in_order WHERE data_set = ?1" if series is None else f"WHERE {_OF_SERIES}"
+        query = f"""SELECT series, state, first, last, label, count, run, task, unusual FROM findings {where}
+                    ORDER BY rank, first DESC LIMIT ?3 OFFSET ?4"""
+        return list(map(Finding._make, self._database.query(query, data_set, series, limit, skip)))
+
+    def count_left(self, run: str) -> int:
+        """How many partitions the run has failed to save, still owes or has lost, in the data set with the most."""
+        query = """SELECT sum(count) FROM findings INDEXED BY findings_of_run WHERE run = ? AND state != 'unusual'
+                   GROUP BY data_set"""
+        return max((count for (count,) in self._database.query(query, run)), default=0)
+
+    def dated_writers(self) -> set[str]:
+        """The files that write a data set with dates."""
+        query = """SELECT source FROM data_set_users AS user WHERE role = 'writes'
+                   AND EXISTS (SELECT 1 FROM series WHERE data_set = user.data_set AND series != '')"""
+        return {source for (source,) in self._database.query(query)}
 
     def unusual_of_run(self, run: str) -> list[PartitionKey]:
         rows = self._database.query(
@@ -311,15 +391,17 @@ class PartitionStore:
         query = "SELECT record FROM partition_rules WHERE writer = ? ORDER BY rowid"
         return [record for (record,) in self._database.query(query, writer)]
 
-    def add_rule(self, writer: str, key: str, record: bytes) -> None:
-        self._database.later("INSERT OR REPLACE INTO partition_rules VALUES (?, ?, ?)", writer, key, record)
+    def add_rule(self, writer: str, key: str, *, data_set: str, record: bytes) -> None:
+        self._database.later(
+            "INSERT OR REPLACE INTO partition_rules VALUES (?, ?, ?, ?)", writer, key, data_set, record
+        )
 
     def drop_rule(self, writer: str, key: str) -> None:
         self._database.later("DELETE FROM partition_rules WHERE writer = ? AND key = ?", writer, key)
 
-    def _select(self, condition: str, *arguments: object, index: str = "") -> list[StoredPartition]:
-        query = f"SELECT {_COLUMNS} FROM partitions {index and f'INDEXED BY {index}'} WHERE {condition}"
-        return list(map(StoredPartition._make, self._database.query(query, *arguments)))
+    def _select(self, condition: str, *arguments: object) -> list[KnownPartition]:
+        query = f"SELECT {_COLUMNS} FROM partitions WHERE {condition}"
+        return list(map(KnownPartition._make, self._database.query(query, *arguments)))
 
     def _set(self, key: PartitionKey, column: str, value: object, otherwise: str) -> None:
         self._change(_setting(column, otherwise), key, value)

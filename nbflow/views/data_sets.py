@@ -1,11 +1,11 @@
 """The state of each data set and partition. The terminal, `--json`, the page and notifications all ask here."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,7 +13,22 @@ from nbflow.model.receipts import UNUSUAL, Partition
 from nbflow.model.series import DAY, gaps, speller
 from nbflow.model.unusual import Profile, unusual
 from nbflow.store import Store
-from nbflow.store.partitions import ADDED_TO, DataSetRecord, PartitionKey, SeriesSums, State, StoredPartition, key_of
+from nbflow.store.partitions import (
+    ADDED_TO,
+    DataSetRecord,
+    Finding,
+    KnownPartition,
+    PartitionKey,
+    SeriesSums,
+    State,
+    key_of,
+    names_of,
+)
+from nbflow.views.text import gist, plural, rows
+
+NEED_A_LOOK = (State.FAILED, State.OWED, State.MISSING, State.UNUSUAL)
+WORDS: dict[str, str] = {State.OWED: "missing", State.EXCUSED: "fine"}
+"""What people are shown in place of some states."""
 
 _MOST_WARNINGS = 8
 _REACH = 91  # how many days, and at least how many partitions, a new one may change the verdict on
@@ -35,7 +50,8 @@ class DataSetSummary(NamedTuple):
     def total(self) -> SeriesSums:
         first = min((each.first for each in self.series if each.first), default="")
         last = max((each.last for each in self.series), default="")
-        return SeriesSums("", first, last, *(sum(each[field] for each in self.series) for field in range(3, 8)))  # type: ignore[misc]
+        sums = {name: sum(getattr(each, name) for each in self.series) for name in SeriesSums._fields[3:]}
+        return SeriesSums("", first, last, **sums)
 
 
 def summarize(store: Store, record: DataSetRecord) -> DataSetSummary:
@@ -49,7 +65,7 @@ def summarize(store: Store, record: DataSetRecord) -> DataSetSummary:
     return DataSetSummary(record, partitions.series(record.key), *users)
 
 
-def state_of(stored: StoredPartition) -> State | None:
+def state_of(stored: KnownPartition) -> State | None:
     """A partition's state, or None if nothing but a gap in its series could give it one."""
     if stored.failed_by and not stored.fine:
         return State.FAILED
@@ -64,7 +80,7 @@ def state_of(stored: StoredPartition) -> State | None:
     return State.MISSING if stored.wanted else None
 
 
-def is_unusual(stored: StoredPartition) -> bool:
+def is_unusual(stored: KnownPartition) -> bool:
     return bool(stored.unusual) and not stored.fine
 
 
@@ -89,6 +105,94 @@ def _update_states(store: Store, data_set: str, series: str) -> None:
     )
     changes = [(*place, state) for place, state in states.items() if state != before.get(place)]
     store.partitions.set_states(data_set, sums, changes)
+    store.partitions.set_findings(data_set, series, _findings(series, states, stored))
+
+
+def _findings(
+    series: str, states: dict[tuple[str, str], State | None], stored: list[KnownPartition]
+) -> Iterator[Finding]:
+    """Absent partitions in a row make one finding, if the same run is to blame for them, or none."""
+    details = {(each.moment, each.label): each for each in stored}
+
+    def single(moment: str, label: str, state: State) -> Finding:
+        each = details.get((moment, label))
+        blamed = {State.FAILED: each.failed_by, State.OWED: each.owed_by}.get(state, each.saved_by) if each else ""
+        run, _, task = blamed.partition("/")
+        return Finding(series, state.value, moment, moment, label, 1, run, task, each.unusual if each else "")
+
+    singles = (single(*place, state) for place, state in sorted(states.items()) if state)
+    for (state, _), group in groupby(singles, key=lambda each: (each.state, each.run)):
+        if series and state in (State.OWED, State.MISSING):
+            first, *others = group
+            yield first._replace(last=others[-1].last if others else first.last, size=1 + len(others))
+        elif state in NEED_A_LOOK:
+            yield from group
+
+
+def mark_fine(store: Store, data_set: str, partitions: Iterable[KnownPartition], fine: bool = True) -> int:
+    """Marks those of the partitions that need a look as fine, or takes that back. Returns how many there were."""
+    chosen = [each for each in partitions if (each.state in NEED_A_LOOK if fine else each.fine)]
+    for each in chosen:
+        store.partitions.set_fine(each.key(data_set), fine)
+    store.database.flush()
+    return len(chosen)
+
+
+def as_json(store: Store, summary: DataSetSummary) -> dict[str, Any]:
+    """What `nbflow data --json` says of a data set."""
+    total, listed = summary.total, defaultdict[str, list[Partition]](list)
+    for each in store.partitions.of_data_set(summary.record.key):
+        if each.state != State.THERE:
+            partition = {name: shown(text) for name, text in each.partition.items()}
+            listed[State.MISSING if each.state == State.OWED else each.state].append(partition)
+            if each.state == State.UNUSUAL and not each.rows:
+                listed[State.EMPTY].append(partition)
+    return {
+        "source": summary.name,
+        "rows": total.rows,
+        "partitions": total.partitions,
+        **{state.value: listed[state] for state in (State.MISSING, State.FAILED, State.UNUSUAL, State.EMPTY)},
+        "first": spell_moment(total.first) or None,
+        "last": spell_moment(total.last) or None,
+        "written_by": summary.written_by,
+        "read_by": summary.read_by,
+    }
+
+
+def headline(summary: DataSetSummary) -> str:
+    """A data set's size, span and problems, in a sentence or two."""
+    total, words = summary.total, rows(summary.total.rows)
+    if total.first or total.partitions > 1:
+        words += f" in {total.partitions:,} {plural('partition', total.partitions)}"
+    if total.first:
+        words += f", {' to '.join(dict.fromkeys(map(spell_moment, (total.first, total.last))))}"
+    if len(summary.series) > 1 and (names := names_of(summary.series[-1].series)):
+        words += f", for {len(summary.series):,} values of {' and '.join(names)}"
+    counts = {"failed": total.failed, "missing": total.missing, "unusual": total.unusual}
+    problems = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+    return f"{words}. {problems}." if problems else f"{words}."
+
+
+def explain(store: Store, finding: Finding) -> str:
+    """Why a finding needs a look, as a sentence without its full stop."""
+    if finding.state == State.UNUSUAL:
+        return finding.unusual
+    if finding.state == State.MISSING:
+        return "Saved once, but no longer there" if finding.run else "Never saved"
+    task = store.tasks.get(finding.task)
+    if finding.state == State.FAILED:
+        return gist(task.error) if task and task.error else f"Failed in run {finding.run}"
+    root = store.tasks.get(finding.run)
+    if root and (root.status.active or root.retrying):
+        return f"Run {finding.run} is under way"
+    return f"Run {finding.run} stopped before this"
+
+
+def span(finding: Finding) -> str:
+    """The finding's first and last moment, or its partition if that has no time."""
+    if not finding.first:
+        return title(finding.partition)
+    return " to ".join(dict.fromkeys(map(spell_moment, (finding.first, finding.last))))
 
 
 def judge(store: Store) -> list[PartitionKey]:
@@ -110,17 +214,17 @@ def _judge_series(store: Store, data_set: str, series: str, *, span: tuple[str, 
             max((last + DAY * steps).isoformat(), store.partitions.step(data_set, series, span[1], steps)),
         )
 
-    rows = list(store.partitions.profiles(data_set, series, *widened(2 * _REACH)))
-    moments = [datetime.fromisoformat(stored.moment) for stored, _ in rows]
+    there = list(store.partitions.profiles(data_set, series, *widened(2 * _REACH)))
+    moments = [datetime.fromisoformat(stored.moment) for stored, _ in there]
     period = _period(moments)
     profiles = [
         Profile(moment, stored.rows or 0, _decode_nulls(nulls), _is_partial(stored, moment + period))
-        for moment, (stored, nulls) in zip(moments, rows, strict=True)
+        for moment, (stored, nulls) in zip(moments, there, strict=True)
     ]
     (first, last), found = widened(_REACH), []
-    for (stored, _), reasons in zip(rows, unusual(profiles), strict=True):
+    for (stored, _), reasons in zip(there, unusual(profiles), strict=True):
         if first <= stored.moment <= last and (words := _listed(reasons)) != stored.unusual:
-            key = PartitionKey(data_set, series, stored.moment, stored.label)
+            key = stored.key(data_set)
             store.partitions.set_unusual(key, words)
             if not stored.unusual:
                 found.append(key)
@@ -133,7 +237,7 @@ def _period(moments: Sequence[datetime]) -> timedelta:
     return spacing if spacing >= 28 * DAY and moments[0].day == 1 else min(spacing, DAY)
 
 
-def _is_partial(stored: StoredPartition, end: datetime) -> bool:
+def _is_partial(stored: KnownPartition, end: datetime) -> bool:
     return stored.stamp == ADDED_TO or (stored.saved is not None and datetime.fromtimestamp(stored.saved) < end)
 
 
@@ -160,6 +264,10 @@ def shown(text: str) -> str:
 
 def title(partition: Partition) -> str:
     return shown("/".join(f"{name}={value}" for name, value in partition.items())) or "(all of it)"
+
+
+def series_title(series: str) -> str:
+    return title(names) if (names := names_of(series)) else ""
 
 
 def spell_moment(moment: str) -> str:

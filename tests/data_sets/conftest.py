@@ -15,8 +15,8 @@ def states(work):
         with Store(Project(work.folder)) as store:
             [record] = [record for record in store.partitions.data_sets() if record.name == source]
             data_sets.summarize(store, record)
-            found = store.partitions.to_look_at(record.key)
-        return {" ".join(each.partition.values()): each.state for each in found}
+            found = store.partitions.of_data_set(record.key)
+        return {" ".join(each.partition.values()): each.state for each in found if each.state in data_sets.NEED_A_LOOK}
 
     return read
 

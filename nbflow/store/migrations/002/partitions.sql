@@ -9,7 +9,7 @@ CREATE TABLE data_sets (
 
 CREATE TABLE data_set_users (
     data_set TEXT NOT NULL,
-    role     TEXT NOT NULL,  -- 'writes' or 'reads'
+    role     TEXT NOT NULL,  -- see `Role`
     source   TEXT NOT NULL,
     PRIMARY KEY (data_set, role, source)
 ) WITHOUT ROWID;
@@ -56,13 +56,30 @@ CREATE INDEX partitions_to_judge ON partitions (data_set, series, moment) WHERE 
 CREATE INDEX partitions_owed ON partitions (owed_by) WHERE owed_by != '';
 CREATE INDEX partitions_failed ON partitions (failed_by) WHERE failed_by != '';
 CREATE INDEX partitions_unusual ON partitions (saved_by) WHERE unusual != '';
-CREATE INDEX partitions_to_look_at ON partitions (data_set, series, moment)
-    WHERE state IN ('failed', 'owed', 'missing', 'unusual');
+
+-- What needs a look: a failed or unusual partition, or absent ones in a row. It is made together with the states.
+CREATE TABLE findings (
+    data_set TEXT NOT NULL,
+    series   TEXT NOT NULL,
+    rank     INTEGER NOT NULL,  -- of its state: the gravest is 0
+    state    TEXT NOT NULL,
+    first    TEXT NOT NULL,
+    last     TEXT NOT NULL,
+    label    TEXT NOT NULL,     -- of its first partition
+    count    INTEGER NOT NULL,
+    run      TEXT NOT NULL,     -- this and the next: who failed, owes or had saved its first partition, if anyone
+    task     TEXT NOT NULL,
+    unusual  TEXT NOT NULL,
+    PRIMARY KEY (data_set, series, rank, first DESC, label)
+) WITHOUT ROWID;
+CREATE INDEX findings_in_order ON findings (data_set, rank, first DESC);
+CREATE INDEX findings_of_run ON findings (run, data_set, count) WHERE state != 'unusual';
 
 -- How the partitions of a notebook, function or loop follow from its values.
 CREATE TABLE partition_rules (
-    writer TEXT NOT NULL,
-    key    TEXT NOT NULL,
-    record BLOB NOT NULL,
+    writer   TEXT NOT NULL,
+    key      TEXT NOT NULL,
+    data_set TEXT NOT NULL,
+    record   BLOB NOT NULL,
     UNIQUE (writer, key)
 );
