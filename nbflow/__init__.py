@@ -1,12 +1,22 @@
 """Run Jupyter notebooks as fast, resumable data pipelines.
 
-Names load on first use, so that `import nbflow` costs a notebook nothing.
+    api = nbflow.Api("demo", rate="100/s")
+
+    def fetch(day):
+        rows = api.rows("/orders", params={"date": day}, select="data", paginate=nbflow.Cursor("next"))
+        return nbflow.save(rows, "data/demo/orders", partition={"date": day})
+
+    nbflow.loop(fetch, nbflow.dates("2024-01-01", "2024-01-31"), workers=8)
+
+Run such a notebook with `nbflow run FILE -p NAME VALUE`, which sets the variables of its cell tagged "parameters".
+After a failure, `nbflow resume` does what is left. `nbflow.*?` lists the names, and each has help with an example.
 """
 
 import importlib
 import os
 import sys
 
+# Names load on first use, so that `import nbflow` costs a notebook nothing.
 _EXPORTS = {
     "model.errors": "NbflowError TaskFailed",
     "model.masking": "Secret",
@@ -22,6 +32,7 @@ _EXPORTS = {
     "in_notebook.spark": "sql spark dates",
     "in_notebook.flows": "flow task sensor shell push pull file_sensor url_sensor run_sensor",
     "in_notebook.pod": "Pod",
+    "client": "run",
     "views.history": "runs",
     "views.replies": "replies",
 }

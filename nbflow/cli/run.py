@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     "--pass", "renames", multiple=True, metavar="PARAM=OUTPUT", help="For --then, pass an output under another name."
 )
 @click.option("--date", "day", metavar="DAY", help="The logical date. Default: now.")
+@click.option("--resume", is_flag=True, help="Finish the last run of this file, parameters and --date, if unfinished.")
+@click.option("--from-python", is_flag=True, hidden=True)
 @click.option("--timeout", metavar="30m", help="Fail if an attempt takes longer.")
 @click.option("--retries", type=click.IntRange(0, 1000), default=0, help="Attempts after a failed one.")
 @click.option("--cwd", type=FILE, help="Run every notebook in this folder, not in its own.")
@@ -54,6 +56,8 @@ def run(
     chain: tuple[Path, ...],
     renames: tuple[str, ...],
     day: str | None,
+    resume: bool,
+    from_python: bool,
     timeout: str | None,
     retries: int,
     cwd: Path | None,
@@ -76,11 +80,18 @@ def run(
             raise NbflowError("--record and --replay can't be used together: a replayed run has no new replies.")
         if replay and not replay.is_dir():
             raise NbflowError(f"There is no folder {replay} to replay. `nbflow run --record {replay}` makes one.")
+        if resume and not day:
+            raise NbflowError("--resume needs --date, to tell which run is the same. See also `nbflow resume FILE`.")
+        params = typed_params(pairs, params_file)
+        if from_python:
+            from nbflow.cli.python_caller import receive_params
+
+            params |= receive_params()
         moment = parse_moment(day) if day else None
         started = new_run(
             project,
             file,
-            typed_params(pairs, params_file),
+            params,
             logical_date=moment and (moment if moment.tzinfo else moment.astimezone()),
             params_file=params_file and project.relative(params_file),
             chain=tuple(map(project.relative, chain)),
@@ -95,6 +106,10 @@ def run(
             replay=replay and project.relative(replay),
             notify=notify,
         )
+        if resume:
+            from nbflow.driver.resuming.matching import as_resume
+
+            started = as_resume(project, started)
         sys.exit(follow(project, launcher, started, as_json=as_json))
 
 

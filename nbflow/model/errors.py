@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 _PLUMBING = (
     __file__.removesuffix("model/errors.py"),
@@ -20,7 +21,9 @@ class NbflowError(Exception):
 
 
 class TaskFailed(NbflowError):
-    """A subtask, loop or flow ended as failed."""
+    """A subtask, loop, flow or run ended as failed. From `nbflow.run`, `tree` is the run's, unless it was refused."""
+
+    tree: dict[str, Any] | None = None
 
 
 class ExpectationFailed(NbflowError):
