@@ -1,29 +1,27 @@
 """Printed text as a terminal shows it: in colour, and with only the last drawing of each progress bar."""
 
+import html
 import re
+from functools import lru_cache
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from rich.ansi import AnsiDecoder
 from rich.color import Color
 from rich.style import Style
 
 _MOVES = re.compile(r"(\r|\n|\x08+|\x1b\[\d{0,4}A|\x1b\[[012]?K)")
+# A change of style, whose codes are the group; any other control sequence; a link or title.
+_ESCAPES = re.compile(r"\x1b(?:\[([\d;]*)m|\[[0-?]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 _COLOURS = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
 
 
 def to_html(text: str) -> Markup:
-    text = redraw(text)
-    if "\x1b" not in text:
-        return escape(text)
-    decoder, lines = AnsiDecoder(), []
-    for line in map(decoder.decode_line, text.split("\n")):
-        plain, pieces, done = line.plain, [], 0
-        for start, end, style in line.spans:
-            assert isinstance(style, Style)
-            pieces += [escape(plain[done:start]), f"<span{_attributes(style)}>", escape(plain[start:end]), "</span>"]
-            done = end
-        lines.append("".join([*pieces, escape(plain[done:])]))
-    return Markup("\n".join(lines))
+    first, *rest = _ESCAPES.split(html.escape(redraw(text), quote=False))
+    style, pieces = Style.null(), [first]
+    for codes, words in zip(rest[::2], rest[1::2], strict=True):
+        style, attributes = _restyle(style, codes)
+        pieces.append(f"<span{attributes}>{words}</span>" if attributes and words else words)
+    return Markup("".join(pieces))
 
 
 def redraw(text: str) -> str:
@@ -48,6 +46,16 @@ def redraw(text: str) -> str:
         elif at_start or piece == "\x1b[2K":
             lines[row] = ""
     return "\n".join(lines)
+
+
+@lru_cache(maxsize=4096)  # a log repeats a few changes of colour, and decoding one is slow
+def _restyle(style: Style, codes: str | None) -> tuple[Style, str]:
+    """The style that follows these codes, and its HTML attributes."""
+    decoder = AnsiDecoder()
+    decoder.style = style
+    if codes is not None:
+        decoder.decode_line(f"\x1b[{codes or 0}m")
+    return decoder.style, _attributes(decoder.style)
 
 
 def _attributes(style: Style) -> str:
