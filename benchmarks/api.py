@@ -13,13 +13,13 @@ from nbflow.demo.server import PAGES, orders
 FIRST_DAY = date(2024, 1, 1)
 
 
-def days(count):
-    return [str(FIRST_DAY + timedelta(offset)) for offset in range(count)]
+def days(count, first=FIRST_DAY):
+    return [str(first + timedelta(offset)) for offset in range(count)]
 
 
-def source_orders(count):
+def source_orders(count, first=FIRST_DAY):
     """What `checks.saved_orders` should find after so many days were fetched."""
-    pages = (orders(date.fromisoformat(day), "main", page + 1) for day in days(count) for page in range(PAGES))
+    pages = (orders(date.fromisoformat(day), "main", page + 1) for day in days(count, first) for page in range(PAGES))
     return sorted((row["id"], row["customer"], row["amount"], row["currency"]) for page in pages for row in page)
 
 
@@ -51,10 +51,10 @@ class DemoApi:
         before, self._seen = self._seen, stats["requests"] - stats["throttled"]
         return self._seen - before
 
-    def check_fetched(self, count, folder):
-        """Since the last check, each page of so many days was fetched once, and the folder holds their rows."""
+    def check_fetched(self, count, folder, *, held=0, first=FIRST_DAY):
+        """Since the last check, each page of so many days was fetched once. The folder has them and `held` more."""
         expect("requests", self._new_requests(), count * PAGES)
-        expect("saved orders", saved_orders(folder), source_orders(count))
+        expect("saved orders", saved_orders(folder), source_orders(held + count, first))
 
     def __enter__(self):
         return self

@@ -19,6 +19,7 @@ _REQUIREMENTS = {
     "ploomber-engine": ("ploomber-engine", *_NOTEBOOK_STACK),
     "ploomber": ("ploomber",),
     "dlt": ("dlt[parquet,postgres,sqlalchemy]", "pymysql", "pandas"),
+    "dagster": ("dagster", "requests", "pyarrow"),
     "dbos": ("dbos",),
     "apache-airflow": ("apache-airflow>=3,<4",),
     "prefect": ("prefect>=3,<4",),
@@ -26,6 +27,7 @@ _REQUIREMENTS = {
 
 OFFLINE = {
     "DO_NOT_TRACK": "1",
+    "DAGSTER_DISABLE_TELEMETRY": "1",
     "PLOOMBER_STATS_ENABLED": "false",
     "PLOOMBER_VERSION_CHECK_DISABLED": "true",
     "RUNTIME__DLTHUB_TELEMETRY": "false",

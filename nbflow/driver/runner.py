@@ -185,10 +185,17 @@ class TaskRunner:
             self._close_cancelled(node)
             raise
         if error:
-            return self._close(node, Status.FAILED, error, retrying=not last)
+            return self._close(node, Status.FAILED, error, retrying=not last and not self._is_final(node, error))
         if skip := _skip(node):
             return self._close(node, Status.SKIPPED, note=skip.note)
         return self._close(node, Status.SUCCEEDED)
+
+    def _is_final(self, node: AttemptNode, error: Failure) -> bool:
+        """Whether another attempt is pointless, because all that failed in this one would fail again."""
+        failed = [task for task in self._tree.tasks.subtree(node.task.id) if task.error and task.id != node.task.id]
+        parents = {task.parent for task in failed}
+        causes = [task.error for task in failed if task.error and task.id not in parents]
+        return all(cause.final for cause in causes) and (error.final or any(map(error.repeats, causes)))
 
     def _record_own_code(self, node: AttemptNode, outcome: Outcome) -> None:
         self._state.receipts.add_opened(node)
