@@ -88,10 +88,10 @@ class Runtime(ABC):
         if protocol.REPORT_VARIABLE in os.environ:
             self._dependencies = DependencyReporter(self.connection)
 
-    def depends_on(self, kind: DependencyKind, name: str, table: str = "") -> None:
+    def depends_on(self, kind: DependencyKind, name: str, **details: Any) -> None:
         """Notes what the task has read, for `inputs=`."""
         if self._dependencies:
-            self._dependencies.report(Dependency(kind, name, table))
+            self._dependencies.report(Dependency(kind, name, **details))
 
     def logical_date(self) -> datetime:
         self.depends_on(DependencyKind.CONTEXT, "logical_date")

@@ -53,7 +53,7 @@ class Outputs(dict[str, Any]):
 class NotebookTask(TaskDefinition):
     path: str
 
-    options = (*TaskDefinition.options, "inputs")  # type: ignore[assignment]
+    options = (*TaskDefinition.options, "inputs")
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Parameters may come as one mapping, so that it can be a loop's body."""

@@ -20,6 +20,7 @@ class Dependency(Struct, frozen=True, omit_defaults=True):
     kind: DependencyKind
     name: str  # a path is absolute, and a URL may have a password
     table: str = ""
+    selection: tuple[tuple[str, str], ...] = ()  # if `load` read only some partitions, each name and value
     passed: tuple[str, ...] = ()  # the parameters that a notebook's caller gave it
 
 

@@ -202,10 +202,14 @@ class TaskCache:
         )
 
     def _seal(self, dependency: Dependency) -> Dependency:
-        return replace(dependency, name=self._receipts.locations.seal(dependency.name))
+        selection = tuple((name, self._tree.digests.seal(text)) for name, text in dependency.selection)
+        return replace(dependency, name=self._receipts.locations.seal(dependency.name), selection=selection)
 
     def _unseal(self, sealed: Dependency, texts: list[str]) -> Dependency | None:
         if sealed.kind in (DependencyKind.DATE, DependencyKind.CONTEXT, DependencyKind.UNCHECKABLE):
             return sealed
         name = self._receipts.unseal(sealed.name, texts)
-        return None if name is None else replace(sealed, name=name)
+        selection = [(axis, self._tree.digests.unseal(text, texts)) for axis, text in sealed.selection]
+        if name is None or any(text is None for _, text in selection):
+            return None
+        return replace(sealed, name=name, selection=tuple(selection))

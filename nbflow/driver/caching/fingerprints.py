@@ -6,11 +6,12 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from nbflow.driver.digests import Digests
 from nbflow.driver.node import AttemptNode
@@ -19,6 +20,7 @@ from nbflow.model import date_tokens
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
+from nbflow.model.listings import Selection
 from nbflow.model.masking import Secrets
 from nbflow.model.tasks import Run
 from nbflow.project.folder import RUNS_FOLDER
@@ -66,11 +68,11 @@ class Fingerprints:
         name = dependency.name
         match dependency.kind:
             case DependencyKind.INPUT if "://" in name:
-                return None
+                return await asyncio.to_thread(_of_url, dependency)
             case DependencyKind.INPUT:
-                return await self._of_files(name) if Path(name).exists() or glob.glob(name, recursive=True) else None  # noqa: PTH207
+                return await self._of_files(dependency) if _matches(name) else None
             case DependencyKind.FILE:
-                return await self._of_files(name) if Path(name).is_file() else "absent"
+                return await self._of_files(dependency) if Path(name).is_file() else "absent"
             case DependencyKind.FOLDER:
                 return _names_in(name) if Path(name).is_dir() else "absent"
             case DependencyKind.MODULE:
@@ -104,9 +106,9 @@ class Fingerprints:
         kernel = source.document["metadata"].get("kernelspec", {}).get("name")
         return [cells, kernel, values, self.of_code(source.text)]
 
-    async def _of_files(self, pattern: str) -> str:
+    async def _of_files(self, dependency: Dependency) -> str:
         """A digest of the files' names and contents, so that writing the same rows again changes nothing."""
-        statuses = await asyncio.to_thread(lambda: {file: Path(file).stat() for file in _files(pattern)})
+        statuses = await asyncio.to_thread(lambda: {file: Path(file).stat() for file in _files(dependency)})
         stamps = {file: f"{each.st_ino}:{each.st_size}:{each.st_ctime_ns}" for file, each in statuses.items()}
         keys = {file: self._digests.exact(os.fsencode(file)) for file in stamps}
         checksums = {file: self._checksums.checksum(keys[file], stamp) for file, stamp in stamps.items()}
@@ -120,13 +122,57 @@ class Fingerprints:
         return digest(sorted((os.fsencode(file.removeprefix(folder)), each) for file, each in checksums.items()))
 
 
-def _files(pattern: str) -> Iterator[str]:
+def _of_url(dependency: Dependency) -> Any:
+    """A table's rows, or the stamps of a bucket's files."""
+    from nbflow.in_notebook.reading.listing import reading
+    from nbflow.in_notebook.saving.destination import Destination
+    from nbflow.in_notebook.saving.storage import open_storage
+
+    if dependency.name.startswith(("http://", "https://")):  # a server may give any stamp
+        return None
+    source = Destination(dependency.name, "sql" if dependency.table else "parquet", table=dependency.table)
+    with reading(source.data_set(), source.location):
+        if dependency.table:
+            from nbflow.in_notebook.saving.sql import reader
+
+            return reader.checksum(source, _selection(dependency))
+        storage, root = open_storage(source.resolved())
+        files, is_selected = storage.listing(root), _folder_filter(dependency)
+    if not files or any(status.modified is None for status in files.values()):
+        return None
+    return {path: status.stamp for path, status in files.items() if all(map(is_selected, path.split("/")))}
+
+
+def _selection(dependency: Dependency) -> Selection:
+    selection: Selection = {}
+    for name, text in dependency.selection:
+        selection.setdefault(name, []).append(text)
+    return selection
+
+
+def _folder_filter(dependency: Dependency) -> Callable[[str], bool]:
+    """Returns a test of a file's or folder's name, which fails only for the folders of other partitions."""
+    names, selected = _selection(dependency).keys(), set(dependency.selection)
+
+    def is_selected(folder: str) -> bool:
+        name, equals, text = folder.partition("=")
+        return not equals or name not in names or (name, unquote(text)) in selected
+
+    return is_selected
+
+
+def _matches(pattern: str) -> list[str]:
+    return [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+
+
+def _files(dependency: Dependency) -> Iterator[str]:
     """The file, the files at any depth in the folder, or those that the pattern matches."""
-    waiting = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    waiting, is_selected = _matches(dependency.name), _folder_filter(dependency)
     while waiting:
         path = waiting.pop()
         if os.path.isdir(path):  # noqa: PTH112
-            waiting += [f"{path.rstrip(os.sep)}{os.sep}{os.fsdecode(name)}" for name in _names_in(path)]
+            names = filter(is_selected, map(os.fsdecode, _names_in(path)))
+            waiting += [f"{path.rstrip(os.sep)}{os.sep}{name}" for name in names]
         elif os.path.isfile(path):  # noqa: PTH113
             yield path
 

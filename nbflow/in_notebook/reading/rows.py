@@ -30,7 +30,7 @@ def load(source: str | os.PathLike[str], table: str | None = None, **partition: 
     """
     place = Source(source, table)
     query = ReadRows(place.destination, selection_of(partition))
-    place.note_dependency()
+    place.note_dependency(query.selection)
     format, found = place.ask(query)
     place.report(format)
     if found is None:
@@ -58,7 +58,7 @@ def latest(
         raise NbflowError(f"latest takes the name of one column, as in latest(source, 'updated_at'), not {column!r}.")
     place = Source(source, table)
     query = FindGreatest(place.destination, selection_of(partition), column)
-    place.note_dependency()
+    place.note_dependency(query.selection)
     format, value = place.ask(query)
     place.report(format)
     if runtime().has_ledger:

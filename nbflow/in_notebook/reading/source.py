@@ -60,9 +60,10 @@ class Source:
         on_disk = locations.on_disk(found.location) and self._dependency.kind == DependencyKind.INPUT
         return DataSet(self._dependency.name if on_disk and format != "sql" else found.location, format, found.table)
 
-    def note_dependency(self) -> None:
+    def note_dependency(self, selection: Selection) -> None:
         """Call before reading rows. Work that used them is out of date once they change."""
-        runtime().depends_on(self._dependency.kind, self._dependency.name, self._dependency.table)
+        whole, selected = self._dependency, tuple((name, text) for name, texts in selection.items() for text in texts)
+        runtime().depends_on(whole.kind, whole.name, table=whole.table, selection=selected)
         effects.note_read(ANY_FILE)
 
     def report(self, format: str, missing: Iterable[Partition] = ()) -> None:

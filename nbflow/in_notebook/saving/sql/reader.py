@@ -1,5 +1,6 @@
 """Reading a table back: its partitions, its rows, and the stamps that tell whether saved rows are still there."""
 
+import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from nbflow.model.receipts import DataSet, Partition
 _MIDNIGHT = " 00:00:00"
 _FILTERS_IN_A_QUERY = 100  # SQLite limits the depth of an expression
 _MOST_FILTERS = 100_000
+_MOST_CHECKED_ROWS = 1_000_000
 
 
 def stamps(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[str]:
@@ -71,6 +73,20 @@ def read(
         columns = list(table.columns.values())
         rows = [row for some in _filters(table, selection) for row in table.select(columns, some)]
         return {each.name: _values(each, (row[place] for row in rows)) for place, each in enumerate(columns)}
+
+
+def checksum(source: Destination, selection: Selection) -> str | None:
+    """A digest of the selected rows, in any order. None if there is no such table, or too many rows to read."""
+    with _opened(source) as table:
+        if table is None:
+            return None
+        _check_axes(source, table, selection)
+        if not selection and _counts(table, ()).total() > _MOST_CHECKED_ROWS:
+            return None
+        columns = list(table.columns.values())
+        rows = (row for some in _filters(table, selection) for row in table.select(columns, some))
+        total = sum(int.from_bytes(hashlib.sha256(repr(tuple(row)).encode()).digest()) for row in rows)
+        return f"{[(column.name, column.declared) for column in columns]} {total:x}"
 
 
 @contextmanager
