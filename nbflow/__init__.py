@@ -25,7 +25,7 @@ _EXPORTS = {
     "in_notebook.loops.loop": "loop repeat",
     "in_notebook.context": "context notify secret",
     "in_notebook.http": "Api ApiError Pages Offset Cursor NextUrl LinkHeader Bearer ApiKey Basic OAuth2",
-    "in_notebook.saving": "save",
+    "in_notebook.saving.saver": "save",
     "in_notebook.saving.expect": "Expect",
     "in_notebook.reading.missing": "missing",
     "in_notebook.reading.rows": "load latest",

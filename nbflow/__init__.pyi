@@ -33,8 +33,8 @@ from nbflow.in_notebook.pod import Pod as Pod
 from nbflow.in_notebook.reading.missing import missing as missing
 from nbflow.in_notebook.reading.rows import latest as latest
 from nbflow.in_notebook.reading.rows import load as load
-from nbflow.in_notebook.saving import save as save
 from nbflow.in_notebook.saving.expect import Expect as Expect
+from nbflow.in_notebook.saving.saver import save as save
 from nbflow.in_notebook.spark import dates as dates
 from nbflow.in_notebook.spark import spark as spark
 from nbflow.in_notebook.spark import sql as sql
