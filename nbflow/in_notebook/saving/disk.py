@@ -11,6 +11,7 @@ import fcntl
 import io
 import os
 import stat
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
@@ -28,13 +29,45 @@ HIDDEN = (".", "_")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
+class _Turn(threading.local):
+    """Has small writes take turns: side by side, each of their system calls is a switch of threads.
+
+    A write gives up its turn while it waits for the disk or for a lock, so that the disk syncs many at once.
+    """
+
+    _lock = threading.Lock()  # unlike `_held`, one for all threads
+    _held = False
+
+    def __enter__(self) -> None:
+        self._held = self._lock.acquire(timeout=0.25)  # behind a long write, waiting gains nothing
+
+    def __exit__(self, *_: object) -> None:
+        if self._held:
+            self._held = False
+            self._lock.release()
+
+    def wait_for(self, call: Callable[..., None], *arguments: int) -> None:
+        was_held = self._held
+        self.__exit__()
+        call(*arguments)
+        if was_held:
+            self.__enter__()
+
+
+turn = _Turn()
+
+
 class Disk:
     @contextmanager
     def lock(self, folder: PurePosixPath, *, shared: bool = False) -> Iterator[None]:
         """Locks a folder against other threads and processes. A lock ends with its holder, so a kill leaves none."""
         descriptor = _open(folder, _FOLDER, folder)
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            try:
+                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                turn.wait_for(fcntl.flock, descriptor, mode)
             yield
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a thread has forked meanwhile
@@ -148,7 +181,7 @@ def _write(path: PurePosixPath, content: Content, like: PurePosixPath) -> None:
             os.fchmod(descriptor, os.stat(like).st_mode & 0o777)
         write_content(file, content)
         file.flush()
-        os.fsync(descriptor)
+        turn.wait_for(os.fsync, descriptor)
 
 
 def _open(path: PurePosixPath, flags: int, folder: PurePosixPath) -> int:
@@ -172,6 +205,6 @@ def _make(folder: PurePosixPath) -> None:
 def _sync(folder: PurePosixPath) -> None:
     descriptor = os.open(folder, _FOLDER)
     try:
-        os.fsync(descriptor)
+        turn.wait_for(os.fsync, descriptor)
     finally:
         os.close(descriptor)

@@ -1,9 +1,8 @@
 """`save`, in two halves: gather the rows where they are, then write them where the destination is."""
 
 import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.saving import files
 from nbflow.in_notebook.saving.declarations import declared_types
 from nbflow.in_notebook.saving.destination import Destination
-from nbflow.in_notebook.saving.disk import failure
+from nbflow.in_notebook.saving.disk import failure, turn
 from nbflow.in_notebook.saving.expect import expectations
 from nbflow.in_notebook.saving.intake import collect
 from nbflow.in_notebook.saving.rows import Rows
@@ -26,10 +25,7 @@ from nbflow.model.receipts import Written
 
 MOST_SENT = 1_000_000_000
 """Bytes that one save may send to the project from another machine."""
-
 FEW_ROWS = 500
-
-_turn = threading.Lock()
 
 
 def save(
@@ -112,7 +108,7 @@ def _claim(rows: Rows) -> AbstractContextManager[str]:
 
 
 def write(rows: Rows, refusal: str = "") -> Written:
-    """The half of a save that runs where the destination is."""
+    """Writes the gathered rows. For a task on another machine, the driver calls this."""
     destination = rows.destination
     try:
         if destination.format == "sql":
@@ -120,25 +116,14 @@ def write(rows: Rows, refusal: str = "") -> Written:
 
             return sql.write(rows, refusal)
         is_small = rows.count <= FEW_ROWS and on_disk(destination.resolved())
-        with _taking_turns() if is_small else nullcontext():
+        with turn if is_small else nullcontext():
             return files.write(rows, refusal)
     except (OSError, pa.ArrowException) as error:
         raise failure(f"Could not save to {destination.target()}: {error}", error) from None
 
 
-@contextmanager
-def _taking_turns() -> Iterator[None]:
-    """A small write is many short system calls, and side by side each one is a fight for the interpreter."""
-    turn = _turn.acquire(timeout=0.25)  # behind a widening or a slow disk, waiting gains nothing
-    try:
-        yield
-    finally:
-        if turn:
-            _turn.release()
-
-
 def _in_project(destination: Destination) -> Destination | None:
-    """On another machine, a path means the project's own: rows left on this disk would vanish with it."""
+    """On another machine, returns a local destination as the project's own, since this disk will vanish."""
     if not (home := ProjectCopy.find()) or not (local := on_disk(destination.resolved())):
         return None
     if not (path := home.path(local.path)):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from nbflow import save
-from nbflow.in_notebook.saving import rows
+from nbflow.in_notebook.saving import disk, rows
 from nbflow.model.errors import Outage
 
 RACER = """
@@ -110,6 +110,13 @@ def test_the_file_and_every_new_folder_are_on_disk_before_save_returns(tmp_path,
     file = tmp_path / "shop=b" / "day=1" / "part-0.parquet"
     day, shop, root = (folder.stat().st_ino for folder in file.parents[:3])
     assert events == [root, shop, file.stat().st_ino, "rename", day]
+
+
+def test_a_small_save_lets_others_write_while_it_waits_for_the_disk(tmp_path, monkeypatch):
+    locked = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: locked.append(disk.turn._lock.locked()))
+    save([{"id": 1}], tmp_path, {"day": 1})
+    assert set(locked) == {False}
 
 
 def test_a_full_disk_leaves_the_old_rows(tmp_path, monkeypatch):
