@@ -16,7 +16,7 @@ import msgspec
 import pyarrow as pa
 
 from nbflow.in_notebook.saving.columns import conform, values_of
-from nbflow.in_notebook.saving.disk import Content
+from nbflow.in_notebook.saving.disk import Content, draft_of
 from nbflow.in_notebook.saving.formats import FORMATS, Format
 from nbflow.in_notebook.saving.merge import check_key, merge
 from nbflow.in_notebook.saving.partitions import Levels
@@ -154,6 +154,7 @@ class _Writer:
     def _note_rewrites(self, before: dict[PurePosixPath, FileStatus]) -> tuple[Restamp, ...]:
         """Keeps the times that the files had, from which `missing` tells when their rows were fetched."""
         if not before:
+            self._storage.remove(draft_of(self._root / REWRITTEN))  # a kill may have left it
             return ()
         noted, restamps = rewritten(self._storage, self._root), []
         for path, status in before.items():
