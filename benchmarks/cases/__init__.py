@@ -26,7 +26,7 @@ _GROUPS = {
     "ledger": [resuming.partitions, resuming.ledger_cost, resuming.captured_frame],
     "complete": [nightly.nightly, nightly.year, nightly.missing],
     "flows": [flows.etl, flows.fan_out, unchanged.unchanged],
-    "serving": [review.pages, schedules.punctuality, surface.surface],
+    "serving": [review.pages, schedules.punctuality, schedules.scheduled_job, surface.surface],
     "history": [schedules.backfill],
     "cluster": [cluster.dask],
     "proof": [kills.chaos, resuming.generated],

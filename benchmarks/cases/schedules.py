@@ -1,10 +1,15 @@
 """Runs that the calendar starts."""
 
+import json
+import re
+import shutil
 import statistics
+import time
+from datetime import UTC, datetime
 from functools import partial
 
 from benchmarks import notebooks
-from benchmarks.api import days
+from benchmarks.api import DemoApi, days
 from benchmarks.checks import expect
 from benchmarks.table import Row, beats, seconds
 
@@ -44,6 +49,36 @@ def punctuality(bench):
         f"{seconds(statistics.median(delays))}; at worst {seconds(max(delays))}",
         goal="at most 1 s",
         met=max(delays) <= 1,
+    )
+
+
+def scheduled_job(bench):
+    """The main job as a slot that finds no Spark server running, against the same job run again at once."""
+    count, folder, ahead = bench.size(30, 3), bench.folder(), 30
+    notebooks.copy_main_job(folder)
+    bench.nbflow.run(folder, "nbflow", "spark", "stop")
+
+    def took(*command):
+        root = json.loads(bench.nbflow.run(folder, "nbflow", *command, "--json").stdout)
+        api.check_fetched(count, folder / "data")
+        shutil.rmtree(folder / "data")
+        return root["ended"] - root["started"]
+
+    with DemoApi(latency=0.05) as api:
+        due = datetime.fromtimestamp(time.time() + ahead, UTC)
+        (folder / "nbflow.toml").write_text(
+            f'[params]\nstart_date = "{days(count)[0]}"\nend_date = "{days(count)[-1]}"\napi_url = "{api.url}"\n'
+            f'[schedules.daily]\nrun = "parent.ipynb"\ncron = "{due.second} {due.minute} {due.hour} * * *"\n'
+        )
+        with bench.nbflow.start(folder, "nbflow", "serve", "--port", 0) as server:
+            server.wait_for(lambda: re.search("daily for .* (succeeded|failed)", server.printed("stderr")))
+        scheduled = took("show")
+        warm = statistics.median(took("run", "parent.ipynb") for _ in range(3))
+    yield Row(
+        f"{count} dates as a slot, with no Spark server {ahead} s before",
+        f"{seconds(scheduled)}: {scheduled / warm:.2f}x the {seconds(warm)} of a run with Spark warm",
+        goal="at most 1.2x",
+        met=scheduled <= 1.2 * warm,
     )
 
 

@@ -1,6 +1,8 @@
 """Starts the fork server and Spark that notebooks will need, ahead of their run."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from nbflow.engine import preload
@@ -9,7 +11,15 @@ from nbflow.model.settings import Settings
 from nbflow.sources.flow_files import FlowFile, read_source
 
 
-def warm_up(launcher: Launcher, settings: Settings, files: list[Path], cwd: Path | None = None) -> None:
+def warm_up(
+    launcher: Launcher,
+    settings: Settings,
+    files: list[Path],
+    cwd: Path | None = None,
+    *,
+    start_spark: Callable[[Path], None] | None = None,
+) -> None:
+    """With `start_spark`, that is called for each folder that needs Spark, and no server is started here."""
     if settings.cluster:  # they will run elsewhere
         return
     spark, started = settings.spark, set()
@@ -19,7 +29,7 @@ def warm_up(launcher: Launcher, settings: Settings, files: list[Path], cwd: Path
         if needs_spark and folder not in started:
             from nbflow.spark_server import prestart
 
-            prestart(folder, spark)
+            (start_spark or partial(prestart, settings=spark))(folder)
             started.add(folder)
         if isinstance(notebook, FlowFile):
             if preload.FORKS:

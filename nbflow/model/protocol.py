@@ -15,7 +15,7 @@ from nbflow.model.replies import RepliesMessage
 from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Facts
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Failure, ItemTask, Kind, LoopOptions, NotifyMode, Run, Status, Then, Values
+from nbflow.model.tasks import Failure, ItemTask, Kind, LoopOptions, NotifyMode, Run, SparkUse, Status, Then, Values
 
 ADDRESS_VARIABLE = "NBFLOW_DRIVER"
 TASK_VARIABLE = "NBFLOW_TASK"
@@ -377,6 +377,12 @@ class Notify(_Request, frozen=True):
     send: bool = False  # by hand, use the channels too
 
 
+class UsedSpark(_Request, frozen=True):
+    """Lets the scheduler warm the same server for the next slot."""
+
+    use: SparkUse
+
+
 class ClaimPartitions(_Request, frozen=True):
     """Asks to save. Refused if rows would be lost. Answered with the error to raise if an upsert's key exists."""
 
@@ -423,7 +429,7 @@ Request = (
     | BeginFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
     | ClaimPartitions | ReleasePartitions | Saved | FileOpened | DependsOn
     | Read | ReadInProject | ListReceipts | FindHold | RecordWatermark
-    | ReserveRequest | PauseHost | RepliesRequest
+    | ReserveRequest | PauseHost | UsedSpark | RepliesRequest
     | DescribeCell | NewCell | IsBusy | LastParams
 )  # fmt: skip
 

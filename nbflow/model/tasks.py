@@ -202,6 +202,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     chain: tuple[str, ...] = ()  # notebooks from --then
     renames: dict[str, str] = {}  # from --pass: parameter -> output
     cwd: str | None = None
+    env: Values = {}  # from --env: where the tasks run that have no `env=` of their own
     timeout: float | None = None
     retries: int = 0
     only: str | None = None  # the one task of a flow to try
@@ -226,6 +227,14 @@ class Run(Struct, frozen=True, omit_defaults=True):
         return self.logical_date.astimezone(ZoneInfo(self.timezone)) if self.timezone else self.logical_date
 
 
+class SparkUse(Struct, frozen=True):
+    """What set a task's Spark server apart from the one that the settings alone would give."""
+
+    folder: str
+    options: dict[str, str] = {}  # its builder's
+    variables: dict[str, str | None] = {}  # what it had changed in os.environ
+
+
 class Observer:
     """Is told of a run's progress, with secrets masked. It runs on the driver's event loop, so it must not wait."""
 
@@ -234,6 +243,9 @@ class Observer:
 
     def notified(self, task: Task, text: str, send: bool) -> None:
         """The task called `notify`."""
+
+    def used_spark(self, use: SparkUse) -> None:
+        """A task has asked for a warm Spark server. This alone is not masked."""
 
     def remark(self, text: str) -> None:
         """The driver has a line of text for the person who watches the run."""

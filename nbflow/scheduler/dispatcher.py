@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,11 +15,14 @@ from nbflow.engine.local import import_notebook_engine
 from nbflow.engine.warming import warm_up
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Run, Task
+from nbflow.model.tasks import Run, Status, Task
 from nbflow.scheduler.schedules import CheckedSchedule
 from nbflow.scheduler.slot_runs import started
+from nbflow.scheduler.spark_warming import SparkUses, SparkWarmer
 from nbflow.store import Store
 from nbflow.store.slots import Slot, SlotStatus, SlotStore
+
+_SPARK_WAITS = 60  # after its due time, for a slot to get as far as its first query
 
 
 class SlotDispatcher:
@@ -31,6 +35,7 @@ class SlotDispatcher:
         self._project = store.project
         self._slots = SlotStore(store)
         self._launcher = launcher
+        self._spark = SparkWarmer()
         self._tasks: list[asyncio.Task[None]] = []
 
     def start(self, work: Coroutine[Any, Any, None]) -> None:
@@ -39,6 +44,7 @@ class SlotDispatcher:
 
     def cancel(self) -> None:
         self.stopping = True
+        self._spark.close()
         for task in self._tasks:
             task.cancel()
 
@@ -52,10 +58,14 @@ class SlotDispatcher:
                 self.cancel()
         return [error for task in tasks if not task.cancelled() and (error := task.exception())]
 
-    def warm(self, schedule: CheckedSchedule, settings: Settings) -> None:
+    def warm(self, schedule: CheckedSchedule, settings: Settings, *, due: float | None = None) -> None:
+        """Starts what the schedule's runs need. If its slot is `due` later, there is time to prime Spark too."""
         files = [(self._project.folder / file).resolve() for file in schedule.files]
+        folders: list[Path] = []
         with suppress(NbflowError, OSError):  # its run reports it
-            warm_up(self._launcher, settings, files)
+            warm_up(self._launcher, settings, files, start_spark=folders.append if due else None)
+        if due and not settings.cluster:
+            self._spark.warm(schedule.name, folders, settings.spark, until=due + _SPARK_WAITS)
         # What this process would otherwise import while the run's first cell waits.
         import_notebook_engine()
         if schedule.config.notify or settings.notify.urls or schedule.config.reports or settings.reports:
@@ -78,8 +88,11 @@ class SlotDispatcher:
         return taken if self._slots.swap(record, taken) else None
 
     async def drive(self, run: Run, settings: Settings) -> None:
+        spark = SparkUses()
         with suppress(asyncio.CancelledError):  # the run has ended, and its notifications were going out
-            await drive(self._project, self._launcher, run, settings=settings)
+            root = await drive(self._project, self._launcher, run, observers=[spark], settings=settings)
+            complete = root.status == Status.SUCCEEDED and root.attempt == 1
+            self._spark.remember(run.schedule or "", spark.uses, complete=complete)
 
     def release(self, slot: Slot, **changes: Any) -> Slot:
         """Gives the slot up, with the status that its run ended in unless `changes` give another."""

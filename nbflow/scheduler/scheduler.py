@@ -26,6 +26,7 @@ from nbflow.store.slots import SlotStore
 
 POLL = 0.2  # for edits and for other processes' writes; a due time is waited for exactly
 WARM_AHEAD = 60
+WARM_EVERY = 10  # again, since a run may meanwhile have used up the Spark server
 
 
 class SettingsWatcher:
@@ -176,9 +177,10 @@ class Scheduler:
         self._slots.put_schedule(stored)
 
     def _warm(self, schedule: CheckedSchedule, now: int) -> None:
-        if now >= self._warmed.get(schedule.files, 0) + WARM_AHEAD:
+        """Not while the schedule is running: its run may be what keeps a Spark server from being shared."""
+        if now >= self._warmed.get(schedule.files, 0) + WARM_EVERY and not self._queue.is_running(schedule.name):
             self._warmed[schedule.files] = now
-            self._dispatcher.warm(schedule, self._watcher.settings)
+            self._dispatcher.warm(schedule, self._watcher.settings, due=self._due[schedule.name])
 
     async def _deliver(self) -> None:
         await asyncio.sleep(1)

@@ -57,6 +57,9 @@ class SlotQueue:
                     self._start(schedule, settings, slot)
                     room -= 1
 
+    def is_running(self, name: str) -> bool:
+        return bool(self._active.get(name))
+
     def _candidates(self, name: str, most: int, *, paused: bool) -> list[Slot]:
         """Due slots and past ones take turns, so that neither kind can keep the other waiting for long."""
         due = [] if paused else self._slots.queue(name, most)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -41,14 +42,14 @@ class ServerConfig(msgspec.Struct, frozen=True):
     idle: float
 
     @classmethod
-    def of(cls, folder: Path, settings: SparkSettings) -> "ServerConfig":
+    def of(cls, folder: Path, settings: SparkSettings, environment: Mapping[str, str] = os.environ) -> "ServerConfig":
         conf = {"spark.master": settings.master} | spelled(settings)
         if reserved := conf.keys() & {*_FIXED, "spark.connect.authenticate.token", "spark.remote"}:
             raise NbflowError(
                 f"spark.conf can't set {min(reserved)}: nbflow's server is private to you and this machine."
                 " To use another server, set spark.remote."
             )
-        variables = {name: value for name, value in os.environ.items() if not VOLATILE.fullmatch(name)}
+        variables = {name: value for name, value in environment.items() if not VOLATILE.fullmatch(name)}
         if conf["spark.master"].startswith("local"):
             # Spark's own ports need the same care as Connect's. A cluster has its own rules for them.
             conf.setdefault("spark.authenticate", "true")
@@ -59,7 +60,12 @@ class ServerConfig(msgspec.Struct, frozen=True):
             # Left to itself, Spark puts tables in a new folder beside this one, with the name URL-encoded.
             conf.setdefault("spark.sql.warehouse.dir", str(folder.resolve() / "spark-warehouse"))
         return cls(
-            folder.resolve(), _find_java(), _find_spark(), _DEFAULTS | conf | _FIXED, variables, seconds(settings.idle)
+            folder.resolve(),
+            _find_java(environment),
+            _find_spark(environment),
+            _DEFAULTS | conf | _FIXED,
+            variables,
+            seconds(settings.idle),
         )
 
     def key(self) -> str:
@@ -87,20 +93,20 @@ def spelled(settings: SparkSettings) -> dict[str, str]:
     }
 
 
-def _find_java() -> Path:
-    if home := os.environ.get("JAVA_HOME"):
+def _find_java(environment: Mapping[str, str]) -> Path:
+    if home := environment.get("JAVA_HOME"):
         if found := shutil.which("java", path=Path(home, "bin")):
             return Path(found).absolute()
         raise NbflowError(f"Spark needs Java, but JAVA_HOME ({home}) has no bin/java. {_GET_JAVA}, or mend JAVA_HOME.")
-    for folders in (Path(sys.prefix, "lib/jvm/bin"), Path(sys.prefix, "bin"), None):
+    for folders in (Path(sys.prefix, "lib/jvm/bin"), Path(sys.prefix, "bin"), environment.get("PATH")):
         if found := shutil.which("java", path=folders):
             return Path(found).resolve()
     raise NbflowError(f"Spark needs Java, and none was found. {_GET_JAVA}, or set JAVA_HOME.")
 
 
-def _find_spark() -> Path:
+def _find_spark(environment: Mapping[str, str]) -> Path:
     package = importlib.util.find_spec("pyspark")
-    home = Path(os.environ.get("SPARK_HOME") or Path((package and package.origin) or "").parent).absolute()
+    home = Path(environment.get("SPARK_HOME") or Path((package and package.origin) or "").parent).absolute()
     if not (home / "bin/spark-submit").is_file():
         raise NbflowError(f"There is no Spark in {home}. Install pyspark, and unset or mend SPARK_HOME.")
     return home

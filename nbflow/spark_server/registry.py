@@ -25,6 +25,17 @@ def provide(config: ServerConfig) -> None:
         _choose(servers, config)
 
 
+def reserve(config: ServerConfig, until: float) -> SparkServer | None:
+    """Has a server running that won't idle out before `until`. Returns it if the caller is to prime it."""
+    with running() as servers:
+        server = _choose(servers, config)
+        server.write("reserved", str(int(until)).encode())
+        if server.has(Mark.USED):
+            return None
+        server.mark(Mark.USED)
+        return server
+
+
 def join(config: ServerConfig, clear: Callable[[SparkServer], None]) -> tuple[SparkServer, BinaryIO]:
     """Returns a clean server, perhaps still starting, and an open file that keeps it running."""
     with running() as servers:
@@ -34,6 +45,7 @@ def join(config: ServerConfig, clear: Callable[[SparkServer], None]) -> tuple[Sp
             (server.state / Mark.CACHED).rename(server.state / Mark.SPENT)
             clear(server)
             (server.state / Mark.SPENT).unlink()
+        server.mark(Mark.USED)
         return server, server.hold("users")
 
 
@@ -82,7 +94,10 @@ def _choose(servers: list[SparkServer], config: ServerConfig) -> SparkServer:
         # What a live session has cached is neither to be wiped nor to be seen.
         if server.state.name.startswith(prefix) and not (server.has(Mark.CACHED) and server.held("users")):
             return server
-    idle = sorted((server for server in usable if not server.held("users")), key=SparkServer.last_used)
+    idle = sorted(
+        (server for server in usable if not server.held("users") and not server.is_reserved()),
+        key=SparkServer.last_used,
+    )
     for server in idle[:-_MOST_IDLE]:
         server.mark(Mark.SPENT)
     return _start(SparkServer(_home() / f"{prefix}{os.urandom(4).hex()}"), config)

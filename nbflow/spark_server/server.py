@@ -26,6 +26,7 @@ _CAUSE = re.compile(
 class Mark(StrEnum):
     """What a session has left where other sessions would see it."""
 
+    USED = "used"  # Spark's code, loaded: a session has run, or one has been started to prime it
     CACHED = "cached"  # cached data or global views, which the next user can clear
     SPENT = "spent"  # anything else: the server takes no new user, and ends with its last one
 
@@ -56,7 +57,7 @@ class SparkServer(msgspec.Struct, frozen=True):
         draft.replace(self.state / name)
 
     def number(self, name: str) -> int | None:
-        """The `port` or Java's `pid`, once known."""
+        """The `port`, Java's `pid`, or the time until which it is `reserved`, once known."""
         try:
             return int((self.state / name).read_bytes())
         except FileNotFoundError:
@@ -85,6 +86,10 @@ class SparkServer(msgspec.Struct, frozen=True):
         except BlockingIOError:
             return True
         return False
+
+    def is_reserved(self) -> bool:
+        """Whether a slot that will use it is about to come due."""
+        return (self.number("reserved") or 0) > time.time()
 
     def last_used(self) -> float:
         return (self.state / "users").stat().st_mtime

@@ -106,7 +106,7 @@ def _finished(server: SparkServer, record: ServerInfo) -> bool:
                 server.hold("users").close()
                 return False
             idled = server.number("port") is not None and time.time() - server.last_used() > record.idle
-            if idled or not Path(record.folder).is_dir():
+            if (idled and not server.is_reserved()) or not Path(record.folder).is_dir():
                 server.mark(Mark.SPENT)
             return server.has(Mark.SPENT) or not server.state.exists()
     except FileNotFoundError:
