@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from nbflow.model.ranges import as_ranges
 from nbflow.model.tasks import LoopTask, PlannedTask, Status, StepTask, Task
 from nbflow.store import Store, locks
 from nbflow.store.runs import KILLED
@@ -76,6 +79,25 @@ def counts(task: Task) -> Mapping[Status, int]:
     return task.counts if isinstance(task, LoopTask | StepTask) else {}
 
 
+def with_current_counts(store: Store, task: Task) -> Task:
+    """The task, with counts also if it is a running flow, whose record gets them only at its end."""
+    if not (isinstance(task, StepTask) and task.total and task.status.active):
+        return task
+    found = store.tasks.count_by_status(task.id)
+    return replace(task, counts={status: count for status, count in found.items() if not status.active})
+
+
+def path_to_cause(store: Store, task: Task) -> list[Task]:
+    """The failed tasks from a task's child down to the first failure, or to one that stopped the work."""
+    path = [task]
+    while (error := path[-1].error) and not error.decisive:
+        failed = store.tasks.children_after(path[-1].id, limit=10, only_failed=True)
+        if not (cause := next((child for child in failed if child.error and child.error != KILLED), None)):
+            break
+        path.append(cause)
+    return path[1:]
+
+
 def without_record(store: Store, flow: Task) -> list[PlannedTask]:
     """The planned tasks of a flow that its latest attempt has not come to."""
     if not isinstance(flow, StepTask) or not flow.plan:
@@ -94,7 +116,15 @@ def not_started(store: Store, task: Task) -> NotStarted | None:
         return None
     if isinstance(task, LoopTask):
         return NotStarted(total, task.not_started)
-    return NotStarted(total, [planned.name for planned in without_record(store, task)])
+    names = [planned.name for planned in without_record(store, task)]
+    if isinstance(task, StepTask) and task.mapped:
+        return NotStarted(total, as_ranges((place_in_map(name) for name in names), len(names)))
+    return NotStarted(total, names)
+
+
+def place_in_map(name: str) -> str:
+    """The date or number in the name of a map's task."""
+    return name.rpartition("[")[2].removesuffix("]")
 
 
 def remarks(task: Task) -> list[str]:

@@ -38,6 +38,8 @@ def result(task: Task, others: Iterable[Task] = ()) -> str:
     if isinstance(task, StepTask) and task.mapped and task.counts:
         return progress(task)
     if task.error:
+        if facts.state(task) == State.KILLED:
+            return f"{State.KILLED}: {task.error.message}"
         where = f"failed in cell {task.error.cell}" if task.error.cell else "failed"
         told = any(other.error and task.error.repeats(other.error) for other in others)
         return where if told else f"{where}: {gist(task.error)}"
@@ -64,6 +66,13 @@ def not_started(left: facts.NotStarted, most: int) -> str:
     return f"{left.total:,} not started: {names}".removesuffix(": ")
 
 
+def label(task: Task) -> str:
+    """A task's name. An item's name is cut short, so here a long item loses its middle instead."""
+    if task.kind != Kind.ITEM or not task.name.endswith("…") or "item" not in task.params:
+        return task.name
+    return _without_middle(brief(task.params["item"], 10_000))
+
+
 def plural(noun: str, count: int) -> str:
     return noun if count == 1 else f"{noun}s"
 
@@ -87,7 +96,10 @@ def saved(store: Store, root: Task, most: int = 10) -> list[str]:
 
 def gist(failure: Failure) -> str:
     """A failure's message as one line. A long one loses its middle, since its cause is often at the end."""
-    words = " ".join(failure.message.split())
+    return _without_middle(" ".join(failure.message.split()))
+
+
+def _without_middle(words: str) -> str:
     return words if len(words) <= 160 else f"{words[:79]}…{words[-80:]}"
 
 
@@ -98,14 +110,14 @@ def line(task: Task, others: Iterable[Task] = ()) -> str:
         notes.append(f"attempt {task.attempt}")
     if task.retrying:
         notes.append(State.RETRYING)
-    text = f"{MARKS[task.status]} {task.name}  {result(task, others)}"
+    text = f"{MARKS[task.status]} {label(task)}  {result(task, others)}"
     return f"{text}  ({', '.join(notes)})" if notes else text
 
 
 def outline(store: Store, task: Task, details: bool = False, indent: str = "") -> Iterator[tuple[Status | None, str]]:
     """Each line of the task's tree, with the status that it shows."""
     children = [] if task.kind == Kind.LOOP and task.status.active else store.tasks.children(task.id, LISTED + 1)
-    yield task.status, indent + line(task, children)
+    yield task.status, indent + line(facts.with_current_counts(store, task), children)
     indent += "  "
     for remark in facts.remarks(task):
         yield None, f"{indent}{remark}" if remark == task.reason else f"{indent}! {remark}"

@@ -9,8 +9,8 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Status
 from nbflow.store import Store
 from nbflow.store.calendar import NOTEBOOK, SCHEDULE
+from nbflow.views.facts import facts, path_to_cause
 from nbflow.web.handlers import page, parse_day, threaded
-from nbflow.web.timeline import path_to_cause
 
 RUNS_LISTED = 20
 
@@ -35,7 +35,7 @@ def runs(request: Request, store: Store) -> Response:
     return page(
         request,
         "runs.html",
-        runs=[(run, roots[run.id]) for run in listed if run.id in roots],
+        runs=[(run, roots[run.id], facts(store, roots[run.id])) for run in listed if run.id in roots],
         causes={id: path_to_cause(store, root) for id, root in roots.items()},
         older=ids[-1] if len(found) > RUNS_LISTED else None,
         statuses=list(Status),

@@ -17,8 +17,11 @@ from nbflow.model.tasks import StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief, plain
 from nbflow.rendering.documents import SANDBOX
+from nbflow.rendering.terminal import to_html
 from nbflow.sources.parameters import Origin
-from nbflow.views.text import MARKS, gist, result
+from nbflow.views import facts
+from nbflow.views.facts import State
+from nbflow.views.text import MARKS, gist, label, not_started, result
 from nbflow.web.visitor import is_owner, url
 
 STATIC = Path(__file__).parent / "static"
@@ -26,6 +29,13 @@ LONGEST = 20_000
 """Characters of one value that a page shows."""
 
 STATE_MARKS = {str(status): mark for status, mark in MARKS.items()} | {"empty": "○", "missing": "?", "missed": "?"}
+_TONES: dict[str, str] = {
+    State.RETRYING: "warning",
+    State.CANCELLING: "cancelled",
+    State.WITH_FAILURES: "warning",
+    State.KILLED: "failed",
+    State.NOT_STARTED: "unstarted",
+}
 _markdown = MarkdownIt("js-default").disable("image")  # this preset shows HTML as text
 
 
@@ -42,9 +52,16 @@ def _when(moment: float) -> str:
 
 
 def _took(task: Task) -> str:
-    if task.started is None:
-        return ""
-    return spell(max(0, (task.ended or time.time()) - task.started)) if task.ended or task.status.active else ""
+    return _spell(facts.seconds(task))
+
+
+def _spell(seconds: float | None) -> str:
+    return "" if seconds is None else spell(seconds)
+
+
+def _tone(state: str) -> str:
+    """The class that gives a state its colour."""
+    return _TONES.get(state, state)
 
 
 def _series(series: str) -> str:
@@ -102,7 +119,8 @@ _environment = Environment(
 _environment.filters.update(
     when=_when, took=_took, value=_value, cut=_cut, docs=_docs, brief=brief, result=result, number="{:,}".format
 )
-_environment.filters.update(series=_series, gist=_gist)
+_environment.filters.update(series=_series, gist=_gist, spell=_spell, tone=_tone, state=facts.state, label=label)
+_environment.filters.update(not_started=not_started, terminal=to_html)
 _environment.tests.update(only_a_mask=MASK.fullmatch, iso_date=re.compile(r"(\d{4}-\d\d-\d\d)?").fullmatch)
 _environment.globals.update(SANDBOX=SANDBOX)
 _environment.globals.update(MARKS=STATE_MARKS, query=_query, stylesheet=_stylesheet, url=url, is_owner=is_owner)

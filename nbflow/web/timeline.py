@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbflow.model.tasks import Kind, Task
+from nbflow.model.tasks import Kind, StepTask, Task
 from nbflow.store import Store
+from nbflow.views.facts import NotStarted, not_started, with_current_counts
 
 _NESTED_ITEMS = 5
-"""Of a nested loop, this many items are shown: those that did not succeed, if there are any."""
+"""Of a nested loop or map, this many items are shown: those that did not succeed, if there are any."""
 
 _NESTED_ROWS = 60
 
@@ -18,17 +19,7 @@ class TimelineRow(NamedTuple):
     depth: int
     bar: tuple[float, float] | None  # start and length, in percent; none if it did not run in this attempt
     more: bool = False  # not the task itself, but a link to the rest of its children
-
-
-def path_to_cause(store: Store, task: Task) -> list[Task]:
-    """The failed tasks from a task's child down to the first one that has no failed child."""
-    path = [task]
-    while path[-1].error:
-        failed = [child for child in store.tasks.children_after(path[-1].id, limit=10, only_failed=True) if child.error]
-        if not failed:
-            break
-        path.append(failed[0])
-    return path[1:]
+    left: NotStarted | None = None  # not the task itself, but what it never started
 
 
 class Timeline:
@@ -41,12 +32,13 @@ class Timeline:
 
     def rows(self, tasks: list[Task], depth: int = 0) -> Iterator[TimelineRow]:
         for task in tasks:
-            yield TimelineRow(task, depth, self._bar(task))
+            yield TimelineRow(with_current_counts(self._store, task), depth, self._bar(task))
             if task.kind != Kind.ITEM:
                 yield from self._below(task, depth + 1)
 
     def _below(self, task: Task, depth: int) -> Iterator[TimelineRow]:
-        most = max(0, min(self._room, _NESTED_ITEMS if task.kind == Kind.LOOP else 15))
+        alike = task.kind == Kind.LOOP or (isinstance(task, StepTask) and task.mapped)
+        most = max(0, min(self._room, _NESTED_ITEMS if alike else 15))
         shown = found = self._store.tasks.children_after(task.id, limit=most + 1)
         if len(found) > most:
             shown = self._store.tasks.children_after(task.id, limit=most, only_failed=True) or found[:most]
@@ -54,6 +46,11 @@ class Timeline:
         yield from self.rows(shown, depth)
         if len(found) > most:
             yield TimelineRow(task, depth, None, more=True)
+        yield from self.left(task, depth)
+
+    def left(self, task: Task, depth: int = 0) -> Iterator[TimelineRow]:
+        if left := not_started(self._store, task):
+            yield TimelineRow(task, depth, None, left=left)
 
     def _bar(self, task: Task) -> tuple[float, float] | None:
         end = task.ended or self._now

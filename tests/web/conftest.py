@@ -6,6 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.web.serving import Site
 
 FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+HURRY = "if (self === top) { const wait = setTimeout; setTimeout = (call, ms) => wait(call, Math.min(ms, 500)); }"
 
 
 @pytest.fixture
@@ -30,6 +31,8 @@ def tab(browser):
     """A browser tab. No script may fail in it."""
     with browser.new_context() as context:
         tab, errors = context.new_page(), []
+        # Pages look for news every few seconds, and tests need not wait so long.
+        tab.add_init_script(HURRY)
         tab.on("pageerror", errors.append)
         yield tab
     assert not errors

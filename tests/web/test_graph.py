@@ -6,7 +6,7 @@ from nbflow.driver.runs import new_run
 from nbflow.model.tasks import Kind, Status, StepTask
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.web.graph import HEIGHT, WIDTH, lay_out
+from nbflow.web.graph import lay_out
 from nbflow.web.report import render_report
 
 
@@ -20,7 +20,7 @@ def test_every_task_stands_right_of_what_it_waited_for(waits, random):
     random.shuffle(tasks)
     graph = lay_out(tasks)
     left = {box.task.name: box.x for box in graph.boxes}
-    assert all(left[name] + WIDTH < left[task.name] for task in tasks for name in task.upstream)
+    assert all(left[name] + graph.box[0] < left[task.name] for task in tasks for name in task.upstream)
     assert len(graph.edges) == sum(len(task.upstream) for task in tasks)
 
 
@@ -28,8 +28,14 @@ def test_every_task_stands_right_of_what_it_waited_for(waits, random):
 def test_boxes_never_overlap_even_with_shared_or_unknown_names(named):
     graph = lay_out([task(str(index), *pair) for index, pair in enumerate(named)])
     for index, box in enumerate(graph.boxes):
-        assert 0 <= box.x <= graph.width - WIDTH and 0 <= box.y <= graph.height - HEIGHT
-        assert all(box.x != other.x or abs(box.y - other.y) > HEIGHT for other in graph.boxes[:index])
+        assert 0 <= box.x <= graph.width - graph.box[0] and 0 <= box.y <= graph.height - graph.box[1]
+        assert all(box.x != other.x or abs(box.y - other.y) > graph.box[1] for other in graph.boxes[:index])
+
+
+@given(st.text("ab_.", min_size=1, max_size=32))
+def test_a_name_is_wrapped_and_not_cut(name):
+    (box,) = lay_out([task("id", name + "_eu_west_1", ())]).boxes
+    assert "".join(box.name) == name + "_eu_west_1"
 
 
 def test_a_flow_is_drawn_in_its_runs_report(tmp_path):
