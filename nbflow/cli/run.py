@@ -1,5 +1,7 @@
 """`run` and `cancel`."""
 
+import re
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -23,6 +25,7 @@ from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
     from nbflow.engine.launcher import Launcher
+    from nbflow.model.tasks import Values
     from nbflow.project.folder import Project
 
 
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
 @click.option("--timeout", metavar="30m", help="Fail if an attempt takes longer.")
 @click.option("--retries", type=click.IntRange(0, 1000), default=0, help="Attempts after a failed one.")
 @click.option("--cwd", type=FILE, help="Run every notebook in this folder, not in its own.")
+@click.option("--env", metavar="ENV", help="Run in this virtual environment, Python, kernel or requirements.txt.")
 @click.option("--only", metavar="TASK", help="Try one task of a flow, on the inputs that it last had.")
 @click.option("--force", is_flag=True, help="Also run the tasks whose inputs= are unchanged.")
 @click.option("--cluster", metavar="ADDRESS", help="Run the tasks on this Dask scheduler's workers.")
@@ -61,6 +65,7 @@ def run(
     timeout: str | None,
     retries: int,
     cwd: Path | None,
+    env: str | None,
     only: str | None,
     force: bool,
     cluster: str | None,
@@ -97,6 +102,7 @@ def run(
             chain=tuple(map(project.relative, chain)),
             renames=passed,
             cwd=cwd and project.relative(cwd),
+            env={} if env is None else _read_env(env),
             timeout=None if timeout is None else seconds(timeout),
             retries=retries,
             only=only,
@@ -111,6 +117,28 @@ def run(
 
             started = as_resume(project, started)
         sys.exit(follow(project, launcher, started, as_json=as_json))
+
+
+def _read_env(text: str) -> "Values":
+    """Reads --env as `env=` is read. A path starts from the working directory, and its links stay unresolved."""
+    from nbflow.engine.kernels import find_spec
+    from nbflow.in_notebook.definitions import read_environment
+
+    path = Path(text).expanduser().absolute()
+    if text and path.exists():
+        return read_environment(path)
+    if re.match(r"\w+=(?!=)", text):
+        name = text.partition("=")[0]
+        raise NbflowError(f"--env picks a Python environment. To set a variable: {name}=... nbflow run, or use .env.")
+    if not text or "kernel" not in (env := read_environment(text)):
+        raise NbflowError(f"--env: there is no environment, Python or requirements file at {text!r}.")
+    try:
+        find_spec(text)
+    except NbflowError as error:
+        if text.startswith("python") and (program := shutil.which(text)):
+            return read_environment(Path(program))
+        raise NbflowError(f"--env: {error} For settings such as dev and prod, use --profile.") from None
+    return env
 
 
 @click.command()

@@ -30,10 +30,12 @@ class TaskPlan(NamedTuple):
 def plan_task(call: AnyCall, folder: Path, *, run: Run, secrets: Secrets, named: bool = False) -> TaskPlan:
     """A task that is `named` on the command line takes the run's parameters; any task takes the project's."""
     if call.kind != Kind.NOTEBOOK:
-        return _of_code(call, folder, secrets)
+        return _of_code(_in_run_env(call, run), folder, secrets)
     path = (folder / call.target).resolve()
     source = read_source(path)
     check_names(path.name, source.parameters, call.params)
+    if not isinstance(source, Notebook) or source.language == "python" or (named and "kernel" in run.env):
+        call = _in_run_env(call, run)
     declared = source.parameters or {}
     binding = bind(path.name, declared, _offers(call, run, named), run.moment, secrets)
     name = call.name or path.name
@@ -46,6 +48,10 @@ def plan_task(call: AnyCall, folder: Path, *, run: Run, secrets: Secrets, named:
         raise NbflowError(f"{path.name} needs a value for {missing[0]!r}, which has no default: -p {missing[0]} VALUE")
     call = replace(FlowCall(**asdict(call)), target=source.name, name=name, source=source.text, docs=source.docs)
     return TaskPlan(call, name, path, path.parent, None, declared, binding, source.code, source.docs)
+
+
+def _in_run_env(call: AnyCall, run: Run) -> AnyCall:
+    return replace(call, env=run.env) if run.env and not call.env else call
 
 
 def _of_code(call: AnyCall, folder: Path, secrets: Secrets) -> TaskPlan:

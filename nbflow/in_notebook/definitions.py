@@ -140,7 +140,7 @@ def _checked(name: str, value: Any) -> Any:
         case "retry_delay" | "timeout" | "every":
             return seconds(value)
         case "env":
-            return _environment(value)
+            return read_environment(value)
         case "inputs" if value is not None:
             return tuple(map(_input, value if isinstance(value, list | tuple | set) else [value]))
         case "trigger":
@@ -177,7 +177,7 @@ def _resolved(location: str, table: str) -> Dependency:
     return on_driver(Dependency(DependencyKind.INPUT, location, table))
 
 
-def _environment(env: Any) -> Values:
+def read_environment(env: Any) -> Values:
     match env:
         case None:
             return {}
@@ -191,7 +191,7 @@ def _environment(env: Any) -> Values:
         case list() | tuple() if all(isinstance(each, str) for each in env):
             return {"requirements": list(env)}
         case Mapping() if env.keys() == {"python", "requirements"}:
-            return _environment(env["requirements"]) | {"python": os.fspath(env["python"])}
+            return read_environment(env["requirements"]) | {"python": os.fspath(env["python"])}
     raise NbflowError(
         "env= takes an interpreter's path, a kernel's name, a list or .txt file of requirements,"
         f' or {{"python": ..., "requirements": [...]}}; not {env!r}.'

@@ -9,8 +9,11 @@ from typing import cast
 from msgspec.structs import replace
 
 from nbflow.in_notebook import scope
+from nbflow.in_notebook.process.environment import changed_variables
 from nbflow.in_notebook.runtime import runtime
 from nbflow.model.errors import NbflowError
+from nbflow.model.protocol import UsedSpark
+from nbflow.model.tasks import SparkUse
 from nbflow.spark_server import registry, remote
 from nbflow.spark_server.config import ServerConfig, spelled
 from nbflow.spark_server.server import SparkServer
@@ -79,10 +82,17 @@ def _open(options: dict[str, str]) -> ConnectSession:
     else:
         recipe = ServerConfig.of(Path.cwd(), replace(settings, conf=settings.conf | options))
         session = compat.session_of(WarmClient(*registry.join(recipe, _clear)))
+        _report_use(options)
     _client = cast(SparkClient, session.client)
     compat.make_default(session)
     share()  # from here on a builder could make no classic session
     return session
+
+
+def _report_use(options: dict[str, str]) -> None:
+    if not runtime().is_interactive:
+        use = SparkUse(str(Path.cwd()), {name: str(value) for name, value in options.items()}, changed_variables())
+        runtime().connection().tell(UsedSpark(runtime().task_id(), use))
 
 
 def _clear(server: SparkServer) -> None:
