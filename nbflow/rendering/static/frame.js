@@ -106,7 +106,7 @@
     drawing = false;
   }
 
-  // A report may have hundreds of frames, so each waits until it is looked at.
+  // A library is slow to start, so a frame waits until it is looked at.
   const seen = new Promise((resolve) => {
     new IntersectionObserver((entries) => entries.some((entry) => entry.isIntersecting) && resolve()).observe(main);
   });

@@ -47,6 +47,19 @@
     }
   });
 
+  addEventListener("DOMContentLoaded", () => {
+    const show = (box) => box.insertAdjacentHTML("beforeend", box.querySelector("noscript").textContent);
+    const boxes = [...document.querySelectorAll("noscript[data-frame]")].map((saved) => saved.parentNode);
+    const follow = ({ target, isIntersecting }) => {
+      const frame = target.querySelector("iframe");
+      if (!isIntersecting) frame?.remove();
+      else if (!frame) show(target);
+    };
+    const near = new IntersectionObserver((entries) => entries.forEach(follow), { rootMargin: "1500px" });
+    // The first few stay, so that a small report can be searched and printed whole.
+    boxes.forEach((box, index) => (index < 8 ? show(box) : near.observe(box)));
+  });
+
   const readers = document.querySelector("template[data-readers]");
   if (readers) {
     const [frame, script] = readers.content.children;
