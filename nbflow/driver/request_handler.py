@@ -122,6 +122,8 @@ class RequestHandler:
                 self._loops.end(node, request)
             case protocol.BeginFlow():
                 return self._flows.begin(node, request)
+            case protocol.PlanFlow():
+                self._tree.update(node, total=request.total, plan=request.tasks)
             case protocol.EndFlow():
                 ended = self._flows.end(node, request)
                 if node.parent:

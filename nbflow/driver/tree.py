@@ -104,7 +104,7 @@ class TaskTree:
         elif status.ok and not notebook_of(task):  # the runner does it for the others, which fail if any is owed
             self.drop_unused_children(node)
         if task.kind == Kind.FLOW and node.step.total:
-            changes["counts"] = self.tasks.count_by_status(task.id, below=node.step.total)
+            changes["counts"] = self.tasks.count_by_status(task.id)
         if task.kind != Kind.ITEM and (node.saved or node.again):
             node.rows, revised = self._ledger.totals(node.path)
             node.revised = max(node.revised, revised)

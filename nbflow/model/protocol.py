@@ -15,7 +15,19 @@ from nbflow.model.replies import RepliesMessage
 from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import Facts
 from nbflow.model.settings import Settings
-from nbflow.model.tasks import Failure, ItemTask, Kind, LoopOptions, NotifyMode, Run, SparkUse, Status, Then, Values
+from nbflow.model.tasks import (
+    Failure,
+    ItemTask,
+    Kind,
+    LoopOptions,
+    NotifyMode,
+    PlannedTask,
+    Run,
+    SparkUse,
+    Status,
+    Then,
+    Values,
+)
 
 ADDRESS_VARIABLE = "NBFLOW_DRIVER"
 TASK_VARIABLE = "NBFLOW_TASK"
@@ -188,6 +200,13 @@ class BeginFlow(_Request, frozen=True):
     graph_position: GraphPosition | None = None
     mapped: bool = False  # it holds the tasks of one `.map`
     secret: Values = {}  # the values that it passes to secret parameters
+
+
+class PlanFlow(_Request, frozen=True):
+    """This flow has so many tasks, of which these are the first."""
+
+    total: int
+    tasks: tuple[PlannedTask, ...]
 
 
 class OmitTask(_Request, frozen=True):
@@ -426,7 +445,7 @@ class RepliesRequest(_Request, frozen=True):
 Request = (
     Hello | StartTask | AddFollower | CancelChildren | SetOutputs | ExitEarly | Notify | RegisterSecret
     | BeginLoop | PlanLoop | KeepItem | RecordItem | RestartItem | ItemsChecked | EndLoop
-    | BeginFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
+    | BeginFlow | PlanFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
     | ClaimPartitions | ReleasePartitions | Saved | FileOpened | DependsOn
     | Read | ReadInProject | ListReceipts | FindHold | RecordWatermark
     | ReserveRequest | PauseHost | UsedSpark | RepliesRequest

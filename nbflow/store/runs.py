@@ -132,10 +132,8 @@ class RunStore:
         task, *above = self._tasks.lineage(id)
         rows, _ = self._ledger.totals("/".join(each.id for each in reversed([task, *above])))
         task = replace(task, rows=rows)
-        if isinstance(task, LoopTask):
+        if isinstance(task, LoopTask) or (isinstance(task, StepTask) and task.total):
             task = replace(task, counts=self._tasks.count_by_status(id))
-        elif isinstance(task, StepTask) and task.total:
-            task = replace(task, counts=self._tasks.count_by_status(id, below=task.total))
         self._tasks.put(task)
 
     def drop(self, id: str) -> None:

@@ -133,11 +133,10 @@ class TaskStore:
         )
         return [_task(*row) for row in rows]
 
-    def count_by_status(self, parent: str, below: int | None = None) -> dict[Status, int]:
-        """How many of a task's children, or of those `below` a position, have each status."""
-        query = """SELECT status, count(*) FROM tasks WHERE parent = ?1 AND NOT stale
-                   AND (?2 IS NULL OR position < ?2) GROUP BY status"""
-        return {Status(status): count for status, count in self._database.query(query, parent, below)}
+    def count_by_status(self, parent: str) -> dict[Status, int]:
+        """How many of a task's children have each status."""
+        query = "SELECT status, count(*) FROM tasks WHERE parent = ? AND NOT stale GROUP BY status"
+        return {Status(status): count for status, count in self._database.query(query, parent)}
 
     def child_ids(self, parent: str) -> set[str]:
         return {id for (id,) in self._database.query("SELECT id FROM tasks WHERE parent = ?", parent)}

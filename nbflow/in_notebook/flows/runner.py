@@ -39,11 +39,13 @@ from nbflow.model import protocol
 from nbflow.model.errors import NbflowError, describe, suggestion, user_traceback
 from nbflow.model.keys import digest
 from nbflow.model.protocol import AnyCall, FunctionCall, GraphPosition, SensorCall
-from nbflow.model.tasks import Failure, Kind, Status, Task, Values
+from nbflow.model.tasks import Failure, Kind, PlannedTask, Status, Task, Values
 from nbflow.model.times import day_in
 from nbflow.model.values import Unstorable, encode, encode_all
 
 DEEPEST = 64
+MOST_PLANNED = 200
+"""So many of a flow's tasks are recorded by name before they start."""
 
 
 class FlowRunner:
@@ -130,6 +132,11 @@ class GraphRun:
                 self._downstream[earlier].append(node)
 
     def begin(self) -> None:
+        planned = (
+            PlannedTask(node.name, _kind(node), node.position, tuple(earlier.name for earlier in node.upstream))
+            for node in itertools.islice(self._waits, MOST_PLANNED)
+        )
+        driver().tell(protocol.PlanFlow(self._id, len(self._waits), tuple(planned)))
         for node in self._waits:
             if not node.upstream:
                 self._runner.events.put(partial(self._launch, node))
@@ -179,8 +186,8 @@ class GraphRun:
         self, node: FlowNode, position: GraphPosition, note: str = "", *, blamed: str = "", error: Failure | None = None
     ) -> None:
         """Records a task that does not run: as failed if there is an error, and otherwise as skipped."""
-        kind, status = Kind.FLOW if node.mapped else node.call.kind, Status.FAILED if error else Status.SKIPPED
-        id = driver().ask(protocol.OmitTask(self._id, kind, node.name, position, node.call.docs, note, error))
+        status = Status.FAILED if error else Status.SKIPPED
+        id = driver().ask(protocol.OmitTask(self._id, _kind(node), node.name, position, node.call.docs, note, error))
         self._settle(node, NodeResult(id, status, error=error, failed_task=blamed, last_work=position.after))
 
     def _start_inner_graph(self, node: FlowNode, position: GraphPosition, arguments: dict[str, Any]) -> None:
@@ -275,6 +282,10 @@ class GraphRun:
             except NbflowError as error:
                 outcome.status, outcome.error = Status.FAILED, Failure(f"{self._graph.where}: what it returns: {error}")
         self._done(outcome)
+
+
+def _kind(node: FlowNode) -> Kind:
+    return Kind.FLOW if node.mapped else node.call.kind
 
 
 def _expand_map(node: FlowNode, arguments: dict[str, Any]) -> FlowGraph:
