@@ -8,6 +8,7 @@ from nbflow.model.tasks import Failure, Kind, Run, Status, Task, record_type
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.store.notifications import NewNotification, Notification, NotificationStore
+from nbflow.store.slots import Slot, SlotStatus, SlotStore, StoredSchedule
 
 BIG_RUN, BIG_SUBTASK, BIG_LOOP, LAST_ITEM = "big-run", "big-subtask", "big-loop", "last-item"
 
@@ -25,6 +26,7 @@ PAGES = [
     "/calendar?of=notebook:subtask.ipynb",
     "/calendar?of=schedule:daily",
     "/schedules",
+    "/schedules/slots?name=daily",
     "/start",
 ]
 
@@ -39,11 +41,20 @@ def fill(project: Project, runs: int, items: int) -> None:
     Every seventh run and item has failed. Beyond a thousand days, the items are further accounts for the same days.
     """
     start = time.time() - 60 * runs
+    (project.folder / "nbflow.toml").write_text(
+        '[schedules.daily]\nrun = "parent.ipynb"\ncron = "0 6 * * *"\npaused = true\n'
+    )
     with Store(project, create=True) as store:
+        slots = SlotStore(store)
+        slots.put_schedule(
+            StoredSchedule("daily", "parent.ipynb", "0 6 * * *", None, "UTC", True, seen=int(time.time()))
+        )
         for number in range(1, runs):
             day, failed = _LAST_DAY - timedelta(runs - 1 - number), number % 7 == 0
             run = _run(store, f"run-{number:06}", day, start + 60 * number, "daily")
             store.tasks.put(_task(run, run.id, None, Kind.NOTEBOOK, "parent.ipynb", failed, rows=100 + number % 50))
+            due, status = int(run.logical_date.timestamp()), SlotStatus.FAILED if failed else SlotStatus.SUCCEEDED
+            slots.add([Slot("daily", due, due - 86400, status, run=run.id)])
         run = _run(store, BIG_RUN, _LAST_DAY, start + 60 * runs, None)
         failures = len(range(6, items, 7))
         counts = {Status.SUCCEEDED: items - failures, Status.FAILED: failures}
