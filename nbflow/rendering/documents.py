@@ -17,7 +17,7 @@ from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
-from pygments.lexers import TextLexer, get_lexer_by_name
+from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 from nbflow.model.errors import NbflowError
@@ -161,7 +161,7 @@ def _lexer(language: str) -> Lexer:
     try:
         return get_lexer_by_name(language)
     except ClassNotFound:
-        return TextLexer()
+        return get_lexer_by_name("text")
 
 
 _environment = Environment(

@@ -114,7 +114,7 @@ def test_a_notebook_looks_as_in_jupyter_and_reaches_nothing(gallery, listener, t
     connections(listener)
     tab.goto(gallery[place])
     address = tab.url
-    tab.locator("iframe").first.scroll_into_view_if_needed()
+    tab.locator(".frame, iframe").first.scroll_into_view_if_needed()
     frame = tab.frame_locator("iframe").first
     expect(frame.locator(".chart.drawn")).to_have_count(9)
     expect(frame.locator(".plotly .bars .point")).to_have_count(6)
