@@ -15,7 +15,6 @@ from nbflow.project.folder import Project
 def stored(bench, runs, items):
     """A new project with so many runs, one of which has a loop of so many items."""
     folder = bench.folder()
-    (folder / "nbflow.toml").write_text('[schedules.daily]\nrun = "parent.ipynb"\ncron = "0 6 * * *"\npaused = true\n')
     notebooks.copy_main_job(folder)
     review_store.fill(Project(folder), runs, items)
     return folder

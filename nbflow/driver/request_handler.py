@@ -145,6 +145,9 @@ class RequestHandler:
                 self._tree.update(node, outputs=node.outputs_so_far)
             case protocol.RegisterSecret():
                 return self._register_secret(request)
+            case protocol.UsedSpark():
+                for observer in self._tree.observers:
+                    observer.used_spark(request.use)
             case protocol.Notify():
                 self._tree.notify(node, request.text, request.send)
             case protocol.LastParams():

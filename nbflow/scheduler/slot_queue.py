@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from nbflow.driver.resuming.withheld import known_secrets
-from nbflow.model.errors import NbflowError, describe
+from nbflow.model.errors import describe
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Status, Task
 from nbflow.notifications.delivery import post
@@ -51,7 +51,7 @@ class SlotQueue:
             if is_paused := schedule.config.paused or name in paused:
                 self._slots.skip_waiting(name, SlotStatus.PAUSED)
             most = max(1, settings.workers // 2) if overlap == "allow" else 1
-            for slot in self._candidates(name, most, paused=is_paused) if room > 0 else ():
+            for slot in self._candidates(schedule, most, paused=is_paused) if room > 0 else ():
                 is_ours = slot.time in active or (name, slot.time) in self._healing
                 if room > 0 and len(active) < most and not is_ours and self._dispatcher.is_free(slot):
                     self._start(schedule, settings, slot)
@@ -60,10 +60,11 @@ class SlotQueue:
     def is_running(self, name: str) -> bool:
         return bool(self._active.get(name))
 
-    def _candidates(self, name: str, most: int, *, paused: bool) -> list[Slot]:
+    def _candidates(self, schedule: CheckedSchedule, most: int, *, paused: bool) -> list[Slot]:
         """Due slots and past ones take turns, so that neither kind can keep the other waiting for long."""
+        name = schedule.name
         due = [] if paused else self._slots.queue(name, most)
-        past = self._slots.requested(name, most, paused=paused)
+        past = self._slots.requested(name, most, after=schedule.config.after, paused=paused)
         return past[:1] + due + past[1:] if name in self._had_due_slot else due + past
 
     def _start(self, schedule: CheckedSchedule, settings: Settings, slot: Slot) -> None:
@@ -140,7 +141,7 @@ class SlotQueue:
         try:
             run = runs.new(slot, as_of=upstream.as_of if upstream and upstream.heals else slot.as_of)
             run = runs.resumed(stored, run) if stored else run
-        except NbflowError as refusal:
+        except Exception as refusal:  # whatever it is, it must cost only this slot
             self._end_without_run(schedule, settings, slot, problem=describe(refusal))
         else:
             await self._drive(schedule, settings, run, slot=slot, record=slot)
@@ -159,7 +160,7 @@ class SlotQueue:
             runs.check(run := runs.new(slot, as_of=slot.as_of or slot.time))
             if stored and runs.can_resume(stored, run):
                 run = runs.resumed(stored, run)
-        except (NbflowError, OSError) as refusal:
+        except Exception as refusal:
             if self._slots.swap(slot, refused := replace(slot, request="", stale=False, heals=heals)):
                 self._end_without_run(schedule, settings, refused, problem=describe(refusal))
             return

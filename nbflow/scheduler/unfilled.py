@@ -26,7 +26,7 @@ def unfilled_slots(
     store: Store, name: str, timezone: str, *, first: int = EARLIEST, last: int = LATEST, limit: int = -1
 ) -> list[UnfilledSlot]:
     """A schedule's unfilled slots, newest first."""
-    zone = ZoneInfo(timezone)
+    zone, found = ZoneInfo(timezone), SlotStore(store).unfilled(name, first, last, limit)
 
     def described(slot: Slot, state: Unfilled) -> UnfilledSlot:
         if state == Unfilled.STALE:
@@ -36,7 +36,7 @@ def unfilled_slots(
         queued = bool(slot.request or slot.stale)
         return UnfilledSlot(datetime.fromtimestamp(slot.time, zone), state, slot.run, note, queued)
 
-    return [described(slot, state) for slot, state in SlotStore(store).unfilled(name, first, last, limit)]
+    return [described(slot, state) for slot, state in found]
 
 
 def _cause(root: Task | None) -> str:

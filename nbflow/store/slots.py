@@ -192,15 +192,15 @@ class SlotStore:
         query = f"SELECT name FROM schedules WHERE EXISTS (SELECT 1 FROM {_REQUESTED} AND schedule = name)"
         return [name for (name,) in self._database.query(query)]
 
-    def requested(self, schedule: str, limit: int, *, paused: bool) -> list[Slot]:
+    def requested(self, schedule: str, limit: int, *, after: str | None, paused: bool) -> list[Slot]:
         """The oldest slots to run again whose upstream slot is ready. In a pause, only those that someone asked for."""
         return self._select_from(
             f"""{_REQUESTED} AND schedule = ? AND (request = 'fill' OR NOT ?) AND NOT owed
                 AND NOT EXISTS (
-                    SELECT 1 FROM slots AS above WHERE above.schedule = slots.upstream AND above.time = slots.time
+                    SELECT 1 FROM slots AS above WHERE above.schedule = ? AND above.time = slots.time
                     AND (above.status != 'succeeded' OR above.stale)
                 ) ORDER BY time LIMIT ?""",
-            schedule, paused, limit,
+            schedule, paused, after, limit,
         )  # fmt: skip
 
     def request(self, slots: Iterable[Slot], request: Request) -> None:
