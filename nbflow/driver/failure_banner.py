@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from nbflow.model.errors import DiskError
 from nbflow.model.tasks import Observer, StepTask, Task
 from nbflow.project import files
 from nbflow.store import Store
@@ -25,9 +26,9 @@ class FailureBanners(Observer):
         # A later attempt that runs only the `then` subtasks keeps the notebook, and with it the old banner.
         keeps_notebook = task.attempt > 1 and bool(task.then)
         if (task.error or keeps_notebook) and (path := self._store.notebook(task)):
-            text = self._text(task) if task.error else ""
-            if text or keeps_notebook:
-                with suppress(OSError):  # the task's record has the error all the same
+            with suppress(OSError, DiskError):  # the run reports the error, and a full disk, all the same
+                text = self._text(task) if task.error else ""
+                if text or keeps_notebook:
                     _set_banner(path, text)
 
     def _text(self, task: Task) -> str:

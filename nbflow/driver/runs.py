@@ -85,7 +85,7 @@ async def open_session(
         executor = await stack.enter_async_context(executor_of(project, launcher, run, settings))
         store = stack.enter_context(Store(project, create=True))
         stack.enter_context(locks.own(store.runs.folder(run.id)))
-        tree, address = TaskTree(store, secrets, [*observers, FailureBanners(store)]), launcher.scratch()
+        tree, address = TaskTree(store, secrets, observers), launcher.scratch()
         state = RunState(run, store, settings=settings, tree=tree)
         runner = TaskRunner(state, AttemptRunner(state, executor, str(address)))
         handler = RequestHandler(state, runner)
@@ -96,6 +96,8 @@ async def open_session(
         stack.callback(listener.close)
         notifier = notifying(store, run, secrets, remark=tree.remark, settings=settings)
         tree.observers.append(await stack.enter_async_context(notifier))
+        # After the notifier: reading the store commits, and a failure must commit together with its notification.
+        tree.observers.append(FailureBanners(store))
         stack.callback(tree.commit)
         yield RunSession(state, runner, handler)
 

@@ -98,4 +98,4 @@ def notify(text: object, send: bool = False) -> None:
         nbflow.notify(f"Loaded {rows} rows.")
     """
     driver().ask(Notify(runtime().task_id(), str(text), send))
-    runtime().show_notification(text)
+    runtime().show_notification(str(text))
