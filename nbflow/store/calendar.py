@@ -1,4 +1,4 @@
-"""How each date went, across runs.
+"""How each date of a loop or a schedule went, across runs. For the dates of a data set, see `partitions`.
 
 The table `dated` has a row for each task that stands for a date, and `days` has their sums for each date and run.
 `CalendarWriter` keeps both up to date, so that each query of `Calendar` is a few index look-ups.
@@ -48,7 +48,9 @@ class Calendar:
         self._database = database
 
     def series(self) -> list[str]:
-        return self._database.distinct("days", "series")
+        """Those with a result, and the schedules whose slots were all missed."""
+        with_slots = (SCHEDULE + name for name in self._database.distinct("slots", "schedule"))
+        return sorted({*self._database.distinct("days", "series"), *with_slots})
 
     def span(self, series: str) -> tuple[date, date] | None:
         """The first and last date that have a result."""
@@ -78,8 +80,16 @@ class Calendar:
                    WHERE schedule = ? AND status = 'missed' AND time >= ?"""
         return self._time(query, schedule, since)
 
-    def last_slot(self, schedule: str) -> int | None:
-        return self._time("SELECT max(time) FROM slots WHERE schedule = ?", schedule)
+    def slot_span(self, schedule: str) -> list[int]:
+        """The times of the schedule's first and last slot, if it has any."""
+        ends = (self._time(f"SELECT {end}(time) FROM slots WHERE schedule = ?", schedule) for end in ("min", "max"))
+        return [time for time in ends if time is not None]
+
+    def settled_slots(self, schedule: str, first: int, end: int) -> list[int]:
+        """The times of the slots from `first` until `end` that need no run."""
+        query = """SELECT time FROM slots WHERE schedule = ? AND time >= ? AND time < ?
+                   AND status IN ('succeeded', 'skipped', 'dismissed')"""
+        return [time for (time,) in self._database.query(query, schedule, first, end)]
 
     def _time(self, query: str, *arguments: object) -> int | None:
         (time,) = self._database.query(query, *arguments).fetchone()
@@ -114,9 +124,13 @@ class CalendarWriter:
             self._record_items(connection, items)
 
     def remove(self, connection: sqlite3.Connection, task_ids: list[str]) -> None:
+        """Takes a task and those below it. When a whole run is cleaned away, each date keeps its latest result."""
         self._ancestries.clear()
-        query = "SELECT dated.* FROM json_each(?) CROSS JOIN dated ON task = value"
-        _replace(connection, old=connection.execute(query, (_json(task_ids),)).fetchall(), new=[])
+        keep_latest = bool(connection.execute("SELECT 1 FROM runs WHERE id = ?", task_ids[:1]).fetchone())
+        query = """SELECT dated.* FROM json_each(?) CROSS JOIN dated ON task = value WHERE NOT ? OR batch != (
+                       SELECT batch FROM days WHERE series = dated.series AND day = dated.day ORDER BY turn DESC
+                   )"""
+        _replace(connection, old=connection.execute(query, (_json(task_ids), keep_latest)).fetchall(), new=[])
 
     def _record_items(self, connection: sqlite3.Connection, items: dict[str, Task]) -> None:
         # Through `tasks`, since this same transaction may have dropped an item again.

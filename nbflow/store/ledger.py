@@ -98,11 +98,15 @@ class Ledger:
 
     def below(self, path: str, earlier: bool = False) -> list[StoredReceipt]:
         """The receipts of a task and of all inside it, oldest first: of their latest attempts, or of `earlier` ones."""
-        rows = self._database.query(
-            f"""SELECT id, data_set, target, path, mode, time, stamp, fingerprint, replaced, lost, record
-                FROM receipts WHERE {_BELOW} AND earlier = ?2 ORDER BY time""",
-            path, earlier,
-        )  # fmt: skip
+        return self._select(f"{_BELOW} AND earlier = ?2 ORDER BY time", path, earlier)
+
+    def own(self, path: str, *, limit: int) -> list[StoredReceipt]:
+        """The first receipts of what a task's latest attempt saved itself."""
+        return self._select("path = ? AND NOT earlier AND rows IS NOT NULL LIMIT ?", path, limit)
+
+    def _select(self, condition: str, *arguments: object) -> list[StoredReceipt]:
+        columns = "id, data_set, target, path, mode, time, stamp, fingerprint, replaced, lost, record"
+        rows = self._database.query(f"SELECT {columns} FROM receipts WHERE {condition}", *arguments)
         return [StoredReceipt._make((*row[:4], Mode(row[4]), *row[5:10], _decode(row[10]))) for row in rows]
 
     def totals(self, path: str) -> tuple[int | None, float]:

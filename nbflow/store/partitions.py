@@ -342,8 +342,11 @@ class PartitionStore:
     def of_data_set(self, data_set: str) -> list[KnownPartition]:
         return self._select("data_set = ? ORDER BY series, moment, label", data_set)
 
-    def of_series(self, data_set: str, series: str, first: str = "", last: str = "9") -> list[KnownPartition]:
-        return self._select(f"{_OF_SERIES} AND moment BETWEEN ?3 AND ?4 ORDER BY moment", data_set, series, first, last)
+    def of_series(
+        self, data_set: str, series: str, first: str = "", last: str = "9", *, limit: int = -1
+    ) -> list[KnownPartition]:
+        condition = f"{_OF_SERIES} AND moment BETWEEN ?3 AND ?4 ORDER BY moment LIMIT ?5"
+        return self._select(condition, data_set, series, first, last, limit)
 
     def days(self, data_set: str, series: str, first: str, last: str) -> list[DaySums]:
         query = f"""SELECT substr(moment, 1, 10), group_concat(state), sum(rows) FILTER (WHERE present), max(owed_by)
@@ -371,6 +374,17 @@ class PartitionStore:
         query = """SELECT sum(count) FROM findings INDEXED BY findings_of_run WHERE run = ? AND state != 'unusual'
                    GROUP BY data_set"""
         return max((count for (count,) in self._database.query(query, run)), default=0)
+
+    def count_failed(self, task: str) -> int:
+        """Of how many moments the task has failed to save a partition."""
+        query = """SELECT count(DISTINCT moment) FROM partitions INDEXED BY partitions_failed
+                   WHERE failed_by != '' AND failed_by = ?"""
+        return int(self._database.query(query, task).fetchone()[0])
+
+    def count_wanted(self, data_set: str) -> int:
+        """How many of the partitions that `missing` returned are still not there."""
+        query = "SELECT count(*) FROM partitions INDEXED BY partitions_wanted WHERE data_set = ? AND wanted"
+        return int(self._database.query(query, data_set).fetchone()[0])
 
     def dated_writers(self) -> set[str]:
         """The files that write a data set with dates."""

@@ -115,10 +115,9 @@ def _findings(
     details = {(each.moment, each.label): each for each in stored}
 
     def single(moment: str, label: str, state: State) -> Finding:
-        each = details.get((moment, label))
-        blamed = {State.FAILED: each.failed_by, State.OWED: each.owed_by}.get(state, each.saved_by) if each else ""
-        run, _, task = blamed.partition("/")
-        return Finding(series, state.value, moment, moment, label, 1, run, task, each.unusual if each else "")
+        if each := details.get((moment, label)):
+            return finding_of(each._replace(state=state.value))
+        return Finding(series, state.value, moment, moment, label, 1, "", "", "")
 
     singles = (single(*place, state) for place, state in sorted(states.items()) if state)
     for (state, _), group in groupby(singles, key=lambda each: (each.state, each.run)):
@@ -127,6 +126,15 @@ def _findings(
             yield first._replace(last=others[-1].last if others else first.last, size=1 + len(others))
         elif state in NEED_A_LOOK:
             yield from group
+
+
+def finding_of(stored: KnownPartition) -> Finding:
+    """One partition, with the task that failed to save it, owes it, or else saved it."""
+    blamed: dict[str, str] = {State.FAILED: stored.failed_by, State.OWED: stored.owed_by}
+    run, _, task = blamed.get(stored.state, stored.saved_by).partition("/")
+    return Finding(
+        stored.series, stored.state, stored.moment, stored.moment, stored.label, 1, run, task, stored.unusual
+    )
 
 
 def mark_fine(store: Store, data_set: str, partitions: Iterable[KnownPartition], fine: bool = True) -> int:

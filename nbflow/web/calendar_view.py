@@ -1,90 +1,116 @@
-"""Half a year of one series, as the calendar page draws it."""
+"""What every calendar is drawn from: up to half a year of days, a chart of their rows, and what needs a look."""
 
 from calendar import monthrange
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
 from functools import lru_cache
-from itertools import groupby
 from typing import NamedTuple
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from nbflow.model.errors import NbflowError
-from nbflow.scheduler.schedules import read_schedules
-from nbflow.scheduler.timetable import Timetable
-from nbflow.store import Store
-from nbflow.store.calendar import SCHEDULE, Calendar, DayResult
 from nbflow.web.templating import STATE_MARKS
-from nbflow.web.visitor import url
 
 MONTHS = 6
-PROBLEM_STATES = ("failed", "cancelled", "missing", "empty")
+PROBLEMS_LISTED = 10
+
+MARKS = STATE_MARKS | {"saved": "✓", "unusual": "!", "fine": "✓"}
 
 
 class Day(NamedTuple):
-    iso: str
-    number: int
-    state: str  # a status, "empty" or "missing"; nothing for a day on which nothing was expected
-    result: DayResult | None
+    state: str
+    rows: int | None = None
+    link: str = ""
 
 
-class Month(NamedTuple):
+class Button(NamedTuple):
+    """A form with one button."""
+
+    label: str
+    path: str
+    fields: dict[str, str]
+    method: str = "post"
+
+
+class Problem(NamedTuple):
+    """One entry of a list beside the calendar."""
+
+    state: str
+    title: str
+    link: str
+    why: str
+    buttons: list[Button]
+    where: str = ""  # its account
+    size: int = 1
+
+
+class Window(NamedTuple):
+    """The months that a page shows, and the first month of the pages before and after it."""
+
     first: date
-    days: list[Day]
+    last: date
+    earlier: date | None
+    later: date | None
+
+    @classmethod
+    def of(cls, span: tuple[date, date], start: date | None, around: date | None = None) -> "Window":
+        """With no `start`, it ends with the span, unless that would leave out the day `around`."""
+        if not start:
+            start = max(span[0], shift(span[1], 1 - MONTHS))
+            if around and around < shift(start, 0):
+                start = max(span[0], shift(around, -MONTHS // 2))
+        first = shift(start, 0)
+        last = min(shift(first, MONTHS), shift(max(span[1], first), 1)) - timedelta(1)
+        earlier = shift(first, -MONTHS) if span[0] < first else None
+        return cls(first, last, earlier, shift(first, MONTHS) if span[1] > last else None)
+
+    @property
+    def months(self) -> list[date]:
+        return [month for index in range(MONTHS) if (month := shift(self.first, index)) <= self.last]
 
 
-class CalendarView:
-    def __init__(self, store: Store, series: str, *, span: tuple[date, date], start: date | None) -> None:
-        """With no `start`, the view ends with the latest results."""
-        calendar, (first, last) = Calendar(store.database), span
-        timetable = _timetable(store, series)
-        name = series.removeprefix(SCHEDULE)
-        if timetable and (slot := calendar.last_slot(name)):
-            last = max(last, timetable.moment(slot).date())
-        start = shift(start or max(first, shift(last, 1 - MONTHS)), 0)
-        end = shift(start, MONTHS) - timedelta(1)
-        self.earlier = shift(start, -MONTHS) if first < start else None
-        self.later = shift(start, MONTHS) if last > end else None
-        results = calendar.latest(series, start, end)
-        gaps = max(first, start), min(last, end)
-        expected = _due(timetable, *gaps) if timetable else _expected_days(results, *gaps)
-        missed = set(_missed(calendar, name, timetable, start, end)) if timetable else set()
+class Months:
+    """A window's days, as HTML. In the template, the cells made a full calendar twice as slow as a bare one."""
 
-        def day(iso: str, number: int) -> Day:
-            if not (result := results.get(iso)):
-                return Day(iso, number, "missing" if iso in expected or iso in missed else "", None)
-            if iso in missed and result.status not in PROBLEM_STATES:
-                return Day(iso, number, "missing", result)
-            return Day(iso, number, "empty" if result.empty else result.status, result)
+    def __init__(self, window: Window, days: Mapping[str, Day], chosen: str = "") -> None:
+        self.window = window
+        self.counts = Counter(day.state for day in days.values())
+        self.most_rows = max((day.rows or 0 for day in days.values()), default=0)
+        self._days = days
+        self._chosen = chosen
+        self._dates = [iso for month in window.months for iso in _days_of(month)]
 
-        self.months = [
-            Month(month, [day(iso, number) for number, iso in enumerate(_days_of(month), 1)])
-            for month in (shift(start, index) for index in range(MONTHS))
-        ]
-        days = [day for month in self.months for day in month.days if day.state]
-        self.counts = Counter(day.state for day in days)
-        self.most_rows = max((result.rows or 0 for result in results.values()), default=0)
-        self.problems = sorted(_problem_days(days), key=lambda stretch: PROBLEM_STATES.index(stretch[0].state))
+    def cells(self, month: date) -> Markup:
+        return Markup("".join([self._cell(iso, number) for number, iso in enumerate(_days_of(month), 1)]))
 
-    def cells(self, days: list[Day]) -> Markup:
-        """The HTML of a month's days. In the template, this made a full calendar twice as slow as a bare one."""
-        return Markup("".join([_cell(day, self.most_rows) for day in days]))
+    def _cell(self, iso: str, number: int) -> str:
+        if not (day := self._days.get(iso)):
+            return f"<span>{number}</span>"
+        state, rows, link = day
+        heat, saved = (1, "") if rows is None else (rows * 4 // (self.most_rows + 1), f", {rows:,} rows")
+        mark = _short(rows) if rows and state in ("saved", "succeeded", "unusual") else MARKS[state]
+        attributes = f'class="{state} heat{heat}" title="{iso}: {state}{saved}"'
+        if not link:
+            return f"<span {attributes}>{number}<i>{mark}</i></span>"
+        current = ' aria-current="date"' if iso == self._chosen else ""
+        return f'<a href="{escape(link)}" {attributes}{current}>{number}<i>{mark}</i></a>'
 
+    @property
+    def length(self) -> int:
+        return len(self._dates)
 
-def _cell(day: Day, most_rows: int) -> str:
-    """A day's HTML. It needs no escaping: it holds only a date, a state, numbers and a task's key."""
-    iso, number, state, result = day
-    if not state:
-        return f"<span>{number}</span>"
-    if not result:
-        return f'<span class="missing" title="{iso}: missing">{number}<i>?</i></span>'
-    rows = result.rows
-    heat, saved = (1, "") if rows is None else (rows * 4 // (most_rows + 1), f", {rows:,} rows")
-    mark = _short(rows) if rows and state == "succeeded" else STATE_MARKS[state]
-    link = f'href="{url("/tasks/")}{result.task}" title="{iso}: {state}{saved}"'
-    return f'<a class="{state} heat{heat}" {link}>{number}<i>{mark}</i></a>'
+    def bars(self) -> dict[str, str]:
+        """An SVG path for each state, on a canvas with one unit for each day, and 100 up to the most rows."""
+        paths: dict[str, list[str]] = defaultdict(list)
+        for x, iso in enumerate(self._dates):
+            if day := self._days.get(iso):
+                height = max(2, day.rows * 100 // self.most_rows) if day.rows else 5
+                paths[day.state].append(f"M{x}.1 100v-{height}h.8v{height}z")
+        return {state: "".join(parts) for state, parts in paths.items()}
+
+    def ticks(self) -> Iterator[tuple[date, float]]:
+        """Each month, and how far along the chart it begins, in percent."""
+        return ((month, round(100 * (month - self.window.first).days / self.length, 2)) for month in self.window.months)
 
 
 def _short(count: int) -> str:
@@ -102,54 +128,6 @@ def shift(day: date, months: int) -> date:
     return date(year, month + 1, 1)
 
 
-def _problem_days(days: list[Day]) -> Iterator[list[Day]]:
-    """Yields each day that has a problem. Missing days in a row come as one list."""
-    for (state, blank), stretch in groupby(days, key=lambda day: (day.state, day.result is None)):
-        if blank:
-            yield list(stretch)
-        elif state in PROBLEM_STATES:
-            yield from ([day] for day in stretch)
-
-
 @lru_cache(maxsize=256)
 def _days_of(month: date) -> list[str]:
     return [month.replace(day=number + 1).isoformat() for number in range(monthrange(month.year, month.month)[1])]
-
-
-def _expected_days(results: dict[str, DayResult], first: date, last: date) -> frozenset[str]:
-    """The dates that are expected: all, unless every result falls on one day of the week, or of the month."""
-    if len(results) > (last - first).days:
-        return frozenset(results)
-    span = list(map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1)))
-    for part in (date.weekday, lambda day: day.day) if 4 <= len(results) <= 27 else ():
-        if len(found := {part(date.fromisoformat(iso)) for iso in results}) == 1:
-            span = [day for day in span if part(day) in found]
-    return frozenset(map(date.isoformat, span))
-
-
-def _timetable(store: Store, series: str) -> Timetable | None:
-    with suppress(NbflowError, KeyError):  # the schedules page says what is wrong with the file
-        if series.startswith(SCHEDULE):
-            return read_schedules(store.project.settings())[series.removeprefix(SCHEDULE)].timetable
-    return None
-
-
-def _midnight(timetable: Timetable, day: date) -> int:
-    return timetable.instant(datetime.combine(day, time()))
-
-
-@lru_cache(maxsize=256)
-def _due(timetable: Timetable, first: date, last: date) -> frozenset[str]:
-    due = set()
-    while (day := timetable.moment(timetable.after(_midnight(timetable, first) - 1)).date()) <= last:
-        due.add(day.isoformat())
-        first = day + timedelta(1)
-    return frozenset(due)
-
-
-def _missed(calendar: Calendar, name: str, timetable: Timetable, first: date, last: date) -> Iterator[str]:
-    while slot := calendar.next_missed(name, _midnight(timetable, first)):
-        if (day := timetable.moment(slot).date()) > last:
-            return
-        yield day.isoformat()
-        first = day + timedelta(1)

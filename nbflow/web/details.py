@@ -16,6 +16,7 @@ from nbflow.views.facts import State
 from nbflow.web import timeline
 from nbflow.web.graph import GraphLayout, lay_out
 from nbflow.web.logs import log_tail
+from nbflow.web.saves import Saves
 
 MOST_BOXES, MOST_UNREACHED = 200, 20
 
@@ -117,6 +118,10 @@ class TaskDetails:
                 more = ["…"] if task.counts.get(Status.FAILED, 0) > 2 else []
                 lines.append(f"{text.MARKS[Status.FAILED]} {', '.join(failed[:2] + more)}")
         return lines
+
+    @cached_property
+    def saves(self) -> Saves:
+        return Saves(self._store, [*self.above, self.task])
 
     @cached_property
     def place(self) -> tuple[str, str] | None:

@@ -64,8 +64,8 @@ class BothFormats:
         )
 
     def drop(self, task):
-        if not task.parent:  # `nbflow clean` reads a run before it drops it
-            self.store.database.flush()
+        if not task.parent:  # the triggers forgot the dates of a run that was cleaned away
+            return
         self.store.tasks.drop(task.id)
         doomed = [task.id]
         for id in doomed:

@@ -116,8 +116,10 @@ def test_redo_a_date_from_the_calendar_by_keyboard(work, site, tab):
     tab.get_by_role("link", name="Calendar").press("Enter")
     tab.get_by_title("2024-01-01").press("ArrowRight")
     tab.keyboard.press("Enter")
-    expect(tab.get_by_role("heading", level=1)).to_have_text("2024-01-03")
-    tab.get_by_role("button", name="Redo this date").press("Enter")
+    expect(tab.locator("#day")).to_contain_text("Never saved")
+    tab.get_by_title("2024-01-02").press("ArrowRight")
+    tab.keyboard.press("Enter")
+    tab.get_by_role("button", name="Redo this date: 2024-01-03").press("Enter")
     expect(tab.locator(".facts")).to_contain_text("Attempt2")
     wait_until(lambda: work.show()["status"] == "succeeded")
     assert work.words("fetched")[3:] == ["2024-01-03"]

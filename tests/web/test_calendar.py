@@ -1,54 +1,145 @@
+import os
+import re
+import shutil
+import signal
+
+from playwright.sync_api import expect
+
 from tests.web.serving import write_days
+from tests.workspace import of_kind, wait_until
+
+YEAR = """
+import nbflow, os, time
+
+def load(account):
+    def fetch(day):
+        print(account, day, sep="/", file=open("fetched", "a"), flush=True)
+        while os.path.exists(f"hang_{day}"):
+            time.sleep(0.05)
+        assert not os.path.exists(f"fail_{account}_{day}"), "the server answered 500"
+        count = (40 if day.weekday() >= 5 else 120) + day.toordinal() * 7 % 13
+        count = {"2024-01-24": count // 2, "2024-02-03": 0}.get(str(day), count)
+        nbflow.save([{"id": n} for n in range(count)], "data/orders", partition={"account": account, "date": day})
+
+    nbflow.loop(fetch, nbflow.dates(start, end), reuse=True)
+
+for account in accounts:
+    load(account)
+"""
 
 
-def test_failed_missing_and_empty_days_show_across_runs_and_the_latest_wins(work, site):
+def succeeded(work, attempt=1):
+    return wait_until(lambda: (run := work.show())["status"] == "succeeded" and run["attempt"] == attempt)
+
+
+def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, site, tab):
+    work.notebook("year.ipynb", YEAR, params='accounts = ["north", "south"]\nstart = "2024-01-01"\nend = "2024-12-30"')
+    work.write("hang_2024-03-03", "")
+    process = work.start("run", "year.ipynb", "-p", "accounts", "north")
+    wait_until(lambda: len(work.words("fetched")) == 63)
+    tab.goto(site.url)
+    tab.get_by_role("link", name="Calendar").click()
+    expect(tab.get_by_title("2024-03-04: pending")).to_be_visible()
+    os.kill(process.pid, signal.SIGKILL)
+    process.wait()
+    problems = tab.locator("#findings")
+    expect(problems.get_by_role("button", name="Resume, for 303 dates")).to_be_visible()
+    expect(tab.locator(".headline")).to_contain_text("303 missing, 2 unusual")
+    expect(tab.get_by_title("2024-02-03: empty, 0 rows")).to_be_visible()
+    expect(problems).to_contain_text(re.compile(r"6\d rows, where a Wednesday usually has 12\d"))
+    problems.get_by_role("button", name="Mark as fine: 2024-02-03").click()
+    expect(tab.locator("#day")).to_contain_text("Marked as fine")
+    expect(tab.locator(".headline")).to_contain_text("303 missing, 1 unusual")
+
+    (work / "hang_2024-03-03").unlink()
+    problems.get_by_role("button", name="Resume").click()
+    succeeded(work, attempt=2)
+    assert len(work.words("fetched")) == 63 + 303
+
+    # Thirteen dates fail for one account. They are all listed, and a redo fetches one.
+    failing = [work.write(f"fail_south_2024-01-{day:02}", "") for day in range(2, 15)]
+    work.run("year.ipynb", "-p", "end", "2024-01-31", status=1)
+    for path in [*failing, work / "fetched"]:
+        path.unlink()
+    tab.goto(f"{site.base}/calendar")
+    expect(tab.locator(".accounts [aria-current]")).to_contain_text("account=south")
+    problems.get_by_role("link", name="More").click()
+    problems.get_by_role("button", name="Redo this date: 2024-01-02 account=south").click()
+    expect(tab.locator(".card:has(h2:text('Receipts'))")).to_contain_text("data/orders account=south/date=2024-01-02")
+    wait_until(lambda: work.show()["status"] == "failed")
+    assert work.words("fetched") == ["south/2024-01-02"]
+    work.resume()
+
+    # With the runs cleaned away, a form is filled in for the dates and the account that were deleted.
+    work.nbflow("clean", "--older-than", "0s")
+    for name in ("fetched", *(f"data/orders/account=north/date=2024-06-1{day}" for day in range(3))):
+        shutil.rmtree(work / name) if "/" in name else (work / name).unlink()
+    tab.goto(f"{site.base}/calendar")
+    problems.get_by_role("button", name="Fetch 3 dates").click()
+    tab.get_by_role("button", name="Start").click()
+    expect(tab.locator(".heading .badge")).to_contain_text("succeeded")
+    assert work.words("fetched") == [f"north/2024-06-1{day}" for day in range(3)]
+
+
+def test_a_schedule_that_loads_the_day_before_is_filled_without_date_arithmetic(work, site, tab):
+    save = 'import nbflow\nnbflow.save([{"n": 1}], "data", partition={"date": day})'
+    work.notebook("job.ipynb", save, params='day = "${yyyy-mm-dd-1}"')
+    work.write("nbflow.toml", '[schedules.nightly]\nrun = "job.ipynb"\ncron = "0 6 * * *"\npaused = true')
+    for day in ("2024-12-29", "2024-12-31"):
+        work.nbflow("backfill", "nightly", "--from", day, "--to", day)
+    work.nbflow("clean", "--older-than", "0s")
+    assert site.calendar("schedule:nightly")["2024-12-29"] == "succeeded, 1 rows"
+    tab.goto(f"{site.base}/calendar?token={site.token}")
+    tab.get_by_role("button", name="Backfill 1 date: 2024-12-29").click()
+    wait_until(lambda: site.calendar("data:data")["2024-12-29"] == "saved, 1 rows")
+
+
+def test_a_later_run_mends_a_date_and_an_old_failure_shows_again_when_it_is_resumed(work, site):
     write_days(work)
-    work.notebook("parent.ipynb", "import nbflow\nnbflow.invoke('days.ipynb', days='2024-01-02,2024-01-07')")
     first = work.run(
         "days.ipynb", "-p", "days", "2024-01-01,2024-01-02,2024-01-03,2024-01-04,2024-01-05",
         "-p", "broken", "2024-01-02,2024-01-03", "-p", "empty", "2024-01-04", "-p", "closed", "2024-01-05", status=1,
     )  # fmt: skip
-    work.run("parent.ipynb")
-    assert site.calendar("notebook:days.ipynb") == {
-        "2024-01-01": "succeeded, 2 rows",
-        "2024-01-02": "succeeded, 2 rows",
+    work.run("days.ipynb", "-p", "days", "2024-01-02,2024-01-07")
+    assert site.calendar("notebook:days.ipynb") == site.calendar("data:data")
+    assert site.calendar("data:data") == {
+        "2024-01-01": "saved, 2 rows",
+        "2024-01-02": "saved, 2 rows",
         "2024-01-03": "failed",
         "2024-01-04": "empty, 0 rows",
         "2024-01-05": "empty",
         "2024-01-06": "missing",
-        "2024-01-07": "succeeded, 2 rows",
+        "2024-01-07": "saved, 2 rows",
     }
-    assert "fetch 2024-01-03 failed" in site.get(f"/tasks/{first['children'][0]['id']}").text
-    assert ">ValueError: no answer for 2024-01-02<" in site.get("/").text
+    assert 'name="p.days" value="2024-01-06"' in site.get("/calendar").text
     work.resume(first["id"], status=1)
-    assert site.calendar("notebook:days.ipynb")["2024-01-02"] == "failed"
-    work.write("mended", "")
-    work.resume(first["id"])
-    assert site.calendar("notebook:days.ipynb")["2024-01-03"] == "succeeded, 2 rows"
+    assert site.calendar("data:data")["2024-01-02"] == "failed, 2 rows"
 
 
-def test_a_day_of_several_accounts_is_as_bad_as_its_worst_and_rows_count_once(work, site):
-    work.notebook(
-        "accounts.ipynb",
-        """
+def test_only_the_owner_sees_replies_and_buttons(work, request):
+    work.env["NBFLOW_VIEWER_TOKEN"] = "a-viewers-token-of-some-length"
+    site = request.getfixturevalue("site")
+    fetch = """
         import nbflow
-
-        def account(item):
-            assert item != {"day": "2024-01-02", "account": "a"}
-            return nbflow.save([{"n": 1}], "data", partition=item)
-
-        def day(day):
-            nbflow.loop(account, [{"day": day, "account": name} for name in "abc"])
-
-        nbflow.loop(day, ["2024-01-01"])
-        nbflow.loop(account, [{"day": "2024-01-02", "account": name} for name in "abc"])
-        """,
-    )
-    work.run("accounts.ipynb", status=1)
-    assert site.calendar("notebook:accounts.ipynb") == {
-        "2024-01-01": "succeeded, 3 rows",
-        "2024-01-02": "failed, 2 rows",
-    }
+        api = nbflow.Api("demo")
+        def fetch(day):
+            paging = nbflow.Cursor("next", param="cursor")
+            rows = list(api.rows("/orders", params={"date": day}, select="data", paginate=paging))
+            assert day.day == 1
+            nbflow.save(rows, "data", partition={"date": day})
+        nbflow.loop(fetch, nbflow.dates("2024-01-01", "2024-01-02"))
+    """
+    work.notebook("job.ipynb", fetch)
+    item = f"/tasks/{of_kind(work.run('job.ipynb', status=1), 'item')[1]['id']}"
+    assert "200 GET" in site.get(item).text
+    assert site.get(f"{item}/replies/1").json()["data"]
+    site.get(f"{item}/replies/99", 404)
+    viewer = {"headers": {"Authorization": f"token {work.env['NBFLOW_VIEWER_TOKEN']}"}}
+    assert "200 GET" not in site.get(item, **viewer).text
+    site.get(f"{item}/replies/1", 403, **viewer)
+    shown = site.get("/calendar", **viewer).text
+    assert "2024-01-02: failed" in shown
+    assert 'method="post"' not in shown
 
 
 def test_a_schedule_misses_only_days_that_were_due_and_no_slot_hides_another(work, site):
@@ -69,9 +160,16 @@ def test_a_schedule_misses_only_days_that_were_due_and_no_slot_hides_another(wor
     assert site.calendar("schedule:twice")["2024-01-05"] == "succeeded"
 
 
-def test_weekly_dates_and_backfills_by_day(work, site):
+def test_loops_that_save_nothing_and_backfills_by_day(work, site):
     weeks = "['2024-01-01', '2024-01-08', '2024-01-22', '2024-01-29']"
     work.notebook("weeks.ipynb", f"import nbflow\nnbflow.loop(str, {weeks})")
     work.nbflow("backfill", "weeks.ipynb", "--from", "2024-03-01", "--to", "2024-03-02")
     assert [day for day, state in site.calendar("notebook:weeks.ipynb").items() if state == "missing"] == ["2024-01-15"]
     assert "weeks.ipynb by day" in site.get("/calendar").text
+    work.nbflow("clean", "--older-than", "0s")
+    assert site.calendar("notebook:weeks.ipynb")["2024-01-08"] == "succeeded"
+
+    days = "nbflow.dates('2024-01-01', '2024-01-31')"
+    work.notebook("stops.ipynb", f"import nbflow\nnbflow.loop(lambda day: 1 / (3 - day.day), {days}, on_error='stop')")
+    work.run("stops.ipynb", status=1)
+    assert "Resume, for 29 dates" in site.get("/calendar?of=notebook:stops.ipynb").text

@@ -55,6 +55,7 @@ CREATE TABLE partitions (
 CREATE INDEX partitions_to_judge ON partitions (data_set, series, moment) WHERE NOT judged;
 CREATE INDEX partitions_owed ON partitions (owed_by) WHERE owed_by != '';
 CREATE INDEX partitions_failed ON partitions (failed_by) WHERE failed_by != '';
+CREATE INDEX partitions_wanted ON partitions (data_set) WHERE wanted;
 CREATE INDEX partitions_unusual ON partitions (saved_by) WHERE unusual != '';
 
 -- What needs a look: a failed or unusual partition, or absent ones in a row. It is made together with the states.
