@@ -45,16 +45,16 @@ class LineProgress(Observer):
             self._disk_full = True
         if self._shown.get(task.id) != task.status:
             if not parent and not self._shown:
-                self.remark(f"Run {task.run}")
+                self.echo(f"Run {task.run}")
             started = f"{text.MARKS[task.status]} {task.name}  started"
-            self.remark(started if task.status.active else text.line(task, self._failed.pop(task.id, ())))
+            self.echo(started if task.status.active else text.line(task, self._failed.pop(task.id, ())))
             if task.error:
                 self._failed[task.parent].append(task)
         self._shown[task.id] = task.status
         if parent and not task.status.active:
             del self._shown[task.id]
 
-    def remark(self, text: str) -> None:
+    def echo(self, text: str) -> None:
         try:
             click.echo(text, err=True)
         except OSError:  # a closed terminal or pipe must not fail the run

@@ -39,7 +39,7 @@ class LiveTree(Observer):
                 del siblings[id]
                 self._children.pop(id, None)
 
-    def remark(self, text: str) -> None:
+    def echo(self, text: str) -> None:
         self._console.print(Text(text))
 
     def _draw(self) -> RenderableType:

@@ -132,7 +132,7 @@ def _fill(name: str, first: str | None, last: str | None, *, as_json: bool) -> N
     asked = schedule_range(Project.find(), name, first, last)
     with Launcher() as launcher, Store(asked.project, create=True) as store:
         chosen = slots_to_fill(store, name, first, last)
-        work = Backfill(store, asked, {}, redo=False, remark=LineProgress().remark, fill=chosen)
+        work = Backfill(store, asked, {}, redo=False, echo=LineProgress().echo, fill=chosen)
         results, signalled = until_signalled(work.run(launcher, workers=1))
     click.echo(msgspec.json.encode(results) if as_json else _summary(results) if results else "No slot is unfilled.")
     if signalled or not all(result.status.ok for result in results):
@@ -179,21 +179,21 @@ def backfill(name: str, first: str, last: str, pairs: Pairs, workers: int, redo:
         from nbflow.scheduler.backfill_range import read_range
         from nbflow.store import Store
 
-        remark, given = LineProgress().remark, typed_params(pairs)
+        echo, given = LineProgress().echo, typed_params(pairs)
         asked = read_range(name, first, last, given)
         if asked.ignores_dates(given):
-            remark(f"{name} seems not to use its day. To pass it: -p PARAMETER '${{yyyy-mm-dd}}'")
+            echo(f"{name} seems not to use its day. To pass it: -p PARAMETER '${{yyyy-mm-dd}}'")
         with Store(asked.project, create=True) as store:
             results, signalled = until_signalled(
-                Backfill(store, asked, given, redo=redo, remark=remark).run(launcher, workers)
+                Backfill(store, asked, given, redo=redo, echo=echo).run(launcher, workers)
             )
     click.echo(msgspec.json.encode(results) if as_json else _summary(results))
     if all(result.status.ok for result in results) and not signalled:
         return
     how = "again without --redo" if redo else "again"
-    remark(f"To finish the slots that have not succeeded, run this command {how}.")
+    echo(f"To finish the slots that have not succeeded, run this command {how}.")
     if redo and (left := [result for result in results if result.status.ok and not result.ran]):
-        remark(f"Slots from {left[0].logical_date.isoformat()} on were not redone. For those, give that as --from.")
+        echo(f"Slots from {left[0].logical_date.isoformat()} on were not redone. For those, give that as --from.")
     sys.exit(128 + signalled if signalled else 1)
 
 

@@ -79,7 +79,7 @@ class LoopRecorder:
         self._tree.open(node)
         if request.note and not stored and (request.name, request.note) not in self._forecasts:
             self._forecasts.add((request.name, request.note))
-            self._tree.remark(f"{request.name}: {request.note}")
+            self._tree.echo(f"{request.name}: {request.note}")
         # An item may hold a secret, which a plain digest would let someone guess at. Format 1 had no such key.
         state = LoopState(task.id, digests.exact(task.id) if task.evidence.identity else task.id, inputs)
         if self._tree.resume.alone and not any(above.redo for above in node.lineage()):
@@ -165,7 +165,7 @@ class LoopRecorder:
         for file in sorted(appended)[:3]:
             self._tree.keep_remark(f"Failed items of {request.name} had added to {file}, and will add to it again.")
         if old_code and not loop.redo:
-            self._tree.remark_old_code(f"{old_code} finished items", request.name)
+            self._tree.note_old_code(f"{old_code} finished items", request.name)
 
     def _recall_result(self, loop: LoopTask, item: ItemSummary, state: LoopState) -> None:
         result = item.outputs.get("result")

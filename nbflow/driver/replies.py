@@ -75,14 +75,14 @@ class ReplyRecorder:
             content += disk.encode_entry(message.end)
         if self._size + len(content) > self._limit:
             self._discard(path)
-            self._remark("This run's replies have reached the `replies` limit. A resume fetches further ones anew.")
+            self._echo("This run's replies have reached the `replies` limit. A resume fetches further ones anew.")
             return
         try:
             disk.write_private(path, content, append=not message.first)
             self._size += len(content)
         except OSError as error:
             self._discard(path)
-            self._remark(f"Can't keep this run's replies: {error.strerror}. A resume fetches them anew.")
+            self._echo(f"Can't keep this run's replies: {error.strerror}. A resume fetches them anew.")
 
     def _discard(self, path: Path) -> None:
         if path.exists():
@@ -92,7 +92,7 @@ class ReplyRecorder:
     def _record(self, node: AttemptNode, message: replies.RecordReply) -> None:
         reply = self._safe(message.reply if message.has_rows else _substitute(message.reply, self._issued))
         if reply.secret:
-            self._remark(f"Replies that hold the secret {reply.secret} are not recorded, so --replay will fail there.")
+            self._echo(f"Replies that hold the secret {reply.secret} are not recorded, so --replay will fail there.")
         caller = self._caller(node, reply.request, reply.retry)
         try:
             self._recording.add(caller, reply)
@@ -128,7 +128,7 @@ class ReplyRecorder:
             return replace(reply, reason="", headers={}, body=b"", secret=name)
         return reply
 
-    def _remark(self, text: str) -> None:
+    def _echo(self, text: str) -> None:
         if text not in self._remarks:
             self._remarks.add(text)
             self._tree.keep_remark(text)

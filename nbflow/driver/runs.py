@@ -94,7 +94,7 @@ async def open_session(
         listener = await asyncio.get_running_loop().create_unix_server(new_connection, str(address), backlog=1024)
         stack.callback(address.unlink, missing_ok=True)
         stack.callback(listener.close)
-        notifier = notifying(store, run, secrets, remark=tree.remark, settings=settings)
+        notifier = notifying(store, run, secrets, echo=tree.echo, settings=settings)
         tree.observers.append(await stack.enter_async_context(notifier))
         # After the notifier: reading the store commits, and a failure must commit together with its notification.
         tree.observers.append(FailureBanners(store))

@@ -162,19 +162,19 @@ class TaskTree:
         for observer in self.observers:
             observer.changed(task, parent.task if parent else None)
 
-    def remark(self, text: str) -> None:
+    def echo(self, text: str) -> None:
         for observer in self.observers:
-            observer.remark(self.secrets.text(text))
+            observer.echo(self.secrets.text(text))
 
     def keep_remark(self, text: str) -> None:
-        """Makes a remark that stays in the root task's record, for those who did not watch the run."""
-        self.remark(text)
+        """Echoes a remark, and keeps it in the root task's record, for those who did not watch the run."""
+        self.echo(text)
         if len(self._remarks) < MOST_KEPT_REMARKS and (masked := self.secrets.text(text)) not in self._remarks:
             self._remarks.append(masked)
             if root := next((node for node in self._nodes.values() if not node.parent), None):
                 self.update(root)
 
-    def remark_old_code(self, what: str, name: str) -> None:
+    def note_old_code(self, what: str, name: str) -> None:
         self.keep_remark(f"{what} of {name} came from code that has changed since. To run them again: --redo {name}")
 
     def notify(self, node: AttemptNode, text: str, send: bool) -> None:

@@ -16,10 +16,9 @@ from nbflow.model.protocol import AnyCall, Call
 from nbflow.model.retry import RetryPolicy
 from nbflow.model.tasks import Values
 from nbflow.model.times import seconds
+from nbflow.model.triggers import parse_trigger
 
 C = TypeVar("C", bound=Call)
-
-TRIGGERS = ("all_succeeded", "all_done", "one_failed", "none_failed")
 
 _ELSEWHERE = {
     "task_id": "name",
@@ -144,10 +143,7 @@ def _checked(name: str, value: Any) -> Any:
         case "inputs" if value is not None:
             return tuple(map(_input, value if isinstance(value, list | tuple | set) else [value]))
         case "trigger":
-            rule = str(value).replace(" ", "_").replace("all_success", "all_succeeded")
-            if rule not in TRIGGERS:
-                raise NbflowError(f"trigger must be one of {', '.join(map(repr, TRIGGERS))}, not {value!r}.")
-            return rule
+            return parse_trigger(value)
         case "name" if not (isinstance(value, str) and value.strip()):
             raise NbflowError(f"A task's name is some text, not {value!r}.")
     return value

@@ -247,5 +247,5 @@ class Observer:
     def used_spark(self, use: SparkUse) -> None:
         """A task has asked for a warm Spark server. This alone is not masked."""
 
-    def remark(self, text: str) -> None:
+    def echo(self, text: str) -> None:
         """The driver has a line of text for the person who watches the run."""

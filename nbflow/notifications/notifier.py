@@ -59,10 +59,10 @@ def _readers(project: Project, run: Run, secrets: Secrets, *, settings: Settings
 
 @asynccontextmanager
 async def notifying(
-    store: Store, run: Run, secrets: Secrets, *, remark: Callable[[str], None], settings: Settings
+    store: Store, run: Run, secrets: Secrets, *, echo: Callable[[str], None], settings: Settings
 ) -> AsyncIterator[Observer]:
     """An observer that sends the run's notifications. Leaving the block waits a short while for the last ones."""
-    notifier = RunNotifier(store, run, secrets, remark=remark, settings=settings)
+    notifier = RunNotifier(store, run, secrets, echo=echo, settings=settings)
     try:
         yield notifier
         await notifier.finish()
@@ -77,19 +77,19 @@ async def notifying(
 
 class RunNotifier(Observer):
     def __init__(
-        self, store: Store, run: Run, secrets: Secrets, *, remark: Callable[[str], None], settings: Settings
+        self, store: Store, run: Run, secrets: Secrets, *, echo: Callable[[str], None], settings: Settings
     ) -> None:
         conceal(all_urls(settings, run.notify), store.project, secrets)
         self._store = store
         self._run = run
         self._secrets = secrets
-        self._remark = remark
+        self._echo = echo
         self._settings = settings
         self._outbox = Outbox(store.database)
         self._formatter = NotificationFormatter(
             run, {str(kind): text for kind, text in settings.notify.templates.items()}, secrets
         )
-        self._terminal = TerminalOutput(self._outbox, run.id, remark)
+        self._terminal = TerminalOutput(self._outbox, run.id, echo)
         self._senders: list[Sender] = []
         self._readers = _readers(store.project, run, secrets, settings=settings)
         self._report_senders: list[Sender] = []
@@ -126,14 +126,14 @@ class RunNotifier(Observer):
             await drain(senders, delivery.PATIENCE, 1 if self._cancelled else delivery.LIMIT)
         crashes = {sender.channel.id: sender.crash for sender in senders}
         for problem in {sender.problem for sender in senders if sender.problem}:
-            self._remark(problem)
+            self._echo(problem)
         if self._run.by_hand:
             return
         for channel in self._outbox.channels_with_unsent():
             if channel.id in crashes or channel.id in self._channels:
                 command = "nbflow outbox --notify URL" if COMMAND_LINE in channel.label else "nbflow outbox"
                 words = [delivery.describe(self._outbox, channel), crashes.get(channel.id), f"To send them: {command}"]
-                self._remark(" ".join(filter(None, words)))
+                self._echo(" ".join(filter(None, words)))
 
     def stop(self) -> None:
         for sender in self._senders + self._report_senders:
@@ -147,7 +147,7 @@ class RunNotifier(Observer):
         channels = {channel.id: channel for channel in opened}
         absent = [channel for channel in outbox.subscribers(self._run.id) if channel.id not in channels]
         for missing in absent:
-            self._remark(
+            self._echo(
                 f"This run also notifies {missing.label}, whose URL is not stored."
                 " Its messages wait for: nbflow outbox --notify URL"
             )
@@ -221,7 +221,7 @@ class RunNotifier(Observer):
             if isinstance(error, NotInRun) and all(channel.origin == REPORTS for channel in readers):
                 return  # the project's reports wait for a run that has their notebook
             words = f"No report was mailed. {error}"
-            self._remark(words)
+            self._echo(words)
             warning = notification("report", "warning", source, f"{source} was not mailed", words, root.run, root.id)
             yield NewNotification(warning, topic=f"report {source}", outcome=words), self._channels
 
@@ -235,10 +235,10 @@ class RunNotifier(Observer):
 class TerminalOutput:
     """Shows notifications when no channel is set. It reads them from the store, which drops the repeated ones."""
 
-    def __init__(self, notifications: NotificationStore, run_id: str, remark: Callable[[str], None]) -> None:
+    def __init__(self, notifications: NotificationStore, run_id: str, echo: Callable[[str], None]) -> None:
         self._notifications = notifications
         self._run_id = run_id
-        self._remark = remark
+        self._echo = echo
         self._seen = notifications.latest()
         self._counts: Counter[tuple[str, str]] = Counter()
         self._timer: asyncio.TimerHandle | None = None
@@ -251,7 +251,7 @@ class TerminalOutput:
             self._timer.cancel()
             self._show()
         if hidden := sum(max(0, count - SHOWN) for count in self._counts.values()):
-            self._remark(f"… and {hidden:,} more notifications, which are kept with the run.")
+            self._echo(f"… and {hidden:,} more notifications, which are kept with the run.")
 
     def _show_if_possible(self) -> None:
         with suppress(DiskError):  # the run stops, and says so
@@ -263,4 +263,4 @@ class TerminalOutput:
             self._seen, group = each.id, (each.kind, each.level)
             self._counts[group] += 1
             if self._counts[group] <= SHOWN and each.kind not in ("run", "report"):  # the run's end says the same
-                self._remark(f"[{each.kind}] {each.line}")
+                self._echo(f"[{each.kind}] {each.line}")

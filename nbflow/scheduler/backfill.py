@@ -41,7 +41,7 @@ class Backfill:
         given: Values,
         *,
         redo: bool,
-        remark: Callable[[str], None],
+        echo: Callable[[str], None],
         fill: list[Slot] | None = None,
     ) -> None:
         """With `fill`, only those slots run, and none saves over what a later run has saved."""
@@ -50,7 +50,7 @@ class Backfill:
         self._range = asked
         self._given = given
         self._redo = redo
-        self._remark = remark
+        self._echo = echo
         self._fills = fill is not None
         self._runs = SlotRuns(store.project, asked.schedule, asked.settings, given)
         self._adopt_former_slots()
@@ -72,7 +72,7 @@ class Backfill:
         if refusals and not (self._ran and isinstance(refusals[0], NbflowError)):
             raise refusals[0]
         if refusals:
-            self._remark(str(refusals[0]))
+            self._echo(str(refusals[0]))
         return [self._result(slot) for slot in self._planned]
 
     def _adopt_former_slots(self) -> None:
@@ -89,7 +89,7 @@ class Backfill:
                 self._slots.move(slot, schedule.name)
                 unsure += slot.status.ok
         if unsure and given and not self._redo:
-            self._remark(
+            self._echo(
                 f"An older nbflow finished {unsure:,} of these slots, and kept no trace of its secret values."
                 " They now count as done for the values given here. If they ran with others, add --redo."
             )
@@ -138,7 +138,7 @@ class Backfill:
 
     def _log(self, slot: Slot) -> None:
         result = self._result(slot)
-        self._remark("  ".join(filter(None, (label(result.logical_date), result.status, result.run, result.error))))
+        self._echo("  ".join(filter(None, (label(result.logical_date), result.status, result.run, result.error))))
 
     def _result(self, planned: Slot) -> SlotResult:
         slot = self._slots.get(planned.schedule, planned.time) or planned

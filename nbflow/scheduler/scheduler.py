@@ -32,11 +32,11 @@ WARM_EVERY = 10  # again, since a run may meanwhile have used up the Spark serve
 class SettingsWatcher:
     """Follows the edits of nbflow.toml and .env, and keeps the last good settings."""
 
-    def __init__(self, project: Project, remark: Callable[[str], None]) -> None:
+    def __init__(self, project: Project, echo: Callable[[str], None]) -> None:
         self.settings = Settings()
         self.schedules: dict[str, CheckedSchedule] = {}
         self._project = project
-        self._remark = remark
+        self._echo = echo
         self._seen = self._content()
         self._read: list[bytes] | None = None
         self.ever_good = False
@@ -52,13 +52,13 @@ class SettingsWatcher:
             schedules = read_schedules(settings)
         except NbflowError as error:
             self._read = self._seen
-            self._remark(f"{error}\n{consequence(keeps_running=self.ever_good)}")
+            self._echo(f"{error}\n{consequence(keeps_running=self.ever_good)}")
             return False
         if self._content() != self._seen:
             return False
         if schedules or self.schedules:
             noun = "schedule" if len(schedules) == 1 else "schedules"
-            self._remark(f"Read {len(schedules)} {noun} from {SETTINGS_FILE}.")
+            self._echo(f"Read {len(schedules)} {noun} from {SETTINGS_FILE}.")
         self.settings, self.schedules, self._read, self.ever_good = settings, schedules, self._seen, True
         return True
 
@@ -70,10 +70,10 @@ class SettingsWatcher:
         return contents
 
 
-async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:
+async def run_scheduler(project: Project, launcher: Launcher, echo: Callable[[str], None]) -> None:
     """Runs the project's schedules until cancelled, then stops their runs. The next start resumes them."""
     with Store(project, create=True) as store, ExitStack() as held:
-        slots, watcher, stood_by = SlotStore(store), SettingsWatcher(project, remark), False
+        slots, watcher, stood_by = SlotStore(store), SettingsWatcher(project, echo), False
         # One scheduler of a project works at a time. The others keep reading the settings, ready to take over.
         while True:
             watcher.poll()
@@ -81,25 +81,25 @@ async def run_scheduler(project: Project, launcher: Launcher, remark: Callable[[
                 held.enter_context(locks.own(slots.scheduler_lock))
                 break
             if not stood_by:
-                remark("Another scheduler is running this project's schedules. This one takes over when it stops.")
+                echo("Another scheduler is running this project's schedules. This one takes over when it stops.")
             stood_by = True
             await asyncio.sleep(POLL)
         if stood_by:
-            remark("This scheduler has taken over.")
+            echo("This scheduler has taken over.")
         dispatcher = SlotDispatcher(store, launcher, owner=held.enter_context(slots.new_owner()))
-        await Scheduler(store, dispatcher, watcher, remark=remark).run()
+        await Scheduler(store, dispatcher, watcher, echo=echo).run()
 
 
 class Scheduler:
     def __init__(
-        self, store: Store, dispatcher: SlotDispatcher, watcher: SettingsWatcher, *, remark: Callable[[str], None]
+        self, store: Store, dispatcher: SlotDispatcher, watcher: SettingsWatcher, *, echo: Callable[[str], None]
     ) -> None:
         self._store = store
         self._slots = SlotStore(store)
         self._dispatcher = dispatcher
         self._watcher = watcher
-        self._remark = remark
-        self._queue = SlotQueue(store, dispatcher, remark)
+        self._echo = echo
+        self._queue = SlotQueue(store, dispatcher, echo)
         self._stored = self._slots.schedules()
         self._started = int(time.time())
         self._due: dict[str, float] = {}
@@ -129,7 +129,7 @@ class Scheduler:
             except (NbflowError, OSError, sqlite3.OperationalError) as error:
                 if describe(error) != said:
                     said = describe(error)
-                    self._remark(f"The scheduler met a problem, and will keep trying: {said}")
+                    self._echo(f"The scheduler met a problem, and will keep trying: {said}")
                 await asyncio.sleep(1)
 
     def _reload(self) -> None:
@@ -196,5 +196,5 @@ class Scheduler:
             count += 1
             await asyncio.sleep(0)
         if count:
-            self._remark(f"Removed {count} {'run' if count == 1 else 'runs'} older than {settings.retention}.")
+            self._echo(f"Removed {count} {'run' if count == 1 else 'runs'} older than {settings.retention}.")
         await asyncio.sleep(min(max(1, limit / 10), 600))

@@ -27,12 +27,12 @@ _VERSIONS_AT_ONCE = 200  # so that a long backfill's slots don't hold up a tick
 
 
 class SlotQueue:
-    def __init__(self, store: Store, dispatcher: SlotDispatcher, remark: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, dispatcher: SlotDispatcher, echo: Callable[[str], None]) -> None:
         self.freed = asyncio.Event()
         self._store = store
         self._slots = SlotStore(store)
         self._dispatcher = dispatcher
-        self._remark = remark
+        self._echo = echo
         self._active: dict[str, dict[int, float]] = defaultdict(dict)  # by schedule and slot: when it started
         self._healing: set[tuple[str, int]] = set()  # slots that run in the place of a due one, ahead of it
         self._had_due_slot: set[str] = set()  # schedules whose latest start was that of a due slot
@@ -221,7 +221,7 @@ class SlotQueue:
         command = self._store.project.command("backfill", schedule.name, "--from", start, "--to", end)
         text = f"Schedule {schedule.name} {what}\nTo make up for it: {command}"
         post(self._store, schedule.name, key, text, settings=settings)
-        self._remark(text)
+        self._echo(text)
 
     def _log(self, schedule: CheckedSchedule, slot: Slot, what: str) -> None:
-        self._remark(f"{schedule.name} for {schedule.label(slot.time)} {what}")
+        self._echo(f"{schedule.name} for {schedule.label(slot.time)} {what}")

@@ -27,10 +27,10 @@ class _StartObserver(Observer):
 
 
 class StartedRuns:
-    def __init__(self, project: Project, launcher: Launcher, remark: Callable[[str], None]) -> None:
+    def __init__(self, project: Project, launcher: Launcher, echo: Callable[[str], None]) -> None:
         self._project = project
         self._launcher = launcher
-        self._remark = remark
+        self._echo = echo
         self._driving: dict[asyncio.Task[None], str] = {}  # to the id of its run
         self._closed = False
         self._requests: OrderedDict[Hashable, asyncio.Task[str]] = OrderedDict()
@@ -72,9 +72,9 @@ class StartedRuns:
         except Exception as error:
             if not observer.begun.done():
                 raise
-            self._remark(f"Run {run.id} of {run.source} broke off: {describe(error)}")
+            self._echo(f"Run {run.id} of {run.source} broke off: {describe(error)}")
         else:
-            self._remark(f"Run {run.id} of {run.source} {root.status}.")
+            self._echo(f"Run {run.id} of {run.source} {root.status}.")
 
     def cancel_all(self) -> list[asyncio.Task[None]]:
         """Cancels the runs, and returns the asyncio tasks to wait for."""

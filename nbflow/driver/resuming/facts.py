@@ -62,7 +62,7 @@ class SubtaskReuse:
         self._tasks = tree.tasks
         self._receipts = receipts
         self._claims = claims
-        self._remarked: set[tuple[str, str]] = set()
+        self._noted: set[tuple[str, str]] = set()
 
     async def judge(
         self, stored: StepTask, node: AttemptNode, *, own_code: bool = False
@@ -91,7 +91,7 @@ class SubtaskReuse:
             return decision
         self._claims.adopt(parent, (receipt.stored for receipt in receipts))
         parent.has_stored_results = True
-        self._remark_on_code(stored, node.step)
+        self._note_changed_code(stored, node.step)
         return self.keep(stored, node.step, parent)
 
     def keep(self, stored: StepTask, pending: StepTask, parent: AttemptNode) -> StepTask:
@@ -103,12 +103,12 @@ class SubtaskReuse:
         parent.revised = max(parent.revised, stored.evidence.revised)
         return replace(stored, outputs=self._tasks.load_values(stored, stored.outputs))
 
-    def _remark_on_code(self, stored: StepTask, pending: StepTask) -> None:
+    def _note_changed_code(self, stored: StepTask, pending: StepTask) -> None:
         """Changed notebooks are pointed out when the run reopens. A function's code is known only once it is called."""
         versions = (stored.code, pending.code)
-        if stored.kind != Kind.NOTEBOOK and stored.code != pending.code and versions not in self._remarked:
-            self._remarked.add(versions)
-            self._tree.remark_old_code("Finished runs", pending.name.partition("[")[0])
+        if stored.kind != Kind.NOTEBOOK and stored.code != pending.code and versions not in self._noted:
+            self._noted.add(versions)
+            self._tree.note_old_code("Finished runs", pending.name.partition("[")[0])
 
 
 def is_stale(stored: StepTask, node: AttemptNode) -> bool:

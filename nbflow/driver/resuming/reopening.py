@@ -39,7 +39,7 @@ def reopen(store: Store, tree: TaskTree, run: Run, *, resume: Resume) -> None:
     notebooks = [task for task in tasks.steps(run.id) if task.kind == Kind.NOTEBOOK]
     finished = {(task.source, task.code) for task in notebooks if task.status.ok and not task.evidence.reopened}
     for source in sorted({source for source, code in finished if _changed(store.project.folder / source, code)}):
-        tree.remark_old_code("Finished runs", Path(source).name)
+        tree.note_old_code("Finished runs", Path(source).name)
 
 
 def _owed_items(store: Store, run: Run, name: str) -> list[Task]:
@@ -137,8 +137,6 @@ def point_out_unfinished(store: Store, tree: TaskTree, run: Run) -> None:
     same = next((other for other in earlier if (other.params, other.chain) == (run.params, run.chain)), None)
     if same and not run.schedule and store.runs.is_unfinished(same.id):
         if store.runs.root(same).status in (Status.PENDING, Status.RUNNING):
-            tree.remark(f"Run {same.id} of the same notebook and parameters is still running.")
+            tree.echo(f"Run {same.id} of the same notebook and parameters is still running.")
         else:
-            tree.remark(
-                f"Run {same.id} has the same parameters and is unfinished. To finish it: nbflow resume {same.id}"
-            )
+            tree.echo(f"Run {same.id} has the same parameters and is unfinished. To finish it: nbflow resume {same.id}")

@@ -1,6 +1,5 @@
-"""A task's result: how it is stored as outputs, read by later tasks, and judged by their triggers."""
+"""A task's result: how it is stored as outputs, and read by later tasks."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -63,14 +62,3 @@ class NodeResult:
                 hint = suggestion(str(key), dict.fromkeys(known))
                 raise NbflowError(f"{what} has no output {key!r}.{hint}") from None
         return value
-
-
-def reason_not_to_run(trigger: str, upstream: Mapping[str, NodeResult]) -> tuple[str, str] | None:
-    """Why the task does not run, and the failed task that is to blame if one is."""
-    failed_task = next((outcome.failed_task for outcome in upstream.values() if outcome.failed_task), "")
-    if trigger == "one_failed":
-        return None if failed_task else ("nothing before it failed", "")
-    if failed_task and trigger != "all_done":
-        return f"{failed_task} failed", failed_task
-    skipped = next((name for name, outcome in upstream.items() if outcome.status == Status.SKIPPED), "")
-    return (f"{skipped} was skipped", "") if skipped and trigger == "all_succeeded" else None

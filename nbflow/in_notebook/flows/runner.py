@@ -32,7 +32,7 @@ from nbflow.in_notebook.flows.graph import (
     item_arguments,
     items_of,
 )
-from nbflow.in_notebook.flows.results import RESULT, NodeResult, as_outputs, reason_not_to_run
+from nbflow.in_notebook.flows.results import RESULT, NodeResult, as_outputs
 from nbflow.in_notebook.outputs import TaskExit
 from nbflow.in_notebook.runtime import driver
 from nbflow.model import protocol
@@ -41,6 +41,7 @@ from nbflow.model.keys import digest
 from nbflow.model.protocol import AnyCall, FunctionCall, GraphPosition, SensorCall
 from nbflow.model.tasks import Failure, Kind, PlannedTask, Status, Task, Values
 from nbflow.model.times import day_in
+from nbflow.model.triggers import reason_not_to_run
 from nbflow.model.values import Unstorable, encode, encode_all
 
 DEEPEST = 64
@@ -150,8 +151,10 @@ class GraphRun:
         position = GraphPosition(key, node.position, tuple(upstream), after)
         if node in self._not_chosen:
             return self._omit(node, position, f"Not run: {self._not_chosen[node]} did not choose it.")
-        if refused := reason_not_to_run(node.step.trigger, upstream) if upstream else None:
-            return self._omit(node, position, f"Not run: {refused[0]}.", blamed=refused[1])
+        failed = next((outcome.failed_task for outcome in upstream.values() if outcome.failed_task), "")
+        skipped = next((name for name, outcome in upstream.items() if outcome.status == Status.SKIPPED), "")
+        if upstream and (reason := reason_not_to_run(node.step.trigger, failed=failed, skipped=skipped)):
+            return self._omit(node, position, f"Not run: {reason}.", blamed=failed)
         try:
             arguments = fill(node.arguments, self._value)
             if node.mapped or node.call.kind == Kind.FLOW:
