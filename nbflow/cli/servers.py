@@ -49,7 +49,7 @@ def serve(host: str, port: int | None, public_url: str | None) -> None:
 
         with Launcher() as launcher:
             _, signalled = until_signalled(
-                serve_project(project, launcher, listener, access=access, remark=LineProgress().echo)
+                serve_project(project, launcher, listener, access=access, echo=LineProgress().echo)
             )
     sys.exit(128 + signalled if signalled else 0)
 

@@ -23,11 +23,14 @@ class Status(StrEnum):
 
     @property
     def ok(self) -> bool:
-        return self in (Status.SUCCEEDED, Status.SKIPPED)
+        return self in _OK
 
     @property
     def active(self) -> bool:
         return self in (Status.PENDING, Status.RUNNING)
+
+
+_OK = (Status.SUCCEEDED, Status.SKIPPED)  # looked up once, since a resume asks it of every item
 
 
 class Kind(StrEnum):

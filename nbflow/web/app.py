@@ -71,10 +71,10 @@ class _Server(uvicorn.Server):
 
 
 async def serve_project(
-    project: Project, launcher: Launcher, listener: socket.socket, *, access: Access, remark: Callable[[str], None]
+    project: Project, launcher: Launcher, listener: socket.socket, *, access: Access, echo: Callable[[str], None]
 ) -> None:
     """Serves the page and the schedules until cancelled. The runs that they started then end as cancelled."""
-    started = StartedRuns(project, launcher, remark)
+    started = StartedRuns(project, launcher, echo)
     app = application(project, started, access)
     # No access log: a URL may hold the token.
     server = _Server(
@@ -84,7 +84,7 @@ async def serve_project(
         )
     )  # fmt: skip
     serving = asyncio.create_task(server.serve([listener]))
-    schedules = asyncio.create_task(run_scheduler(project, launcher, remark))
+    schedules = asyncio.create_task(run_scheduler(project, launcher, echo))
     with suppress(asyncio.CancelledError):
         await asyncio.wait([serving, schedules], return_when=asyncio.FIRST_COMPLETED)
     server.should_exit = True
