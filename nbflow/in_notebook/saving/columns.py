@@ -22,7 +22,7 @@ from nbflow.model.errors import NbflowError
 
 LARGEST_BLOCK = 2**31 - 1  # that Arrow's readers take
 
-_LARGEST_DOCUMENT = 1_000_000  # bytes of one line that its JSON reader takes
+_DOCUMENT_BYTES = 200_000  # to aim for, since its JSON reader takes no line of over a megabyte
 _JSON_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
 
@@ -48,16 +48,15 @@ def _from_json(columns: dict[str, TypedValues]) -> dict[str, pa.ChunkedArray]:
     if "pandas" in sys.modules or not columns:
         return {}
     rows = max(len(column.values) for column in columns.values())
+
+    def document(start: int, stop: int) -> bytes:
+        return ENCODER.encode({name: column.values[start:stop] for name, column in columns.items()})
+
     try:
-        content = ENCODER.encode({name: column.values for name, column in columns.items()})
-        if len(content) > _LARGEST_DOCUMENT:
-            step = max(rows * _LARGEST_DOCUMENT // len(content) // 2, 1)
-            parts = (slice(start, start + step) for start in range(0, rows, step))
-            content = ENCODER.encode_lines(
-                [{name: each.values[part] for name, each in columns.items()} for part in parts]
-            )
+        step = max(_DOCUMENT_BYTES // len(document(0, 1)), 1)
+        content = b"\n".join([document(start, start + step) for start in range(0, max(rows, 1), step)])
         table = read_json(content, pa.schema({name: pa.list_(column.kind) for name, column in columns.items()}))
-    except (UnicodeError, pa.ArrowInvalid):  # one part is still too large
+    except (UnicodeError, pa.ArrowInvalid):  # the later rows are much longer than the first
         return {}
     return {name: pa.chunked_array([table[name].combine_chunks().values]) for name in columns}
 

@@ -15,13 +15,16 @@ from nbflow.in_notebook.saving.widening import JSON
 
 Path = tuple[str, ...]
 
-
-FEW_CELLS = 2_000
+FEW_ROWS, FEW_CELLS = 100, 2_000
 
 
 def fingerprint(tables: Iterable[pa.Table], schema: pa.Schema, rows: int) -> str:
     """Returns the digest of tables that all have `schema`, and have `rows` rows in all."""
-    if rows * len(schema) <= FEW_CELLS and all(kind == JSON or is_json_type(kind) for kind in schema.types):
+    if (
+        rows <= FEW_ROWS
+        and rows * len(schema) <= FEW_CELLS
+        and all(kind == JSON or is_json_type(kind) for kind in schema.types)
+    ):
         # With so few, reading the values out takes less time than looking at each buffer.
         cells = [row for table in tables for row in table.to_pylist()]
         return hashlib.sha256(msgspec.msgpack.encode(cells, order="sorted")).hexdigest()[:32]

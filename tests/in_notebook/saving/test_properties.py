@@ -108,11 +108,11 @@ JSON_LEAVES = [st.none(), st.booleans(), st.integers(-(2**63), 2**63 - 1), st.fl
 
 
 @settings(max_examples=150)
-@given(st.sampled_from(JSON_LEAVES), WRAPPINGS, st.sampled_from([20, 10**6]), st.data())
+@given(st.sampled_from(JSON_LEAVES), WRAPPINGS, st.sampled_from([1, 50, 10**6]), st.data())
 def test_columns_are_the_same_whether_or_not_pandas_is_loaded(leaf, wrap, largest, data):
     values = data.draw(st.lists(leaf.map(wrap) | st.none(), max_size=8))
     typed = {"v": infer("v", values, {}), "n": infer("n", list(range(len(values))), {})}
-    with patch.object(columns, "sys", Mock(modules={})), patch.object(columns, "_LARGEST_DOCUMENT", largest):
+    with patch.object(columns, "sys", Mock(modules={})), patch.object(columns, "_DOCUMENT_BYTES", largest):
         table = pa.table(columns.build(typed))
     table.validate(full=True)
     assert table.schema.types == [column.kind for column in typed.values()]
