@@ -66,8 +66,6 @@ class RequestHandler:
                 self._state.owed.read(node, request)
             case protocol.FileOpened():
                 node.opened.add(request.path)
-            case protocol.Read():
-                self._state.owed.read(node, request.data_set, request.url, request.missing)
             case protocol.ListReceipts():
                 return ledger_state(self._state, node, request.data_set)
             case protocol.RecordWatermark():
