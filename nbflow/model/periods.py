@@ -12,6 +12,7 @@ from nbflow.model.times import parse_moment
 Key = tuple[str, ...]
 """A partition's values as text, in the order of its names."""
 
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DATED = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?([T ].+)?")
 _MONTH = re.compile(r"(\d{4})[-/](\d\d)")
 TIME_NAME = re.compile(r"(.*[_ -])?(date|day|ds|dt|month|ym|ymd)", re.IGNORECASE)
@@ -49,6 +50,9 @@ def time_axes(names: Sequence[str], keys: Sequence[Key]) -> list[bool]:
 
 
 def _axis_ends(name: str, texts: set[str], zone: tzinfo | None) -> dict[str, float]:
+    if all(map(_ISO_DATE.fullmatch, texts)):  # the usual case, which needs none of the rest
+        with suppress(ValueError, OverflowError):
+            return {text: (datetime.fromisoformat(text).replace(tzinfo=zone) + _DAY).timestamp() for text in texts}
     ends, starts = {}, {}
     takes_digits = bool(TIME_NAME.fullmatch(name))  # under another name, 20240131 may be an id
     for text in texts:

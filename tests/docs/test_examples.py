@@ -83,7 +83,7 @@ def test_tutorial_runs_and_prints_what_it_shows(work):
 
     api.kill()
     served = re.findall(r'date=2024-01-(\d\d) HTTP/1.1" 200', api.stderr.read())
-    assert sorted(served) == ["01", "02", "02", "03", "04", "05", "06", "07", "08"]  # only the redone date twice
+    assert sorted(served) == ["01", "02", "02", "03", "04", "04", "05", "06", "07", "08"]  # 2 redone, 4 deleted
 
 
 @pages_with("toml")

@@ -192,8 +192,8 @@ def test_the_shipped_example_reports_only_when_the_orders_change(work):
         tree = work.run("complete.ipynb", "-p", "start_date", "${yyyy-mm-dd-8}")
         report = of_kind(tree, "notebook")[1]
         assert report["outputs"]["days"] == 8
-        return len(of_kind(tree, "item")), report["status"]
+        return len(of_kind(tree, "item")), "skipped" in (report["reason"] or "")
 
-    assert run() == (8, "succeeded")
+    assert run() == (8, False)
     shutil.rmtree(min((work / "data/demo/orders").glob("date=*")))
-    assert run() == (4, "skipped")
+    assert run() == (4, True)

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import time
+from concurrent.futures import Future
 from datetime import datetime, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -44,6 +45,7 @@ def missing(
         axes: The values that each of the partition's names should have. With several names, the result has dicts.
     """
     place, values, delay = Source(source, table), _values(axes), _delay(refresh)
+    asked = _ask_ledger(place)  # the driver answers while this process lists
     names, keys = tuple(values), list(itertools.product(*values.values()))
     ends = period_ends(names, keys, _zone())
     if delay and keys and not ends:
@@ -51,8 +53,8 @@ def missing(
             f"refresh= counts from the end of a date, but the values of {', '.join(names)} are not dates."
         )
     runtime().depends_on(DependencyKind.UNCHECKABLE, "it calls `missing`, whose answer changes with time")
-    state = _ledger_state(place)
     listing = place.ask(ListPartitions(place.destination, {name: list(texts) for name, texts in values.items()}))
+    state = msgspec.convert(asked.result(), LedgerState) if asked else None
     _check_names(listing, state, names)
     fetched = _fetch_times(listing, state, names)
     absent = {key for key in keys if key not in fetched or fetched[key] < ends.get(key, -math.inf) + delay}
@@ -89,11 +91,10 @@ def _zone() -> tzinfo | None:
     return None if is_local else moment.tzinfo
 
 
-def _ledger_state(place: Source) -> LedgerState | None:
+def _ask_ledger(place: Source) -> Future[Any] | None:
     if not runtime().has_ledger:
         return None
-    request = ListReceipts(runtime().task_id(), place.data_set(place.destination.format))
-    return msgspec.convert(driver().ask(request), LedgerState)
+    return driver().submit(ListReceipts(runtime().task_id(), place.data_set(place.destination.format)))
 
 
 def _check_names(listing: Listing, state: LedgerState | None, given: tuple[str, ...]) -> None:
@@ -112,8 +113,10 @@ def _check_names(listing: Listing, state: LedgerState | None, given: tuple[str, 
 
 def _key(partition: Partition, names: tuple[str, ...]) -> Key:
     """Empty for a partition with other names."""
-    is_ours = len(partition) == len(names) and all(map(partition.__contains__, names))
-    return tuple(map(partition.__getitem__, names)) if is_ours else ()
+    try:
+        return tuple([partition[name] for name in names]) if len(partition) == len(names) else ()
+    except KeyError:
+        return ()
 
 
 def _fetch_times(listing: Listing, state: LedgerState | None, names: tuple[str, ...]) -> dict[Key, float]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Source:
             raise NbflowError("Reading from a database needs the name of a table: pass table='orders'.")
         self.destination = Destination.parse(location, table=table) if table is not None else _files(location)
         self._dependency = on_driver(Dependency(DependencyKind.INPUT, self.destination.resolved(), table or ""))
-        self._asks_driver = False
+        self._data_set, self._asks_driver = self.destination.data_set(), False
         if (home := ProjectCopy.find()) and (local := locations.on_disk(self.destination.resolved())):
             self._leave_copy(home, local)
 
@@ -45,9 +46,11 @@ class Source:
                     f"{self.destination.location} is outside the project, and this worker does not have it."
                     " Use a path in the project, a database or a bucket."
                 )
-        elif local.scheme or not Path(local.path).is_file():  # the task may have written that file itself
-            self.destination = msgspec.structs.replace(self.destination, location=local.moved_to(path))
-            self._asks_driver = True
+            return
+        in_project = msgspec.structs.replace(self.destination, location=local.moved_to(path))
+        self._data_set = in_project.data_set()
+        if local.scheme or not Path(local.path).is_file():  # the task may have written that file itself
+            self.destination, self._asks_driver = in_project, True
 
     def ask(self, query: Query) -> Any:
         if not self._asks_driver:
@@ -56,9 +59,7 @@ class Source:
 
     def data_set(self, format: str) -> DataSet:
         """Its name in the ledger, given the format that its files were found to have."""
-        found = self.destination.data_set()
-        on_disk = locations.on_disk(found.location) and self._dependency.kind == DependencyKind.INPUT
-        return DataSet(self._dependency.name if on_disk and format != "sql" else found.location, format, found.table)
+        return msgspec.structs.replace(self._data_set, format=format)
 
     def note_dependency(self, selection: Selection) -> None:
         """Call before reading rows. Work that used them is out of date once they change."""
@@ -80,12 +81,13 @@ def _files(location: str) -> Destination:
 
 def axis_values(name: str, given: Any) -> dict[str, Any]:
     """The values given for a partition name, one or many, by their text."""
+    check_name(name)
     is_one = isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable)
     values: dict[str, Any] = {}
     for value in [given] if is_one else given:
-        values.setdefault(Level.parse(name, value).text, value)
+        values.setdefault(str(value) if type(value) in (date, int) else Level.parse(name, value).text, value)
     return values
 
 
 def selection_of(partition: Mapping[str, Any]) -> Selection:
-    return {check_name(name): list(axis_values(name, given)) for name, given in partition.items()}
+    return {name: list(axis_values(name, given)) for name, given in partition.items()}
