@@ -59,21 +59,23 @@ def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, si
     # Thirteen dates fail for one account. They are all listed, and a redo fetches one.
     failing = [work.write(f"fail_south_2024-01-{day:02}", "") for day in range(2, 15)]
     work.run("year.ipynb", "-p", "end", "2024-01-31", status=1)
-    for path in [*failing, work / "fetched"]:
+    for path in failing:
         path.unlink()
+    before = len(work.words("fetched"))
     tab.goto(f"{site.base}/calendar")
     expect(tab.locator(".accounts [aria-current]")).to_contain_text("account=south")
     problems.get_by_role("link", name="More").click()
     problems.get_by_role("button", name="Redo this date: 2024-01-02 account=south").click()
     expect(tab.locator(".card:has(h2:text('Receipts'))")).to_contain_text("data/orders account=south/date=2024-01-02")
     wait_until(lambda: work.show()["status"] == "failed")
-    assert work.words("fetched") == ["south/2024-01-02"]
+    assert work.words("fetched")[before:] == ["south/2024-01-02"]
     work.resume()
 
     # With the runs cleaned away, a form is filled in for the dates and the account that were deleted.
     work.nbflow("clean", "--older-than", "0s")
-    for name in ("fetched", *(f"data/orders/account=north/date=2024-06-1{day}" for day in range(3))):
-        shutil.rmtree(work / name) if "/" in name else (work / name).unlink()
+    (work / "fetched").unlink()
+    for day in range(3):
+        shutil.rmtree(work / f"data/orders/account=north/date=2024-06-1{day}")
     tab.goto(f"{site.base}/calendar")
     problems.get_by_role("button", name="Fetch 3 dates").click()
     tab.get_by_role("button", name="Start").click()
