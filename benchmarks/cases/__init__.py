@@ -3,6 +3,7 @@
 from benchmarks.cases import (
     cluster,
     commands,
+    data_sets,
     fetching,
     flows,
     items,
@@ -25,6 +26,7 @@ _GROUPS = {
     "loading": [loading.heavy_parquet, loading.heavy_postgres, loading.other_loads, loading.stream_memory],
     "ledger": [resuming.partitions, resuming.ledger_cost, resuming.captured_frame],
     "complete": [nightly.nightly, nightly.year, nightly.missing],
+    "data-sets": [data_sets.unusual, data_sets.data],
     "flows": [flows.etl, flows.fan_out, unchanged.unchanged],
     "serving": [review.pages, schedules.punctuality, schedules.scheduled_job, surface.surface],
     "history": [schedules.backfill],

@@ -96,15 +96,21 @@ def year(bench):
     yield beats(f"{count} days", own, f"{dagster.label}, one run with 16 threads", at_once)
 
 
+def filled(bench, accounts):
+    """A project whose data set has a thousand days for each account."""
+    project = bench.folder()
+    notebooks.write(project / "fill.ipynb", _PLACE, _FILL, params=f"accounts = {accounts}")
+    bench.nbflow.run(project, "nbflow", "run", "fill.ipynb")
+    return project
+
+
 def missing(bench):
     """`missing` on 100,000 partitions, against 10,000."""
     few, many = bench.size((10, 100), (1, 2))
 
     def prepared(accounts):
-        project, params = bench.folder(), f"accounts = {accounts}"
-        notebooks.write(project / "fill.ipynb", _PLACE, _FILL, params=params)
+        project, params = filled(bench, accounts), f"accounts = {accounts}"
         notebooks.write(project / "find.ipynb", _PLACE, notebooks.timed(_FIND), _CHECK, params=params)
-        bench.nbflow.run(project, "nbflow", "run", "fill.ipynb")
 
         def find():
             bench.nbflow.run(project, "nbflow", "run", "find.ipynb")

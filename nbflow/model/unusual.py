@@ -50,7 +50,7 @@ def unusual(series: Sequence[Profile]) -> list[list[str]]:
     for index, (day, rows) in enumerate(zip(series, usual, strict=True)):
         if rows is None or not _is_far(day.rows, rows):
             continue
-        if len(peers[index]) < 3:
+        if len(peers[index]) < 2:
             stands_out = _is_beyond_all(day, _around(series, index, NEIGHBOURS))
         else:
             others = [each for each in _around(deviations, index, NEIGHBOURS) if each is not None]

@@ -257,7 +257,7 @@ class PartitionStore:
         self._forget("?1", data_set)
 
     def _forget(self, keys: str, *arguments: str) -> None:
-        for table in ("series", "findings", "data_set_users", "partition_rules", "partitions"):
+        for table in ("series", "findings", "run_backlogs", "data_set_users", "partition_rules", "partitions"):
             self._database.later(f"DELETE FROM {table} WHERE data_set IN ({keys})", *arguments)
         self._database.later(f"DELETE FROM data_sets WHERE key IN ({keys})", *arguments)
 
@@ -314,10 +314,16 @@ class PartitionStore:
             self._database.later(f"DELETE FROM series WHERE {_OF_SERIES}", data_set, sums.series)
 
     def set_findings(self, data_set: str, series: str, findings: Iterable[Finding]) -> None:
-        self._database.later(f"DELETE FROM findings WHERE {_OF_SERIES}", data_set, series)
+        for table in ("findings", "run_backlogs"):
+            self._database.later(f"DELETE FROM {table} WHERE {_OF_SERIES}", data_set, series)
         for each in findings:
             rank = GRAVEST_FIRST.index(State(each.state))
             self._database.later(f"INSERT INTO findings VALUES (?{', ?' * 10})", data_set, series, rank, *each[1:])
+        self._database.later(
+            f"""INSERT INTO run_backlogs SELECT run, data_set, series, sum(count) FROM findings
+                WHERE {_OF_SERIES} AND run != '' AND state != 'unusual' GROUP BY run""",
+            data_set, series,
+        )  # fmt: skip
 
     # Questions.
 
@@ -371,8 +377,7 @@ class PartitionStore:
 
     def count_left(self, run: str) -> int:
         """How many partitions the run has failed to save, still owes or has lost, in the data set with the most."""
-        query = """SELECT sum(count) FROM findings INDEXED BY findings_of_run WHERE run = ? AND state != 'unusual'
-                   GROUP BY data_set"""
+        query = "SELECT sum(count) FROM run_backlogs WHERE run = ? GROUP BY data_set"
         return max((count for (count,) in self._database.query(query, run)), default=0)
 
     def count_failed(self, task: str) -> int:

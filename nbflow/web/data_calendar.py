@@ -16,7 +16,7 @@ from nbflow.store.partitions import GRAVEST_FIRST, DataSetRecord, DaySums, Findi
 from nbflow.views import data_sets
 from nbflow.views.text import rows
 from nbflow.web.calendar_view import PROBLEMS_LISTED, Button, Day, Months, Problem, Window
-from nbflow.web.mending import Mender
+from nbflow.web.mending import Mender, resume_button
 from nbflow.web.visitor import is_owner, url
 
 DATA = "data:"
@@ -116,7 +116,17 @@ class DataCalendar:
 
     @property
     def problems(self) -> list[Problem]:
-        return [self._problem(finding) for finding in self._findings[:PROBLEMS_LISTED]]
+        listed = self._findings[:PROBLEMS_LISTED]
+        owing = {each.run for each in listed if each.state == State.OWED}  # those have the button already
+        failed = dict.fromkeys(each.run for each in listed if each.state == State.FAILED and each.run not in owing)
+        return [*filter(None, map(self._whole_run, failed)), *map(self._problem, listed)]
+
+    def _whole_run(self, id: str) -> Problem | None:
+        """One entry for a run that has left several partitions, ahead of theirs."""
+        run, count = self._store.runs.get(id), self._store.partitions.count_left(id)
+        if not run or run.by_hand or id in self._active or count < 2 or not is_owner():
+            return None
+        return Problem("failed", f"Run {id}", url(f"/runs/{id}"), "", [resume_button(id, count)])
 
     @property
     def chosen(self) -> list[Problem]:

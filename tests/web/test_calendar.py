@@ -64,6 +64,7 @@ def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, si
     before = len(work.words("fetched"))
     tab.goto(f"{site.base}/calendar")
     expect(tab.locator(".accounts [aria-current]")).to_contain_text("account=south")
+    expect(problems.get_by_role("button", name="Resume, for 13 dates")).to_be_visible()
     problems.get_by_role("link", name="More").click()
     problems.get_by_role("button", name="Redo this date: 2024-01-02 account=south").click()
     expect(tab.locator(".card:has(h2:text('Receipts'))")).to_contain_text("data/orders account=south/date=2024-01-02")

@@ -74,7 +74,16 @@ CREATE TABLE findings (
     PRIMARY KEY (data_set, series, rank, first DESC, label)
 ) WITHOUT ROWID;
 CREATE INDEX findings_in_order ON findings (data_set, rank, first DESC);
-CREATE INDEX findings_of_run ON findings (run, data_set, count) WHERE state != 'unusual';
+
+-- How many partitions of a series a resume of each run would save: the failed, the owed and the deleted.
+CREATE TABLE run_backlogs (
+    run      TEXT NOT NULL,
+    data_set TEXT NOT NULL,
+    series   TEXT NOT NULL,
+    count    INTEGER NOT NULL,
+    PRIMARY KEY (run, data_set, series)
+) WITHOUT ROWID;
+CREATE INDEX run_backlogs_by_series ON run_backlogs (data_set, series);
 
 -- How the partitions of a notebook, function or loop follow from its values.
 CREATE TABLE partition_rules (
