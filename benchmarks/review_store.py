@@ -2,6 +2,9 @@
 
 import time
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from nbformat import v4
 
 from nbflow.model.keys import digest
 from nbflow.model.tasks import Failure, Kind, Run, Status, Task, record_type
@@ -11,6 +14,8 @@ from nbflow.store.notifications import NewNotification, Notification, Notificati
 from nbflow.store.slots import Slot, SlotStatus, SlotStore, StoredSchedule
 
 BIG_RUN, BIG_SUBTASK, BIG_LOOP, LAST_ITEM = "big-run", "big-subtask", "big-loop", "last-item"
+
+_SOURCE = "small.ipynb"
 
 PAGES = [
     "/",
@@ -28,6 +33,8 @@ PAGES = [
     "/schedules",
     "/schedules/slots?name=daily",
     "/start",
+    f"/start?notebook={_SOURCE}&like={BIG_RUN}",
+    *(f"/tasks/{BIG_SUBTASK}/{part}" for part in ("notebook", "frame", "download", "log")),
 ]
 
 _LAST_DAY = date(2025, 12, 31)
@@ -59,7 +66,8 @@ def fill(project: Project, runs: int, items: int) -> None:
         failures = len(range(6, items, 7))
         counts = {Status.SUCCEEDED: items - failures, Status.FAILED: failures}
         store.tasks.put(_task(run, run.id, None, Kind.NOTEBOOK, "parent.ipynb", True))
-        store.tasks.put(_task(run, BIG_SUBTASK, run.id, Kind.NOTEBOOK, "subtask.ipynb", True))
+        store.tasks.put(_task(run, BIG_SUBTASK, run.id, Kind.NOTEBOOK, "subtask.ipynb", True, notebook=_SOURCE))
+        _write_files(project, store.runs.folder(run.id))
         store.tasks.put(_task(run, BIG_LOOP, BIG_SUBTASK, Kind.LOOP, "fetch", True, total=items, counts=counts))
         notifications = NotificationStore(store.database)
         for first in range(0, items, _DAYS):
@@ -72,6 +80,15 @@ def fill(project: Project, runs: int, items: int) -> None:
                     NewNotification(Notification(run.id, item.id, "item", "info", text, text, text, start)), ()
                 )
             store.database.flush()
+
+
+def _write_files(project: Project, run_folder: Path) -> None:
+    """A notebook to start, and the output notebook and log of a task."""
+    run_folder.mkdir(exist_ok=True)
+    notebook = v4.writes(v4.new_notebook(cells=[v4.new_code_cell("limit = 1", metadata={"tags": ["parameters"]})]))
+    for folder in (project.folder, run_folder):
+        (folder / _SOURCE).write_text(notebook)
+    (run_folder / _SOURCE).with_suffix(".log").write_text("fetched a page\n" * 100)
 
 
 def _run(store: Store, id: str, day: date, created: float, schedule: str | None) -> Run:

@@ -44,9 +44,9 @@ class Timeline:
             shown = self._store.tasks.children_after(task.id, limit=most, only_failed=True) or found[:most]
         self._room -= len(shown)
         yield from self.rows(shown, depth)
+        yield from self.left(task, depth)
         if len(found) > most:
             yield TimelineRow(task, depth, None, more=True)
-        yield from self.left(task, depth)
 
     def left(self, task: Task, depth: int = 0) -> Iterator[TimelineRow]:
         if left := not_started(self._store, task):

@@ -8,6 +8,7 @@ from starlette.testclient import TestClient
 from benchmarks.review_store import BIG_LOOP, BIG_RUN, PAGES, fill
 from nbflow.project.folder import Project
 from nbflow.web.access import Access, Role
+from nbflow.web.app import PAGES as MODULES
 from nbflow.web.app import application
 
 
@@ -39,6 +40,12 @@ def test_no_page_asks_more_of_a_store_as_it_grows(medium, tmp_path, monkeypatch)
     monkeypatch.setattr(sqlite3, "connect", counting)
     for path in PAGES:
         assert 0 < work(large, path) < 1.2 * work(medium, path), path
+
+
+def test_the_benchmark_has_every_page():
+    paths = [path.partition("?")[0] for path in PAGES]
+    for route in (route for module in MODULES for route in module.ROUTES if "GET" in route.methods):
+        assert route.path.startswith(("/login", "/static/")) or any(map(route.path_regex.match, paths)), route.path
 
 
 def pages(site, path, rel="next"):

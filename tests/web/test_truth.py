@@ -147,6 +147,15 @@ def test_a_run_between_retries_is_not_failed_and_says_when_it_is_being_cancelled
     assert work.show()["state"] == "cancelled"
 
 
+def test_an_item_that_is_stopped_between_retries_waits_no_longer(work):
+    work.notebook("job.ipynb", "import nbflow\nnbflow.loop(int, ['x'], retries=1, retry_delay='10m')")
+    running = work.start("run", "job.ipynb")
+    wait_until(lambda: '"waiting to retry"' in work.nbflow("show", "--json", status=None).stdout)
+    running.terminate()
+    running.wait()
+    assert [item["state"] for item in of_kind(work.show(), "item")] == ["failed"]
+
+
 @given(st.lists(st.integers(0, 40), max_size=30), st.booleans())
 def test_ranges_stand_for_exactly_their_members(numbers, as_dates):
     names = [str(date(2024, 2, 10) + timedelta(n) if as_dates else n) for n in range(41)]
