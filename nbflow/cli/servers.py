@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import socket
 import sys
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -63,8 +65,20 @@ def _public_url(project: "Project", given: str | None) -> str:
     try:
         settings = project.settings()
     except NbflowError:  # the server starts all the same, and its pages say what is wrong
-        settings = Settings()
+        settings = Settings(public_url=_public_url_line(project))
     return public_url(settings)
+
+
+def _public_url_line(project: "Project") -> str | None:
+    """Reads that one line of broken settings, since without it the proxy's requests would be refused."""
+    import tomllib
+
+    from nbflow.project.folder import SETTINGS_FILE, read_text
+
+    with suppress(NbflowError, ValueError):
+        if line := re.search(r"^\s*public_url\s*=.*", read_text(project.folder / SETTINGS_FILE), re.MULTILINE):
+            return str(tomllib.loads(line[0])["public_url"])
+    return None
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

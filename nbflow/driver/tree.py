@@ -42,6 +42,7 @@ class TaskTree:
         self._nodes: dict[str, AttemptNode] = {}
         self._flush: asyncio.TimerHandle | None = None
         self._pause = 0.0
+        self._has_retried = False
         self._remarks: list[str] = []
         self._counted: set[AttemptNode] = set()
 
@@ -113,6 +114,8 @@ class TaskTree:
             changes["evidence"] = replace(task.evidence, revised=node.revised)
         if not node.parent and (node.saved or node.again):
             changes["warnings"] = self._with_unusual(node.step)
+        if not node.parent and self._has_retried:
+            self.tasks.end_retries(task.run)
         self._nodes.pop(task.id, None)
         self._counted.discard(node)
         if node.parent:
@@ -156,6 +159,7 @@ class TaskTree:
     def write(self, task: Task, parent: AttemptNode | None) -> None:
         if self._remarks and not task.parent:
             task = replace(task, remarks=tuple(self._remarks))
+        self._has_retried |= task.retrying
         task = masked_task(task, self.secrets)
         self.tasks.put(task)
         self.commit_soon()

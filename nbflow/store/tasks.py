@@ -178,6 +178,14 @@ class TaskStore:
         """Marks a task's children as stale, until its new attempt asks for them again."""
         self._database.later("UPDATE tasks SET stale = 1 WHERE parent = ? AND kind != 'item'", id)
 
+    def end_retries(self, run: str) -> None:
+        """Notes that no further attempt is coming for the tasks that were stopped while they waited for one."""
+        self._database.later(
+            f"""UPDATE tasks SET record = json_remove(CAST(record AS TEXT), '$.retrying')
+                WHERE run = ? AND {NOT_OK} AND json_extract(CAST(record AS TEXT), '$.retrying')""",
+            run,
+        )
+
     def keep(self, id: str, position: int) -> None:
         self._database.later("UPDATE tasks SET stale = 0, position = ? WHERE id = ?", position, id)
 

@@ -112,6 +112,20 @@ def test_hosts_origins_and_the_cookie(project):
         assert client(project, OWNER, listening).get("/", headers={"Host": host}).status_code == status
 
 
+def test_the_public_url_is_a_setting_that_holds_in_a_broken_file(work):
+    work.write("nbflow.toml", f'public_url = "{PUBLIC}"\n[schedules')
+    site = Site(work, "--host", "localhost")
+    assert site.base == PUBLIC
+    site.base = site.process.stdout.readline().split()[-1].removesuffix("/")
+    assert site.base.startswith("http://localhost:")
+    assert (
+        "nbflow.toml"
+        in site.get("/", headers={"Host": "data.example.com", "Authorization": f"token {site.token}"}).text
+    )
+    site.stop()
+    assert "--host is empty" in work.nbflow("serve", "--host", "", status=2).stderr
+
+
 @contextmanager
 def nginx(folder, port, location, *, tls):
     folder.mkdir()
