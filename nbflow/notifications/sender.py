@@ -105,7 +105,9 @@ class Sender:
             self._last_progress = time.monotonic()
             quota = self._quota(outbox, finishing=last is not None)
             if quota == 0:
-                return self._patient and not self._wake.wait(1)
+                if self._patient:
+                    self._wake.wait(1)
+                return self._patient
             messages = self._due(outbox, finishing=last is not None)[:quota]
             return bool(messages) and all(not self._stopping and self._send(store, message) for message in messages)
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import time
+from threading import Timer
 from types import SimpleNamespace
 
 import pytest
@@ -50,8 +51,8 @@ def wecom(work, monkeypatch):
     return service
 
 
-def send(work, wecom, messages):
-    """Queues the messages, and has a new sender hurry through them every twenty seconds."""
+def send(work, wecom, messages, rounds=30):
+    """Queues the messages, and has a new sender hurry through them every 20 seconds. Returns the backlog."""
     project = Project(work.folder)
     with Store(project, create=True) as store:
         outbox, (channel,) = Outbox(store.database), delivery.known_channels(project, project.settings(), Secrets())
@@ -59,10 +60,10 @@ def send(work, wecom, messages):
         for index, (kind, body) in enumerate(messages):
             outbox.add(NewNotification(notification(kind, "info", "", "title", body), topic=str(index)), [channel.id])
         store.database.flush()
-        for _ in range(30):
+        for _ in range(rounds):
             asyncio.run(delivery.deliver(project, hurry=True))
             wecom.now += 20
-        assert outbox.backlog(channel.id) == 0
+        return outbox.backlog(channel.id)
 
 
 def test_a_thousand_items_stay_within_the_limit_and_the_runs_end_goes_first(work, wecom):
@@ -77,3 +78,11 @@ def test_a_long_message_goes_on_from_the_part_that_failed(work, wecom):
     send(work, wecom, [("note", " ".join(f"第{n}号漢字" for n in range(3000)))])
     assert wecom.busiest_minute == 20
     assert re.findall(r"第(\d+)号", "".join(wecom.accepted)) == [str(n) for n in range(3000)]
+
+
+def test_the_outbox_command_waits_out_the_limit(work, wecom):
+    assert send(work, wecom, [("note", "漢" * 15_000)], rounds=1) == 1
+    Timer(0.5, setattr, (wecom, "now", wecom.now + 60)).start()
+    with Store(Project(work.folder)) as store:
+        assert delivery.send_all(store, [])[0].startswith("Sent 1 message")
+    assert wecom.busiest_minute == 20 and "".join(wecom.accepted).count("漢") == 15_000
