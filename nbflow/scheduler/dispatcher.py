@@ -99,4 +99,6 @@ class SlotDispatcher:
         root = self.root(slot)
         status = SlotStatus(root.status) if root and not root.status.active else SlotStatus.FAILED
         ended = {"status": status, "run": root and root.id, "owner": None, "owed": False}
-        return self._slots.update(slot, **ended | changes)
+        released = self._slots.update(slot, **ended | changes)
+        self._slots.record_versions(slot.run)
+        return released
