@@ -30,9 +30,12 @@ class ForkServer:
         self._wake, self._waker = socket.socketpair()
 
     def load(self, names: list[str]) -> None:
-        """Import each `module`, or call each `module:function`, once."""
-        for name in (name for name in names if name not in self._loaded):
+        """Import each `module`, or call each `module:function`, once. A `?module` waits until it is named again."""
+        repeated = [name[1:] for name in names if name.startswith("?") and name in self._loaded]
+        for name in (name for name in (*names, *repeated) if name not in self._loaded):
             self._loaded.add(name)
+            if name.startswith("?"):
+                continue
             gc.disable()
             # A module that can't be imported is reported where the task imports it.
             with suppress(Exception):

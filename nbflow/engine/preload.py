@@ -16,6 +16,8 @@ FORKS = sys.platform == "linux"
 
 KERNEL = "nbflow.in_notebook.process.kernel_main:prepare"
 TASK_MAIN = "nbflow.in_notebook.process.task_main"
+IF_REPEATED = "?"
+"""Marks a module that a server imports only once a second task names it."""
 
 # Only libraries that are known to be safe to import before a fork.
 _BY_IMPORT = {
@@ -56,6 +58,11 @@ class Preload(NamedTuple):
     server: str
     modules: tuple[str, ...]
 
+    def in_advance(self, *, is_first: bool) -> "Preload":
+        """What to import before any task has asked. The first task would have to wait for all of it."""
+        names = (name for name in self.modules if not (is_first and name.startswith(IF_REPEATED)))
+        return Preload(self.server, tuple(name.removeprefix(IF_REPEATED) for name in names))
+
 
 def uses(name: str, code: str) -> bool:
     """Whether the code seems to use `nbflow.<name>`."""
@@ -80,6 +87,8 @@ def choose(code: str, folder: Path) -> Preload:
         return Preload("bare", (KERNEL,))
     modules = [KERNEL, *(module for name in sorted(imported) for module in _BY_IMPORT.get(name, ()))]
     modules += [module for name, module in _BY_NAME.items() if uses(name, code)]
+    if uses("save", code):  # the first task can import it while it waits for its API
+        modules.append(f"{IF_REPEATED if uses('Api', code) else ''}nbflow.in_notebook.saving.storing")
     if uses_spark(code):
         from nbflow.spark_server import CLIENT_MODULES
 

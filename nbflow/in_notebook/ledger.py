@@ -85,8 +85,8 @@ def claim(
 def saved(written: Written, url: str = "") -> None:
     """Call once rows are safely stored. `url` is a database's or bucket's, as given. Its password is not stored."""
     if claimed := _claimed.get():
-        item = scope.item.get()
-        fetched = item.transcript.replayed_from if item and item.transcript else None
+        transcripts = [owner.transcript for owner in (scope.item.get(), runtime().effects) if owner]
+        fetched = min((each.replayed_from for each in transcripts if each and each.replayed_from), default=None)
         receipts = tuple(msgspec.structs.replace(receipt, fetched=fetched) for receipt in written.receipts)
         driver().tell(Saved(claimed.task, claimed.mode, receipts, written.restamps, url, claimed.site))
 

@@ -197,3 +197,20 @@ def test_the_shipped_example_reports_only_when_the_orders_change(work):
     assert run() == (8, False)
     shutil.rmtree(min((work / "data/demo/orders").glob("date=*")))
     assert run() == (4, True)
+
+
+def test_replayed_rows_keep_the_time_at_which_they_were_fetched(work):
+    work.notebook(
+        "job.ipynb",
+        """
+        import datetime, pathlib, nbflow
+        mark = pathlib.Path("end")
+        rows = nbflow.Api("demo").rows("/orders", params={"date": "2024-01-01"}, select="data", paginate=False)
+        nbflow.save(rows, "data", partition={"date": "2024-01-01"})
+        if not mark.exists():
+            mark.write_text(f"{(datetime.datetime.now().timestamp() - datetime.datetime(2024, 1, 2).timestamp()):f}s")
+        nbflow.output(left=len(nbflow.missing("data", date="2024-01-01", refresh=mark.read_text())))
+        """,
+    )
+    runs = [("--record", "kept"), ("--replay", "kept"), ()]
+    assert [work.run("job.ipynb", *options)["outputs"]["left"] for options in runs] == [1, 1, 0]

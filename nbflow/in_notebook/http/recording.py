@@ -96,7 +96,8 @@ class PageExchange:
 
     def _replay(self, reply: RecordedReply) -> Response:
         self.replayed = True
-        if transcript := self._transcript:
+        task = runtime().effects
+        if transcript := self._transcript or (task and task.transcript):
             transcript.replayed_from = min(transcript.replayed_from or reply.fetched, reply.fetched)
         return _deliver(reply)
 

@@ -75,6 +75,17 @@ class RowIterator(Iterator[Any]):
         self._state = True
         self._rows = chain()
 
+    def read_ahead(self, is_waiting: Callable[[], bool]) -> None:
+        """Fetches pages for as long as their reader is waiting for something else."""
+        early: list[Page] = []
+        try:
+            while not self._state and is_waiting() and (page := next(self._pages, None)) is not None:
+                early.append(page)
+        finally:
+            if early:
+                self._pages = chain(iter(early), self._pages)
+                self._rows = chain.from_iterable(map(Page.rows, self._pages))
+
     def json_pages(self) -> Iterator[list[Any]] | None:
         """Offers the records page by page, so that `save` need not build dicts. Returns None once iteration has begun.
 

@@ -71,12 +71,19 @@ class Remote:
         if info["type"] != "directory":
             return {"": FileStatus(_stamp(info), _modified(info))}
         files = {}
-        # By default, fsspec passes over a folder that it can't list.
-        for path, info in self._system.find(str(root), detail=True, on_error="raise").items():
-            parts = PurePosixPath(path).parts[len(root.parts) :]
+        for info in self._files_below(str(root)):
+            parts = PurePosixPath(info["name"]).parts[len(root.parts) :]
             if parts and info["type"] != "directory" and not any(part.startswith(HIDDEN) for part in parts):
                 files["/".join(parts)] = FileStatus(_stamp(info), _modified(info))
         return files
+
+    def _files_below(self, folder: str) -> Iterator[dict[str, Any]]:
+        if self._atomic:  # an object store lists all its keys at once
+            yield from self._system.find(folder, detail=True).values()
+            return
+        # Elsewhere `find` passes over a folder that it can't list.
+        for _, _, files in self._system.walk(folder, detail=True, on_error="raise"):
+            yield from files.values()
 
     def open(self, path: PurePosixPath) -> IO[bytes]:
         file: IO[bytes] = self._system.open(str(path), "rb")

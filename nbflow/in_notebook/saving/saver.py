@@ -1,31 +1,23 @@
-"""`save`, in two halves: gather the rows where they are, then write them where the destination is."""
+"""`save`, and its arguments. It loads Arrow at its first call, so that the wait for an API can hide that."""
 
+import importlib
 import os
+import sys
+import threading
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-import pyarrow as pa
-
-from nbflow.in_notebook import ledger
-from nbflow.in_notebook.connection import ProjectCopy, RemoteSave
-from nbflow.in_notebook.runtime import driver, runtime
-from nbflow.in_notebook.saving import files
-from nbflow.in_notebook.saving.declarations import declared_types
+from nbflow.in_notebook.runtime import runtime
 from nbflow.in_notebook.saving.destination import Destination
-from nbflow.in_notebook.saving.disk import failure, turn
 from nbflow.in_notebook.saving.expect import expectations
-from nbflow.in_notebook.saving.intake import collect
-from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.tracking import effects
-from nbflow.model.errors import NbflowError
-from nbflow.model.locations import FileFormat, on_disk, passwords
-from nbflow.model.receipts import Written
+from nbflow.model.locations import FileFormat, passwords
 
-MOST_SENT = 1_000_000_000
-"""Bytes that one save may send to the project from another machine."""
-FEW_ROWS = 500
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_STORING = "nbflow.in_notebook.saving.storing"
 
 
 def save(
@@ -34,7 +26,7 @@ def save(
     partition: Mapping[str, object] | Sequence[str] | None = None,
     table: str | None = None,
     key: str | Sequence[str] | None = None,
-    schema: Mapping[str, object] | pa.Schema | None = None,
+    schema: "Mapping[str, object] | pa.Schema | None" = None,
     *,
     newest: str | None = None,
     delete: str | None = None,
@@ -66,7 +58,6 @@ def save(
             schema, or a list of them.
     """
     expected = expectations(expect)
-    declared = declared_types(schema)
     destination = Destination.parse(
         to,
         partition=partition,
@@ -74,71 +65,24 @@ def save(
         key=key,
         format=format,
         allow_empty=allow_empty,
-        declared=tuple(declared),
         newest=newest,
         delete=delete,
         replace=replace,
     )
     for password in passwords(destination.location):
         runtime().conceal("password", password)
-    in_project = _in_project(destination)
-    with Rows(in_project or destination) as kept:
-        collect(rows, kept, declared)
-        with _claim(kept) as refusal:
-            if expected:
-                from nbflow.in_notebook.saving import checks
+    if not hasattr(sys.modules.get(_STORING), "store") and hasattr(type(rows), "read_ahead"):
+        importing = threading.Thread(target=_import_storing, name="nbflow-import", daemon=True)
+        importing.start()
+        try:
+            rows.read_ahead(importing.is_alive)
+        finally:
+            importing.join()
+    from nbflow.in_notebook.saving.storing import store
 
-                checks.check(kept, expected)
-            with effects.ignored():
-                written = _send(kept, refusal) if in_project else write(kept, refusal)
-            ledger.saved(written, "" if on_disk(destination.resolved()) else destination.location)
-    return sum(receipt.rows for receipt in written.receipts)
+    return store(rows, destination, schema=schema, expected=expected)
 
 
-def _claim(rows: Rows) -> AbstractContextManager[str]:
-    destination = rows.destination
-    return ledger.claim(
-        destination.data_set(),
-        [{level.name: level.text for level in partition} for partition in rows.partitions],
-        upsert=bool(destination.key),
-        newest=bool(destination.newest),
-        replace=destination.replace and not destination.partition_columns,
-        fingerprint=rows.summary(rows.partitions[0]).fingerprint if len(rows.partitions) == 1 else "",
-    )
-
-
-def write(rows: Rows, refusal: str = "") -> Written:
-    """Writes the gathered rows. For a task on another machine, the driver calls this."""
-    destination = rows.destination
-    try:
-        if destination.format == "sql":
-            from nbflow.in_notebook.saving import sql
-
-            return sql.write(rows, refusal)
-        is_small = rows.count <= FEW_ROWS and on_disk(destination.resolved())
-        with turn if is_small else nullcontext():
-            return files.write(rows, refusal)
-    except (OSError, pa.ArrowException) as error:
-        raise failure(f"Could not save to {destination.target()}: {error}", error) from None
-
-
-def _in_project(destination: Destination) -> Destination | None:
-    """On another machine, returns a local destination as the project's own, since this disk will vanish."""
-    if not (home := ProjectCopy.find()) or not (local := on_disk(destination.resolved())):
-        return None
-    if not (path := home.path(local.path)):
-        raise NbflowError(
-            f"{destination.location} is outside the project, so these rows would stay on the worker's disk."
-            " Save to a path in the project, or to a database or a bucket."
-        )
-    return msgspec.structs.replace(destination, location=local.moved_to(path))
-
-
-def _send(rows: Rows, refusal: str) -> Written:
-    if (content := rows.serialize(MOST_SENT)) is None:
-        raise NbflowError(
-            f"One save can send {MOST_SENT // 10**6:,} MB to the project from another machine, and this has more."
-            " Save it in partitions, or to a database or a bucket."
-        )
-    request = RemoteSave(msgspec.json.encode((rows.destination, refusal)), content, rows.destination.is_one_file)
-    return msgspec.convert(driver().ask(request), Written)
+def _import_storing() -> None:
+    with effects.ignored(), suppress(Exception):  # the caller's own import reports it
+        importlib.import_module(_STORING)

@@ -8,6 +8,7 @@ import sys
 import uuid
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +16,7 @@ import pytest
 
 import nbflow
 from nbflow import NbflowError, latest, load, missing, save
+from nbflow.in_notebook.saving.sql import writer
 
 DAYS = nbflow.dates("2024-01-01", "2024-01-05")
 TODAY = date.today()
@@ -182,6 +184,23 @@ def test_other_programs_partitions_count(tmp_path):
     assert load("data", date=DAYS[2]).to_dict("list") == {"id": [3, 3], "date": [DAYS[2]] * 2}
     (tmp_path / "data/.nbflow-unfinished").write_text('{"date=2024-01-01": true}')
     assert missing("data", date=DAYS) == [DAYS[0], *DAYS[3:]]
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv", "jsonl"])
+def test_the_first_releases_partitions_count(format):
+    folder = Path(__file__).with_name("written_by_6494d34") / format
+    assert missing(folder, day=[1, 2, 3]) == [3]
+    assert load(folder)["id"].tolist() == [1, 2, 3]
+    assert latest(folder, "day") == 2
+
+
+def test_a_database_that_only_sqlalchemy_knows(sqlite, monkeypatch):
+    monkeypatch.setattr(writer, "_TABLES", {})
+    sqlite("create table sales (day date, n integer)")
+    save([{"day": day, "n": day.day} for day in DAYS[:2]], sqlite.url, ["day"], "sales")
+    assert missing(sqlite.url, "sales", day=DAYS) == DAYS[2:]
+    assert load(sqlite.url, "sales", day=DAYS[1:]).to_dict("list") == {"day": [DAYS[1]], "n": [2]}
+    assert latest(sqlite.url, "n", "sales") == 2
 
 
 def test_any_column_of_a_table_of_ones_own_is_an_axis(database):
