@@ -78,7 +78,7 @@ def read(
         for name, values in columns.items():
             if column in (None, name):
                 values += [typed[name][stored.partition[name]]] * (min(count, 1) if column else count)
-    return FileRows(listing.data_set.format, table if chosen else table.schema.empty_table(), columns)
+    return FileRows(listing.data_set.format, table if chosen else table[:0], columns)
 
 
 def count_rows(data_set: DataSet, partitions: list[StoredPartition], url: str = "") -> list[int]:
@@ -102,7 +102,11 @@ def _read_all(
                     return table.select([column]) if column in table.column_names else table, len(table)
                 parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
                 has_column = column in parquet.schema_arrow.names
-                table = parquet.read([column], use_threads=False) if has_column else parquet.schema_arrow.empty_table()
+                table = (
+                    parquet.read([column], use_threads=False)
+                    if has_column
+                    else pa.Table.from_batches([], parquet.schema_arrow)
+                )
                 schema = pa.schema({field.name: portable(field.type) for field in table.schema})
                 return conform(table, schema), parquet.metadata.num_rows
         except (ValueError, msgspec.DecodeError) as error:
@@ -128,7 +132,9 @@ def _joined(data_set: DataSet, tables: list[pa.Table]) -> pa.Table:
         raise NbflowError(
             f"In the files of {data_set}, column {'.'.join(clash.path)!r} holds both {clash.one} and {clash.other}."
         ) from None
-    return pa.concat_tables([schema.empty_table(), *(conform(table, schema) for table in tables if len(table))])
+    return pa.concat_tables(
+        [pa.Table.from_batches([], schema), *(conform(table, schema) for table in tables if len(table))]
+    )
 
 
 def _typed_values(listing: Listing) -> dict[str, dict[str, Any]]:

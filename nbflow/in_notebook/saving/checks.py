@@ -171,7 +171,7 @@ def _by_schema(rows: Rows, schema: Any) -> Iterator[_Problem]:
 
 def _frame(rows: Rows) -> "pandas.DataFrame":
     """The rows as `load` would give them."""
-    table = pa.concat_tables([batch.table for batch in rows] or [rows.schema.empty_table()])
+    table = pa.concat_tables([batch.table for batch in rows] or [pa.Table.from_batches([], rows.schema)])
     return frame(stored_columns(table, rows.destination.format))
 
 

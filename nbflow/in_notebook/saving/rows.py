@@ -168,7 +168,7 @@ class Rows:
 
     def serialize(self, limit: int) -> bytes | None:
         """The rows for another machine, or None if they take more than `limit` bytes."""
-        pieces = [(0, _serialized(self._schema.empty_table()))]
+        pieces = [(0, _serialized(pa.Table.from_batches([], self._schema)))]
         for place, partition in enumerate(self.partitions):
             for table in self._tables(partition):
                 pieces.append((place, _serialized(table)))

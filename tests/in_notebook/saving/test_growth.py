@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow.dataset as ds
 import pytest
 
-from nbflow import NbflowError, save
+from nbflow import NbflowError, load, save
 from nbflow.in_notebook import ledger
 from nbflow.in_notebook.saving import files, rows
 
@@ -116,7 +116,7 @@ def test_a_dict_that_becomes_a_map_keeps_its_values(tmp_path, monkeypatch, make,
     monkeypatch.setattr(files, "MOST_KEY_WIDENINGS", 2)
     for day in [*range(1, 8), 1]:
         save([{"id": 1, "value": make(day)}], tmp_path, {"day": day}, key=key)
-    assert read_maps(tmp_path) == list(map(make, range(1, 8)))
+    assert read_maps(tmp_path) == load(tmp_path).value.tolist() == list(map(make, range(1, 8)))
 
 
 def test_a_map_of_mixed_values_holds_json_and_can_be_declared_as_json(tmp_path, monkeypatch):
@@ -125,6 +125,7 @@ def test_a_map_of_mixed_values_holds_json_and_can_be_declared_as_json(tmp_path, 
     for day, value in enumerate(values):
         save([{"value": value}], tmp_path, {"day": day})
     assert [{key: json.loads(text) for key, text in found.items()} for found in read_maps(tmp_path)] == values
+    assert load(tmp_path).value.tolist() == values
     save([{"value": values[0]}], tmp_path, {"day": 0}, schema={"value": "json"})
     assert list(map(json.loads, read_maps(tmp_path))) == values
 
