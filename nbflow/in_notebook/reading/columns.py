@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from nbflow.in_notebook.saving.columns import values_of
+from nbflow.in_notebook.saving.columns import in_utc, values_of
 from nbflow.in_notebook.saving.merge import recency
 from nbflow.in_notebook.saving.plain_values import text
 from nbflow.in_notebook.saving.widening import JSON
@@ -81,7 +81,7 @@ def _in_arrow(values: list[Any]) -> Column:
     zones = {bool(value.tzinfo) for value in values if value} if kinds == {datetime} else ()
     if kinds in _ARROW_SCALARS and len(zones) < 2:
         with suppress(pa.ArrowInvalid, OverflowError):
-            return pa.chunked_array([pa.array(values, pa.timestamp("us", "UTC") if True in zones else None)])
+            return pa.chunked_array([pa.array(in_utc(values) if True in zones else values)])
     return values
 
 

@@ -1,14 +1,15 @@
 """Arrow columns from Python values, and from columns of another type. Nothing is rounded or dropped on the way."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 from pyarrow import types
@@ -93,6 +94,8 @@ def text_scalar(value: str) -> pa.Scalar:
 
 def delimited(cells: list[pa.Array], delimiter: str, *, null: str, line_end: str) -> pa.Buffer:
     """Joins columns of text into lines."""
+    import pyarrow.compute as pc  # slow to import, and a small Parquet save needs none of it
+
     options = pc.JoinOptions(null_handling="replace", null_replacement=null)
     last = pc.binary_join_element_wise(cells[-1], text_scalar(""), text_scalar(line_end), options=options)
     return bytes_of(pc.binary_join_element_wise(*cells[:-1], last, text_scalar(delimiter), options=options))
@@ -100,6 +103,8 @@ def delimited(cells: list[pa.Array], delimiter: str, *, null: str, line_end: str
 
 def bytes_of(texts: pa.Array) -> pa.Buffer:
     """Returns the values of a new, unsliced array of text, end to end."""
+    import pyarrow.compute as pc
+
     return texts.buffers()[-1][: pc.sum(pc.binary_length(texts), min_count=0).as_py()]
 
 
@@ -212,9 +217,24 @@ def naming(name: str) -> Iterator[None]:
 
 def _array(name: str, column: TypedValues) -> pa.ChunkedArray:
     with naming(name):
-        built = pa.array(column.values, _with_json_as_text(column.kind))
+        built = pa.array(_safe_from_zones(column), _with_json_as_text(column.kind))
         built = built if isinstance(built, pa.ChunkedArray) else pa.chunked_array([built])
         return built if built.type == column.kind else built.cast(column.kind)
+
+
+def _safe_from_zones(column: TypedValues) -> list[Any]:
+    """Importing pandera sets a variable with which Arrow takes every time for one in UTC, whatever its zone."""
+    if "PYARROW_IGNORE_TIMEZONE" in os.environ and any(map(types.is_timestamp, leaves(column.kind))):
+        return list(map(in_utc, column.values))
+    return column.values
+
+
+def in_utc(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: in_utc(inner) for name, inner in value.items()}
+    if type(value) is list:
+        return list(map(in_utc, value))
+    return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,6 @@ from typing import IO, NamedTuple
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -77,6 +76,8 @@ def _csv_cells(cells: pa.Array) -> pa.Array:
 
 
 def _change(cells: pa.Array, pattern: str, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    import pyarrow.compute as pc  # slow to import, and only CSV needs it
+
     matches = pc.match_substring_regex(cells, pattern)
     return pc.replace_with_mask(cells, matches, change(cells.filter(matches))) if matches.true_count else cells
 
@@ -94,6 +95,8 @@ def _restored(cell: str) -> str:
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
     return pc.binary_join_element_wise(
         text_scalar('"'), pc.replace_substring(cells, '"', '""'), text_scalar('"'), text_scalar("")
     )

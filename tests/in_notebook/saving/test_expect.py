@@ -1,4 +1,9 @@
-import pandera.pandas as pandera
+import os
+from datetime import datetime
+from unittest import mock
+from zoneinfo import ZoneInfo
+
+import pandas
 import pytest
 
 from nbflow import Expect, NbflowError, load, save
@@ -21,8 +26,21 @@ def refused(rows, to="data", **options):
     return str(raised.value), "\n".join(getattr(raised.value, "__notes__", []))
 
 
-class Orders(pandera.DataFrameModel):
-    total: int = pandera.Field(ge=0)
+@pytest.fixture
+def pandera():
+    """Importing it changes the environment, which other tests' processes would inherit."""
+    with mock.patch.dict(os.environ):
+        import pandera.pandas
+
+        yield pandera.pandas
+
+
+@pytest.fixture
+def model(pandera):
+    class Orders(pandera.DataFrameModel):
+        total: int = pandera.Field(ge=0)
+
+    return Orders
 
 
 def asserting(table):
@@ -31,7 +49,7 @@ def asserting(table):
 
 
 @pytest.mark.parametrize("to", ["data", "one.csv", "one.jsonl", "memory://expect/data", "sqlite:///shop.db"])
-def test_rows_that_fail_replace_nothing_and_show_only_in_the_note(to):
+def test_rows_that_fail_replace_nothing_and_show_only_in_the_note(to, pandera, model):
     table = {"table": "orders"} if "sqlite" in to else {}
     for expect, sentence, shown, hidden in [
         (Expect(not_null=["id", "city"]), "'city' is null in 1 row of 4.", "41", "Lima"),
@@ -40,7 +58,7 @@ def test_rows_that_fail_replace_nothing_and_show_only_in_the_note(to):
         (lambda table: table.total >= 0, "is false for 1 row of 4.", "Oslo", "Pune"),
         (lambda table: (table.total >= 0).all(), "returned False.", "Oslo", "?"),
         (asserting, "asserting raised AssertionError.", "Oslo", "Pune"),
-        (Orders, "total: greater_than_or_equal_to(0)", "Oslo", "Pune"),
+        (model, "total: greater_than_or_equal_to(0)", "Oslo", "Pune"),
         (pandera.DataFrameSchema({"city": pandera.Column(str)}), "city: not_nullable", "41", "Pune"),
     ]:
         assert save(GOOD, to, **table, expect=expect) == 2
@@ -66,10 +84,10 @@ def test_spilled_rows_and_partition_columns_are_checked_as_one(monkeypatch, tmp_
     assert save(rows(), "data", partition=["day"], expect=expect) == 30_000
 
 
-def test_no_rows_fail_only_a_count():
+def test_no_rows_fail_only_a_count(model):
     assert "It has 0 rows" in refused([], expect=Expect(rows=(1, None)))[0]
     assert "returned False" in refused([], expect=lambda table: len(table) > 0)[0]
-    assert save([], "data", expect=[Expect(not_null="id", unique="id"), Orders, lambda table: table.total > 0]) == 0
+    assert save([], "data", expect=[Expect(not_null="id", unique="id"), model, lambda table: table.total > 0]) == 0
 
 
 def test_nulls_repeat_nothing_and_a_deletion_needs_only_its_key():
@@ -91,3 +109,13 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(NbflowError, match=message):
             call()
+
+
+def test_importing_pandera_shifts_no_time(monkeypatch):
+    monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")  # as it does
+    noon = datetime(2024, 1, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
+    rows = [{"at": noon, "inner": {"times": [noon]}}]
+    save(rows, "one.parquet")
+    assert load("one.parquet").to_dict("records") == rows
+    save(pandas.DataFrame({"at": [noon]}), "sqlite:///shop.db", table="t")
+    assert load("sqlite:///shop.db", "t")["at"].tolist() == [noon]
