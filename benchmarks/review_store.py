@@ -7,15 +7,23 @@ from pathlib import Path
 from nbformat import v4
 
 from nbflow.model.keys import digest
+from nbflow.model.receipts import DataSet, Mode, Receipt
+from nbflow.model.replies import RecordedReply, compress
 from nbflow.model.tasks import Failure, Kind, Run, Status, Task, record_type
 from nbflow.project.folder import Project
 from nbflow.store import Store
+from nbflow.store.ledger import SealedReceipt
 from nbflow.store.notifications import NewNotification, Notification, NotificationStore
+from nbflow.store.partitions import DataSetRecord, key_of
+from nbflow.store.replies import Transcripts, encode_entry, write_private
 from nbflow.store.slots import Slot, SlotStatus, SlotStore, StoredSchedule
+from nbflow.views import data_sets
 
 BIG_RUN, BIG_SUBTASK, BIG_LOOP, LAST_ITEM = "big-run", "big-subtask", "big-loop", "last-item"
 
 _SOURCE = "small.ipynb"
+# In a bucket, so that no visit looks at the destination, which would make the small store's page the slower.
+_ORDERS = DataSet("memory://orders", "parquet")
 
 PAGES = [
     "/",
@@ -28,6 +36,10 @@ PAGES = [
     f"/tasks/{BIG_LOOP}?trouble=1",
     f"/tasks/{LAST_ITEM}",
     f"/runs/{BIG_RUN}/notifications",
+    f"/tasks/{LAST_ITEM}/replies/1",
+    "/calendar",
+    f"/calendar?of=data:{_ORDERS}&skip=10",
+    f'/calendar?of=data:{_ORDERS}&in={{"account":"0"}}&day=2025-12-25',
     "/calendar?of=notebook:subtask.ipynb",
     "/calendar?of=schedule:daily",
     "/schedules",
@@ -43,7 +55,8 @@ _FAILURE = Failure("ApiError: the server answered 500.")
 
 
 def fill(project: Project, runs: int, items: int) -> None:
-    """A daily schedule's runs, and then one run whose loop has this many dated items, each with a notification.
+    """A daily schedule's runs, and then one run whose loop has this many dated items, each with a notification
+    and a partition.
 
     Every seventh run and item has failed. Beyond a thousand days, the items are further accounts for the same days.
     """
@@ -75,11 +88,29 @@ def fill(project: Project, runs: int, items: int) -> None:
             for item in batch:
                 store.tasks.put(item)
             for item in batch:
+                _save(store, run, item)
+            for item in batch:
                 text = f"fetch {item.day} {item.status}"
                 notifications.add(
                     NewNotification(Notification(run.id, item.id, "item", "info", text, text, text, start)), ()
                 )
             store.database.flush()
+        store.partitions.register(record := DataSetRecord("orders", _ORDERS))
+        store.partitions.add_user(record.key, "writes", "parent.ipynb")
+        data_sets.summarize(store, record)
+    reply = RecordedReply(request="", method="GET", url="/orders", fetched=start, status=200, body=compress(b"[]"))
+    write_private(Transcripts(project, BIG_RUN).path(BIG_SUBTASK, LAST_ITEM), encode_entry(reply))
+
+
+def _save(store: Store, run: Run, item: Task) -> None:
+    """An item's receipt, or else its failure."""
+    partition = {"account": str(item.params["item"]["account"]), "date": item.day}
+    if not item.status.ok:
+        store.partitions.fail(key_of("orders", partition), f"{run.id}/{item.id}")
+        return
+    receipt = Receipt(_ORDERS, partition, item.rows, run.created, "1:1", item.id, {"id": 0, "note": 3})
+    place = {"data_set": "orders", "target": item.id, "path": f"{run.id}/{BIG_SUBTASK}/{BIG_LOOP}/{item.id}"}
+    store.ledger.add(SealedReceipt(receipt), Mode.REPLACE, **place, run_created=run.created, revised=0)
 
 
 def _write_files(project: Project, run_folder: Path) -> None:
@@ -102,7 +133,7 @@ def _item(run: Run, position: int, items: int) -> Task:
     day = (_LAST_DAY - timedelta(position % _DAYS)).isoformat()
     id = LAST_ITEM if position == items - 1 else digest(position)
     params = {"item": {"day": day, "account": position // _DAYS}}
-    fields = {"position": position, "day": day, "rows": position % 90, "params": params}
+    fields = {"position": position, "day": day, "rows": 80 + position % 10, "params": params}
     return _task(run, id, BIG_LOOP, Kind.ITEM, day, position % 7 == 6, **fields)
 
 

@@ -117,13 +117,18 @@ class Destinations:
             candidates = self._locations.password_candidates(sources, [*self._given, *settings])
         location = self._digests.unseal(record.data_set.location, candidates)
         url = self._digests.unseal(record.url, candidates, rotated=True)
-        url = next((given for given in self._given if "://" in given and not locations.on_disk(given)), url)
+        url = next(filter(locations.passwords, self._given), url)
         if location is None or url is None:
             raise NbflowError(
                 f"Could not read {shown(record.name)}: its password is not stored. Put it in the environment or"
                 " in .env, or give `nbflow data` the whole URL."
             )
-        return replace(record.data_set, location=self._locations.absolute(location)), url
+        data_set = replace(record.data_set, location=self._locations.absolute(location))
+        if url and data_set.format == "sql" and Destination(url, "sql", table=data_set.table).data_set() != data_set:
+            raise NbflowError(
+                f"Could not read {shown(record.name)}: its secret now names another database."
+            )
+        return data_set, url
 
 
 def _is_as_known(stored: KnownPartition | None, stamp: str) -> bool:

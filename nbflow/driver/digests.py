@@ -68,8 +68,10 @@ class Digests:
             return _SEALED.sub(lambda match: values[match[2]], text)
         if not rotated:
             return None
-        shape = re.compile(".+".join(map(re.escape, _SEALED.split(text)[::3])))
-        if same_but_for_secrets := next(filter(shape.fullmatch, candidates), None):
+        plain_parts = _SEALED.split(text)[::3]
+        shape = re.compile(".+".join(map(re.escape, plain_parts)))
+        # A URL that is sealed whole has no shape: any text at all would fit it.
+        if any(plain_parts) and (same_but_for_secrets := next(filter(shape.fullmatch, candidates), None)):
             return same_but_for_secrets
         current = self._project.variables() | {name: value for value, name in self.names.items()}
         if all(digest in values or name in current for name, digest in _SEALED.findall(text)):

@@ -6,7 +6,6 @@ items of its loop, and of later runs of the same code. All is stored before the 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -65,32 +64,30 @@ class PartitionRule(msgspec.Struct, frozen=True, omit_defaults=True):
         return len(differing) + (code != self.code)
 
 
-@dataclass(eq=False)
-class _Member:
+class _Member(msgspec.Struct, eq=False):
     """An item or a step that has not succeeded yet."""
 
     value: Any = None  # an item's
     failed: bool = False
-    owed: list[PartitionKey] = field(default_factory=list)
-    saves: ByDataSet = field(default_factory=dict)  # what it and the tasks inside it have saved, or are to
-    delegated: set[str] = field(default_factory=set)  # the data sets for which tasks inside it answer
-    unfinished: set[PartitionKey] = field(default_factory=set)  # its saves that failed, or that only added rows
+    owed: list[PartitionKey] = []
+    saves: ByDataSet = {}  # what it and the tasks inside it have saved, or are to
+    delegated: set[str] = set()  # the data sets for which tasks inside it answer
+    unfinished: set[PartitionKey] = set()  # its saves that failed, or that only added rows
 
 
-@dataclass(eq=False)
-class _Group:
+class _Group(msgspec.Struct, eq=False):
     """A loop with its items, or a step with itself as its only member."""
 
     node: AttemptNode
     writer: str
-    variables: Values = field(default_factory=dict)  # what a loop's body captures
-    members: dict[str, _Member] = field(default_factory=dict)
+    variables: Values = {}  # what a loop's body captures
+    members: dict[str, _Member] = {}
     values: NamedTexts | None = None
     settings: dict[str, str] | None = None
-    learned: dict[str, PartitionRule] = field(default_factory=dict)  # by data set, from its own members
-    sound: dict[str, bool] = field(default_factory=dict)  # whether each of those says anything of other members
-    hinted: dict[str, Axes] = field(default_factory=dict)  # from what `missing` returned
-    rules: dict[str, Axes] = field(default_factory=dict)  # those in force
+    learned: dict[str, PartitionRule] = {}  # by data set, from its own members
+    sound: dict[str, bool] = {}  # whether each of those says anything of other members
+    hinted: dict[str, Axes] = {}  # from what `missing` returned
+    rules: dict[str, Axes] = {}  # those in force
 
     @property
     def is_loop(self) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from calendar import monthrange
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import datetime, time, timedelta
@@ -18,10 +17,9 @@ MOST_STEPS = 1_000_000
 
 DAY = timedelta(days=1)
 
-_MOMENT = re.compile(
+_MOMENT = (  # compiled at its first use, which a run that saves nothing never makes
     r"(?P<Y>(?:19|20)\d\d)(?:[-/.]?(?P<m>\d\d)[-/.]?(?P<d>\d\d)"
-    r"(?:[T _-]?(?P<H>\d\d)(?::?(?P<M>\d\d)(?::?(?P<S>\d\d))?)?(?:Z|[+-]\d\d:?\d\d)?)?|[-/](?P<month>\d\d))",
-    re.ASCII,
+    r"(?:[T _-]?(?P<H>\d\d)(?::?(?P<M>\d\d)(?::?(?P<S>\d\d))?)?(?:Z|[+-]\d\d:?\d\d)?)?|[-/](?P<month>\d\d))"
 )
 _PARTS = {"year": "Y", "month": "m", "day": "d", "hour": "H"}
 
@@ -37,7 +35,7 @@ class Position(NamedTuple):
 @lru_cache(maxsize=4096)
 def read_moment(text: str) -> tuple[datetime, str] | None:
     """The month, day or time that a text spells, and its strftime format. A zone is part of the spelling."""
-    if not (match := _MOMENT.fullmatch(text)):
+    if not (match := re.fullmatch(_MOMENT, text, re.ASCII)):
         return None
     year, month, day, *clock, only_month = match.groups()
     hour, minute, second = (int(part or 0) for part in clock)
@@ -118,8 +116,8 @@ def _monthly(moments: Sequence[datetime]) -> list[datetime]:
     [(usual_day, _)] = Counter(moment.day for moment in moments).most_common(1)
 
     def places(month: int) -> list[datetime]:
-        year, number = month // 12, month % 12 + 1
-        days = [moments[0].replace(year, number, day + 1) for day in range(monthrange(year, number)[1])]
+        first = moments[0].replace(month // 12, month % 12 + 1, 1)
+        days = [day for number in range(31) if (day := first + DAY * number).month == first.month]
         working = [day for day in days if day.weekday() < 5]
         return [days[-1], days[min(usual_day, len(days)) - 1], working[-1], working[0]]
 
