@@ -4,6 +4,7 @@ import json
 import signal
 import time
 from datetime import date, timedelta
+from html import unescape
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -131,6 +132,14 @@ def test_a_cancelled_flow_shows_a_map_as_one_box_and_what_never_started(work, si
     expect(tab.locator(".timeline")).to_contain_text(left := "1 not started: load_the_orders_of_the_region_america")
     shown = work.nbflow("show").stdout
     assert left in shown and "✗ fetch[2024-01-02]  failed" in shown
+
+
+def test_a_runs_page_says_why_a_resume_started_a_loop_over(work, site):
+    work.notebook("job.ipynb", "import nbflow\nseen = []\nnbflow.loop(lambda n: seen.append(1 / n), [1, 0])")
+    run = work.run("job.ipynb", status=1)["id"]
+    shown = work.nbflow("resume", status=1).stdout
+    reason = of_kind(work.show(), "loop")[0]["reason"]
+    assert "seen" in reason and reason in shown and reason in unescape(site.get(f"/runs/{run}").text)
 
 
 def test_a_run_between_retries_is_not_failed_and_says_when_it_is_being_cancelled(work, site):
