@@ -13,6 +13,7 @@ from nbflow.model.variables import fill_variables
 from nbflow.project.folder import Project
 from nbflow.scheduler.problems import current_problems
 from nbflow.sources.parameters import Origin, Parameter, bind
+from tests.acceptance.kernel import Kernel
 from tests.web.serving import Site
 from tests.workspace import wait_until
 
@@ -136,3 +137,12 @@ def test_an_airflow_macro_is_refused_with_the_token_to_use(text, token):
         assert token in str(refusal.value)
     else:
         assert bound(Origin.SCHEDULE) == text
+
+
+def test_a_kernel_moves_to_another_profile_from_the_next_cell(work):
+    with Kernel(work.folder) as kernel:
+        kernel("import nbflow; nbflow.loop(abs, [1])")
+        kernel("%env NBFLOW_PROFILE=prod")
+        kernel("nbflow.loop(abs, [2])")
+    (plain,), (prod,) = (json.loads(work.nbflow("runs", "--json", "--profile", name).stdout) for name in ("", "prod"))
+    assert plain["id"] != prod["id"]
