@@ -125,9 +125,7 @@ class Destinations:
             )
         data_set = replace(record.data_set, location=self._locations.absolute(location))
         if url and data_set.format == "sql" and Destination(url, "sql", table=data_set.table).data_set() != data_set:
-            raise NbflowError(
-                f"Could not read {shown(record.name)}: its secret now names another database."
-            )
+            raise NbflowError(f"Could not read {shown(record.name)}: its secret now names another database.")
         return data_set, url
 
 

@@ -77,7 +77,8 @@ class Mender:
                 return resume_button(run.id, self._store.partitions.count_left(run.id), noun)
             task = self._store.tasks.get(finding.task) if finding.size == 1 else None
             if task and (count := self._dates_of(task, finding)):
-                return redo_button(task.id, task.id, count, noun)
+                # A task without a date may save much else besides.
+                return redo_button(task.id, task.id, count, noun if finding.first or count > 1 else str(task.kind))
         with suppress(NbflowError):  # its notebook is gone, or lies outside the project
             if example := self._example(finding):
                 return self._backfill(example, finding) or self._start(example, finding)

@@ -116,3 +116,26 @@ def test_a_nightly_notebook_with_no_loop_owes_the_day_before_its_logical_date(wo
     work.run("load.ipynb", "--date", "2024-12-27")
     work.run("load.ipynb", "--date", "2024-12-30", status=1)
     assert states() == {"2024-12-27": "missing", "2024-12-28": "missing", "2024-12-29": "failed"}
+
+
+def test_a_refused_save_and_a_mapped_task_name_their_partitions(work, states):
+    flow = """
+        import nbflow
+
+        @nbflow.task
+        def fetch(day):
+            assert day != "2024-01-01"
+            nbflow.save([{"id": 1}], "data/orders", partition={"date": day})
+
+        @nbflow.task
+        def check():
+            nbflow.save([{"id": None}], "data/checked", partition={"shop": "a"}, expect=nbflow.Expect(not_null=["id"]))
+
+        @nbflow.flow
+        def load():
+            fetch.map(["2024-01-01", "2024-01-02"])
+            check()
+    """
+    work.write("load.py", flow)
+    work.run("load.py", status=1)
+    assert (states(), states("data/checked")) == ({"2024-01-01": "failed"}, {"a": "failed"})

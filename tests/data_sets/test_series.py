@@ -2,15 +2,21 @@
 
 import random
 from datetime import datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbflow.model.partition_rules import ITEM, apply, learn, named_texts, narrow
+from nbflow.model.receipts import DataSet, Receipt
 from nbflow.model.series import gaps, position, speller
 from nbflow.model.unusual import Profile, unusual
+from nbflow.project.folder import Project
+from nbflow.store import Store
+from nbflow.views.data_sets import judge
 
 RHYTHMS = ["D", "B", "W-MON", "2W-FRI", "ME", "MS", "BME", "QE", "h", "6h", "15min", "bh"]
 starts = st.dates(datetime(2019, 1, 1).date(), datetime(2026, 1, 1).date())
@@ -123,3 +129,21 @@ def test_a_rule_names_the_partition_of_an_item_that_it_has_not_seen(items, forma
 
     rule = narrow(*(learn(values(*item), partitions(*item)) for item in items[:2]))
     assert [apply(rule, values(*item)) for item in items] == [partitions(*item) for item in items]
+
+
+@settings(max_examples=5)
+@given(st.randoms(use_true_random=True))
+def test_the_stored_verdicts_do_not_depend_on_the_order_of_saving(chance):
+    data_set, days = DataSet("orders", "parquet"), moments("2023-01-01", 420, "D")
+    series = [Profile(day, chance.randint(90, 110) // chance.choice([2] + [1] * 20), {"id": 0}) for day in days]
+    backfills = [series[start : start + 20] for start in range(0, len(series), 20)]
+    chance.shuffle(backfills)
+    with TemporaryDirectory() as folder, Store(Project(Path(folder))) as store:
+        for backfill in backfills:
+            for day, rows, *_ in backfill:
+                receipt = Receipt(data_set, {"date": str(day.date())}, rows, 2e9, "stamp", "", {"id": 0})
+                store.partitions.save("orders", receipt, "run/task")
+            judge(store)
+        stored = [each.unusual for each in store.partitions.of_data_set("orders")]
+    assert stored == ["; ".join(reasons) for reasons in unusual(series)]
+    assert any(stored)
