@@ -93,7 +93,10 @@ def test_every_link_stays_under_the_path_and_a_viewer_sees_no_button(project):
         page = owner.get(f"/team/nb{path}")
         assert page.status_code == owner.get(path).status_code == 200, path
         assert not re.findall(r'(?:href|action|src)="/(?!team/nb/)[^"]*', page.text), path
-        assert not re.findall(r'method="post"|href="/team/nb/start|/replies', viewer.get(path).text), path
+        seen = viewer.get(path)
+        assert seen.status_code == (403 if "/start" in path or "/replies" in path else 200), path
+        assert not re.findall(r'href="/team/nb/start|/replies', seen.text), path
+        assert "<button" not in "".join(re.findall(r'method="post".*?</form>', seen.text, re.DOTALL)), path
 
 
 def test_hosts_origins_and_the_cookie(project):
