@@ -77,7 +77,7 @@ def test_a_half_day_is_not_frozen_by_a_copy_or_by_another_machine(work):
     work.write(
         "job.py",
         f"""
-        import os, time, nbflow
+        import glob, os, time, nbflow
         days, shop = {list(map(str, days))}, "sqlite:///shop.db"
         print(*nbflow.missing(shop, "orders", date=days))
         nbflow.save([{{"id": 1}}], shop, table="orders", partition={{"date": days[-1]}})
@@ -87,7 +87,7 @@ def test_a_half_day_is_not_frozen_by_a_copy_or_by_another_machine(work):
         nbflow.save([{{"id": 1}}], "data", partition={{"hour": hour}})
         wait = time.time() - time.mktime(time.strptime(hour, "%Y-%m-%d %H:%M:%S")) - 3600 + 0.1
         time.sleep(0.2)
-        os.utime(f"data/{{os.listdir('data')[0].replace('.nbflow', os.listdir('data')[1])}}/part-0.parquet")
+        os.utime(*glob.glob("data/*/*.parquet"))  # as a copy would
         print(len(nbflow.missing("data", hour=hour, refresh=f"{{wait:.3f}}s")))
         """,
     )

@@ -25,8 +25,8 @@ from nbflow.model.tasks import ANY_FILE
 
 
 class Source:
-    def __init__(self, location: str | os.PathLike[str], table: str | None) -> None:
-        if not isinstance(location, str | os.PathLike) or not (location := os.fspath(location)).strip():
+    def __init__(self, source: str | os.PathLike[str], table: str | None) -> None:
+        if not isinstance(source, str | os.PathLike) or not (location := os.fspath(source)).strip():
             raise NbflowError("The first argument must be the path or URL that was saved to, such as 'data/orders'.")
         for password in locations.passwords(location):
             runtime().conceal("password", password)
