@@ -100,7 +100,8 @@ class Destinations:
     def _axes(self, known: list[KnownPartition]) -> dict[str, list[str]]:
         """The columns that a table was last saved by, each with its known values."""
         latest = max(known, key=lambda each: (each.saved or 0, each.present), default=None)
-        names, axes = latest.partition.keys() if latest and latest.present else (), defaultdict(list)
+        names = latest.partition.keys() if latest and latest.present else ()
+        axes: dict[str, list[str]] = defaultdict(list)
         for each in known:
             for name, text in each.partition.items():
                 if name in names:

@@ -378,7 +378,7 @@ class OwedPartitions(Observer):
 
 def _writer(node: AttemptNode, run: Run) -> str:
     """The code that a task runs, as a key that is the same in every run: its file, and the names on the way down."""
-    names = []
+    names: list[str] = []
     for above in node.lineage():
         if source := source_of(above.task):
             return digest(source, names)

@@ -24,5 +24,4 @@ class RunState:
         self.claims = Claims(run, store, tree, receipts=self.receipts)
         self.cache = TaskCache(run, store, tree, receipts=self.receipts)
         self.owed = OwedPartitions(run, store, tree, receipts=self.receipts)
-        tree.observers.append(self.owed)
         self.connections: dict[str, set[asyncio.Future[None]]] = defaultdict(set)  # by task; each is done when closed

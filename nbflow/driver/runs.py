@@ -98,6 +98,7 @@ async def open_session(
         tree.observers.append(await stack.enter_async_context(notifier))
         # After the notifier: reading the store commits, and a failure must commit together with its notification.
         tree.observers.append(FailureBanners(store))
+        tree.observers.append(state.owed)  # last: its queries commit, and a record must commit with its messages
         stack.callback(tree.commit)
         yield RunSession(state, runner, handler)
 

@@ -41,7 +41,7 @@ def calendar(request: Request, store: Store) -> Response:
         raise HTTPException(404, f"{chosen.partition(':')[2] or chosen} has no dates on the calendar.")
     values = {"records": records, "of_runs": of_runs, "chosen": chosen, "view": view, "skipped": skipped}
     kept = {name: asked[name] for name in ("in", "from", "day") if name in asked} | {"of": chosen}
-    return page(request, "calendar.html", **values, **_CONSTANTS, kept=kept, data_sets=data_sets)
+    return page(request, "calendar.html", 200, **values, **_CONSTANTS, kept=kept, data_sets=data_sets)
 
 
 def _most_pressing(store: Store, records: list[DataSetRecord], writer: str, *, or_else: list[str]) -> str:

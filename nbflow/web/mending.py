@@ -122,8 +122,8 @@ class Mender:
         first, last = (
             datetime.fromisoformat(moment) + timedelta(days_back) for moment in (finding.first, finding.last)
         )
-        found = backfill_button(self._store, example.schedule, first, last)
-        return found[0] if found and found[1] == finding.size else None
+        button, slots = backfill_button(self._store, example.schedule, first, last) or (None, 0)
+        return button if slots == finding.size else None
 
     def _start(self, example: _Example, finding: Finding) -> Button:
         label, typed = self._typed_dates(example, finding) if finding.first else ("Start a run", {})
