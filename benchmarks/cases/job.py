@@ -1,5 +1,6 @@
 """The main job: a parent builds dates with Spark, and its subtask fetches and saves each of them."""
 
+import math
 import shutil
 import time
 from functools import partial
@@ -8,7 +9,10 @@ from benchmarks import notebooks
 from benchmarks.api import DemoApi, days
 from benchmarks.bench import PROGRAMS
 from benchmarks.checks import Failed, expect
-from benchmarks.table import beats
+from benchmarks.table import beats, grows
+from nbflow.demo.server import PAGES
+
+WORKERS, LATENCY = 16, 0.05
 
 _SPARK = """
     import scrapbook
@@ -59,15 +63,15 @@ _POOLED = """
 
 def job_month(bench):
     """The shipped notebooks over 30 dates, against papermill and ploomber-engine."""
-    return _compare(bench, bench.size(30, 3))
+    return _compare(bench, bench.size(30, 3), pooled_goals=(8, 2))
 
 
 def job_year(bench):
-    """The same over 365 dates."""
-    return _compare(bench, bench.size(365, 20))
+    """The same over 365 dates, where the API's latency leaves no room for a goal against threads."""
+    return _compare(bench, bench.size(365, 20), latency_goal=1.3)
 
 
-def _compare(bench, count):
+def _compare(bench, count, pooled_goals=(None, None), latency_goal=None):
     papermill, ploomber = bench.side("papermill"), bench.side("ploomber-engine")
     first, last = days(count)[0], days(count)[-1]
     project = bench.folder()
@@ -93,7 +97,7 @@ def _compare(bench, count):
         expect("dates reported", notebooks.printed(folder / "subtask.out.ipynb").count("rows"), count)
         return done.seconds
 
-    with DemoApi(latency=0.05) as api:
+    with DemoApi(latency=LATENCY) as api:
         if not bench.quick:
             warm()
             _await_class_archive(bench)
@@ -103,10 +107,13 @@ def _compare(bench, count):
             partial(peer, ploomber, "ploomber_engine", _POOLED),
             slow=[partial(peer, papermill, "papermill", _IN_TURN)],
         )
-    for state, ours, goals in (("warm", when_warm, (12, 4)), ("cold", from_cold, (2.5, 2))):
+    for state, ours, goals in (("warm", when_warm, (12, pooled_goals[0])), ("cold", from_cold, (2.5, pooled_goals[1]))):
         what = f"{count} dates, Spark {state}"
         yield beats(what, ours, f"{papermill.label}, a plain loop", plain, goals[0])
         yield beats(what, ours, f"{ploomber.label}, 16 threads", pooled, goals[1])
+    if latency_goal:
+        floor = math.ceil(count / WORKERS) * PAGES * LATENCY
+        yield grows(f"{count} dates, Spark warm", when_warm, "the API's latency alone", floor, latency_goal)
 
 
 def _await_class_archive(bench):
