@@ -10,3 +10,4 @@ dependencies:
   - pip
   - pip:
       - --editable .
+      # - pyspark==3.5.*  # to match a cluster; docs/spark.md#versions says which Python and Java suit it

@@ -176,7 +176,7 @@ def start_launcher(
     from nbflow.engine.launcher import Launcher
 
     with Launcher() as launcher:
-        if preload.FORKS and files[0].suffix == ".ipynb" and not cluster:
+        if preload.FORKS_KERNELS and files[0].suffix == ".ipynb" and not cluster:
             launcher.address("warm", [preload.KERNEL])
         from nbflow.engine.warming import warm_up
         from nbflow.project.folder import Project

@@ -170,7 +170,7 @@ def backfill(name: str, first: str, last: str, pairs: Pairs, workers: int, redo:
     from nbflow.engine.launcher import Launcher
 
     with Launcher() as launcher:
-        if preload.FORKS:
+        if preload.FORKS_KERNELS:
             launcher.address("warm", [preload.KERNEL])
         import msgspec
 

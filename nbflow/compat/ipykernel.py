@@ -1,6 +1,6 @@
 """Builds an ipykernel in two steps: all that needs no thread or socket before the fork, and the rest after it.
 
-ipykernel has no public way to do that, so pyproject.toml pins its minor version. A notebook that can't be forked gets a
+ipykernel has no public way to do that, so beside a version that `versions.py` doesn't list, each notebook gets a
 stock kernel instead. One more patch, of `zmqshell.system`, is in `in_notebook/process/task_hooks.py`, since stock
 kernels are sent that file's source.
 """

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
+from nbflow.compat.versions import is_tested
+
 
 class _StubModule(ModuleType):
     def __getattr__(self, name: str) -> None:
@@ -19,7 +21,7 @@ class _StubModule(ModuleType):
 @contextmanager
 def papermill_without_io() -> Iterator[None]:
     """Imports in this block get a papermill whose `iorw` is a stub. Later imports get a complete one."""
-    if "papermill" in sys.modules:
+    if "papermill" in sys.modules or not is_tested("papermill"):
         yield
         return
     sys.modules["papermill.iorw"] = _StubModule("papermill.iorw")

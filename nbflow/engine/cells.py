@@ -11,7 +11,7 @@ from nbformat import NotebookNode, from_dict
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import NotebookExecutionManager
 
-from nbflow.compat.nbclient import ReplyCheckingClient
+from nbflow.compat.nbclient import NonPollingClient
 from nbflow.engine.kernels import Kernel, KernelDied
 from nbflow.model.cell_outputs import Excerpt, from_scrap
 from nbflow.model.tasks import Failure, Values
@@ -28,12 +28,12 @@ _JSON_KIND = re.compile(r"application/(.*\+)?json")
 _OWN_ERRORS = ("NbflowError", "ExpectationFailed", "TaskFailed", "Unstorable")
 
 
-class CellRunner(ReplyCheckingClient, PapermillNotebookClient):  # type: ignore[misc]
+class CellRunner(NonPollingClient, PapermillNotebookClient):  # type: ignore[misc]
     def __init__(
         self, manager: NotebookExecutionManager, kernel: Kernel, log_text: Callable[[str], None] | None, **options: Any
     ) -> None:
         """`log_text` is called with all that is printed. Without it, the notebook keeps all of that."""
-        super().__init__(manager, iopub_timeout=3600, **options)
+        super().__init__(manager, iopub_timeout=3600, on_cell_executed=self._check_reply, **options)
         self.kc = kernel.client  # type: ignore[assignment]
         self.outputs: Values = {}
         self.current: int | None = None  # index of the cell that is running, or that ended the notebook
@@ -79,15 +79,16 @@ class CellRunner(ReplyCheckingClient, PapermillNotebookClient):  # type: ignore[
                 self.nb.cells[index] = cell
                 cell.execution_count = running.execution_count
 
-    def check_reply(self, cell: NotebookNode, index: int, reply: dict[str, Any]) -> dict[str, Any]:
-        self._reply = reply
+    def _check_reply(self, cell: NotebookNode, cell_index: int, execute_reply: dict[str, Any]) -> None:
+        self._reply = execute_reply["content"]
         if "raises-exception" in cell.metadata.get("tags", ()):
-            return {"status": "ok"}
+            return
         shown = next((output for output in cell.outputs if output["output_type"] == "error"), None)
         if shown and self._reply["status"] == "ok":  # `%run` shows its script's error, and goes on
             self._reply = {**self._reply, **shown, "status": "error"}
-        self._warn_of_hidden_failures(index)
-        return self._reply
+        self._warn_of_hidden_failures(cell_index)
+        if self._reply["status"] == "error":
+            raise CellExecutionError.from_cell_and_msg(cell, self._reply)
 
     def _warn_of_hidden_failures(self, index: int) -> None:
         sentences = [

@@ -94,6 +94,9 @@ class KernelClient:
         unused = {"user_expressions": {}, "allow_stdin": False}
         return self.shell_channel.request("execute_request", code=code, **options, **unused)
 
+    def is_alive(self) -> bool:
+        return not self.shell_channel.socket.closed
+
     def close(self) -> None:
         for channel in self._channels:
             channel.close()

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
 
 from jupyter_client.connect import write_connection_file
-from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpec, KernelSpecManager
 from jupyter_core.paths import jupyter_path
 
 from nbflow.engine import preload
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 START_TIMEOUT = 60.0
 SILENCE = 20.0
-"""A kernel's heartbeat needs no interpreter lock, so even a busy one answers within this many seconds."""
+"""ipykernel's heartbeat needs no interpreter lock, so even a busy one answers within this many seconds."""
 
 _PORTS = {"shell_port": 1, "iopub_port": 2, "stdin_port": 3, "control_port": 4, "hb_port": 5}
 _MAIN = "nbflow.in_notebook.process.kernel_main:main"
@@ -66,19 +66,30 @@ OWN_SPEC = Spec.of_python(sys.executable)
 def find_spec(name: str) -> Spec:
     # The usual folders. Left to find them itself, it would import IPython.
     ipython = Path(os.environ.get("IPYTHONDIR") or "~/.ipython").expanduser()
-    specs = KernelSpecManager(kernel_dirs=[*jupyter_path("kernels"), str(ipython / "kernels")])
-    try:
-        found = specs.get_kernel_spec(name)
-    except NoSuchKernel:
+    folders = [*jupyter_path("kernels"), str(ipython / "kernels")]
+    # Asked about the native kernel, it would import ipykernel, and with some versions a debugger.
+    specs = KernelSpecManager(kernel_dirs=folders, ensure_native_kernel=False).find_kernel_specs()
+    if name.lower() not in specs:
+        if name.lower() == NATIVE_KERNEL_NAME:
+            return OWN_SPEC
         raise NbflowError(
-            f"This machine has no Jupyter kernel {name!r}.{suggestion(name, specs.find_kernel_specs())}"
+            f"This machine has no Jupyter kernel {name!r}.{suggestion(name, sorted({NATIVE_KERNEL_NAME, *specs}))}"
             " Install it, or pick another in the notebook."
-        ) from None
-    program, *arguments = (part.replace("{resource_dir}", found.resource_dir) for part in found.argv)
-    # As in Jupyter, a bare `python` is the one that is running.
-    own = Path(program).name.startswith("python") and Path(program).parent in (Path(), Path(sys.executable).parent)
+        )
+    found = KernelSpec.from_resource_dir(specs[name.lower()])
+    program, *arguments = (
+        part.replace("{resource_dir}", found.resource_dir).replace("{prefix}", sys.prefix) for part in found.argv
+    )
     arguments = [argument for argument in arguments if argument != "-Xfrozen_modules=off"]
-    return Spec((sys.executable if own else program, *arguments), tuple(found.env.items()))
+    return Spec((sys.executable if _is_this_python(program) else program, *arguments), tuple(found.env.items()))
+
+
+def _is_this_python(program: str) -> bool:
+    major, minor = sys.version_info[:2]
+    if program in ("python", f"python{major}", f"python{major}.{minor}"):  # as Jupyter reads these names
+        return True
+    path, own = Path(program), Path(sys.executable)
+    return path.parent == own.parent and path.resolve() == own.resolve()
 
 
 class Kernel:
@@ -144,6 +155,8 @@ class Kernel:
         return "", [f"nbflow could not wait for the notebook's threads: {cause}."]
 
     async def _wait_for_silence(self) -> None:
+        if not self._is_ipykernel:  # others, such as IRkernel, give no heartbeat while they are busy
+            await asyncio.Event().wait()
         await asyncio.sleep(2)
         heart, missed = self.client.open("hb"), 0
         while missed < SILENCE:
@@ -161,7 +174,7 @@ async def start_kernel(
     launcher: Launcher, spec: Spec, code: str, *, folder: Path, variables: Mapping[str, str], changes: Changes
 ) -> AsyncIterator[Kernel]:
     """Starts a kernel for the block. `code`, which it is going to run, decides what is imported before the fork."""
-    forked = preload.can_fork(changes) and spec == OWN_SPEC
+    forked = preload.FORKS_KERNELS and preload.can_fork(changes) and spec == OWN_SPEC
     with TemporaryDirectory(dir=launcher.folder, ignore_cleanup_errors=True) as home:
         connection: Any = {"transport": "ipc", "ip": f"{home}/k", "key": b"", **_PORTS}
         if forked:

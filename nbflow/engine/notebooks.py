@@ -1,6 +1,7 @@
 """One attempt of a notebook: papermill's translators and engine layer, on a document in memory."""
 
 import asyncio
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from nbformat import NotebookNode, from_dict
 from papermill import __version__ as papermill_version
 from papermill.engines import NotebookExecutionManager
 from papermill.execute import ERROR_ANCHOR_MSG, ERROR_MARKER_TAG, ERROR_MESSAGE_TEMPLATE
-from papermill.translators import PythonTranslator, Translator, translate_parameters
+from papermill.translators import PythonTranslator, RTranslator, Translator, translate_parameters
 
 from nbflow.engine.cells import CellRunner
 from nbflow.engine.kernels import KernelDied, Spec, start_kernel
@@ -33,6 +34,14 @@ class _ExactTranslator(Translator):  # type: ignore[misc]
 
     translate = staticmethod(values.source)
     comment = PythonTranslator.comment
+
+
+class _RTranslator(RTranslator):  # type: ignore[misc]
+    """papermill's own writes é as `\\xe9`, which R reads as a byte."""
+
+    @classmethod
+    def translate_str(cls, text: str) -> str:
+        return '"' + re.sub(r'[^ -~]|["\\]', lambda match: f"\\U{ord(match[0]):08x}", text) + '"'
 
 
 async def run_notebook(job: Job, secrets: Secrets, *, launcher: Launcher, spec: Spec) -> Outcome:
@@ -134,6 +143,8 @@ def _check_unmasked(source: Notebook, injected: dict[str, Any], params: Values) 
 def _assignments(source: Notebook, params: Values) -> str:
     if source.language == "python":
         return str(_ExactTranslator.codify(params))
+    if source.language == "r":
+        return str(_RTranslator.codify(values.plain(params)))
     return str(translate_parameters(None, source.language, values.plain(params)))
 
 

@@ -9,10 +9,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from nbflow.compat.versions import is_tested
 from nbflow.in_notebook.process.environment import Changes
 
 FORKS = sys.platform == "linux"
 """Elsewhere, system libraries are not safe in a forked child, and kernels start as programs."""
+
+FORKS_KERNELS = FORKS and is_tested("ipykernel") and is_tested("IPython")
+"""Beside other versions, each notebook gets a stock kernel."""
 
 KERNEL = "nbflow.in_notebook.process.kernel_main:prepare"
 TASK_MAIN = "nbflow.in_notebook.process.task_main"

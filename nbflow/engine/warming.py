@@ -36,7 +36,7 @@ def warm_up(
                 launcher.preload(*preload.choose_for_function(notebook.text, folder).in_advance(is_first=False))
             named = re.findall(r"""\b(?:notebook|invoke)\(\s*["']([^"'{]+)["']""", notebook.text)
         else:
-            if preload.FORKS and notebook.language == "python":
+            if preload.FORKS_KERNELS and notebook.language == "python":
                 launcher.preload(*preload.choose(notebook.text, folder).in_advance(is_first=file is files[0]))
             named = [call.path for call in notebook.subtasks]
         files += {(file.parent / path).resolve() for path in named}.difference(files)

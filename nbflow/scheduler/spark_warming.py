@@ -13,7 +13,7 @@ from nbflow.in_notebook.process.environment import apply_changes
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import SparkSettings
 from nbflow.model.tasks import Observer, SparkUse
-from nbflow.spark_server import remote
+from nbflow.spark_server import uses_warm_server
 
 _MOST_SERVERS = 3  # for one schedule; starting more would end the first ones, as too many are idle
 
@@ -43,7 +43,7 @@ class SparkWarmer:
         """Warms the servers of the schedule's last run, or else those of `folders`, whose notebooks name Spark."""
         self._primers = [primer for primer in self._primers if primer.poll() is None]
         uses = self._last_uses.get(schedule) or [SparkUse(str(folder)) for folder in folders]
-        if not uses or remote(settings):
+        if not uses or not uses_warm_server(settings):
             return
         from nbflow.spark_server.config import ServerConfig
         from nbflow.spark_server.registry import reserve

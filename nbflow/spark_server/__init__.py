@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from nbflow.compat.versions import is_tested
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import SparkSettings
 
@@ -16,11 +17,15 @@ def remote(settings: SparkSettings) -> str | None:
     return settings.remote or os.environ.get("SPARK_REMOTE")
 
 
+def uses_warm_server(settings: SparkSettings) -> bool:
+    return is_tested("pyspark") and not remote(settings)
+
+
 def prestart(folder: Path, settings: SparkSettings) -> None:
     """Begin to start the server that a notebook in `folder` will ask for. That notebook reports any problem."""
     from nbflow.spark_server.config import ServerConfig
     from nbflow.spark_server.registry import provide
 
-    if not remote(settings):
+    if uses_warm_server(settings):
         with suppress(NbflowError, OSError):
             provide(ServerConfig.of(folder, settings))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from nbflow.compat.versions import installed, minor
 from nbflow.model.errors import NbflowError
 from nbflow.model.settings import SparkSettings
 from nbflow.model.times import seconds
@@ -22,9 +23,8 @@ VOLATILE = re.compile(
     r"|SSH_(CLIENT|CONNECTION|TTY)|XDG_SESSION_.*|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MPLBACKEND"
     r"|(NBFLOW|JPY|PYDEVD|PYTEST|KMP)_.*|SPARK_CONNECT_(MODE_ENABLED|AUTHENTICATE_TOKEN)"
 )
-_DEFAULTS = {
-    "spark.app.name": "nbflow",
-    "spark.ui.enabled": "false",
+_DEFAULTS = {"spark.app.name": "nbflow", "spark.ui.enabled": "false"}
+_CONNECT_DEFAULTS = {
     "spark.sql.connect.serverStacktrace.enabled": "false",
     # A notebook left open in Jupyter keeps its session.
     "spark.connect.session.manager.defaultSessionTimeout": "30d",
@@ -42,7 +42,15 @@ class ServerConfig(msgspec.Struct, frozen=True):
     idle: float
 
     @classmethod
-    def of(cls, folder: Path, settings: SparkSettings, environment: Mapping[str, str] = os.environ) -> "ServerConfig":
+    def of(
+        cls,
+        folder: Path,
+        settings: SparkSettings,
+        environment: Mapping[str, str] = os.environ,
+        *,
+        for_connect: bool = True,
+    ) -> "ServerConfig":
+        """Without `for_connect`, it is the config of a classic session in the notebook's process."""
         conf = {"spark.master": settings.master} | spelled(settings)
         if reserved := conf.keys() & {*_FIXED, "spark.connect.authenticate.token", "spark.remote"}:
             raise NbflowError(
@@ -54,7 +62,8 @@ class ServerConfig(msgspec.Struct, frozen=True):
             # Spark's own ports need the same care as Connect's. A cluster has its own rules for them.
             conf.setdefault("spark.authenticate", "true")
             variables.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-            if "PYSPARK_PYTHON" not in variables and "spark.pyspark.python" not in conf:  # another may lack nbflow
+            has_other_python = "PYSPARK_PYTHON" in variables or "spark.pyspark.python" in conf  # which may lack nbflow
+            if for_connect and not has_other_python:
                 conf.setdefault("spark.python.daemon.module", "nbflow.spark_server.workers")
         if re.search(r"[^\w/.-]", str(folder.resolve())):
             # Left to itself, Spark puts tables in a new folder beside this one, with the name URL-encoded.
@@ -63,15 +72,17 @@ class ServerConfig(msgspec.Struct, frozen=True):
             folder.resolve(),
             _find_java(environment),
             _find_spark(environment),
-            _DEFAULTS | conf | _FIXED,
+            _DEFAULTS | (_CONNECT_DEFAULTS | conf | _FIXED if for_connect else conf),
             variables,
             seconds(settings.idle),
         )
 
+    def conf_folder(self) -> Path:
+        return Path(self.variables.get("SPARK_CONF_DIR", self.home / "conf"))
+
     def key(self) -> str:
-        conf_folder = Path(self.variables.get("SPARK_CONF_DIR", self.home / "conf"))
         named = (self.folder / part for value in self.conf.values() for part in re.split("[,:]", value))
-        read_at_start = [self.java, self.home / "jars", Path("/etc/localtime"), *sorted(conf_folder.glob("*"))]
+        read_at_start = [self.java, self.home / "jars", Path("/etc/localtime"), *sorted(self.conf_folder().glob("*"))]
         read_at_start += filter(os.path.isfile, named)
         facts = (
             # A folder that was deleted and made again is not the one that the server stands in.
@@ -93,6 +104,29 @@ def spelled(settings: SparkSettings) -> dict[str, str]:
     }
 
 
+def properties(conf: Mapping[str, str]) -> bytes:
+    """Returns `conf` as a Java properties file."""
+
+    def escape(text: str) -> str:
+        return re.sub(r"[\\\s=:#!]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+    return "".join(f"{escape(name)}={escape(value)}\n" for name, value in conf.items()).encode()
+
+
+def master_hint(master: str) -> str:
+    """Returns what to check when Spark can't start on a standalone master, which doesn't tell a driver its version."""
+    if not master.startswith("spark://"):
+        return ""
+    return (
+        f" Check that the master at {master} is up, and that its web page shows the version of this pyspark,"
+        f" {_pyspark_version()}. Otherwise install the master's version of pyspark."
+    )
+
+
+def _pyspark_version() -> str:
+    return ".".join(map(str, installed("pyspark"))) or "which `pyspark --version` prints"
+
+
 def _find_java(environment: Mapping[str, str]) -> Path:
     if home := environment.get("JAVA_HOME"):
         if found := shutil.which("java", path=Path(home, "bin")):
@@ -109,4 +143,11 @@ def _find_spark(environment: Mapping[str, str]) -> Path:
     home = Path(environment.get("SPARK_HOME") or Path((package and package.origin) or "").parent).absolute()
     if not (home / "bin/spark-submit").is_file():
         raise NbflowError(f"There is no Spark in {home}. Install pyspark, and unset or mend SPARK_HOME.")
+    for jar in home.glob("jars/spark-core_*.jar"):
+        version = jar.stem.split("-", 2)[-1]
+        if environment.get("SPARK_HOME") and installed("pyspark") not in ((), minor(version)):
+            raise NbflowError(
+                f"SPARK_HOME ({home}) has Spark {version}, and this is pyspark {_pyspark_version()}."
+                " Unset SPARK_HOME to use pyspark's own Spark, or install that version of pyspark."
+            )
     return home

@@ -1,7 +1,6 @@
 """This user's servers: find the one for a config, or start it."""
 
 import os
-import re
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from nbflow.model.errors import NbflowError
-from nbflow.spark_server.config import ServerConfig
+from nbflow.spark_server.config import ServerConfig, properties
 from nbflow.spark_server.server import Mark, ServerInfo, SparkServer, locked
 
 STATE_VARIABLE = "NBFLOW_SPARK_DIR"
@@ -108,7 +107,7 @@ def _start(server: SparkServer, config: ServerConfig) -> SparkServer:
     record = ServerInfo(str(config.folder), config.conf["spark.master"], os.urandom(32).hex(), config.idle, time.time())
     server.write("record", msgspec.json.encode(record))
     # In a file, since settings can hold passwords and anyone can read a command line.
-    server.write("conf", "".join(f"{_escape(name)}={_escape(value)}\n" for name, value in config.conf.items()).encode())
+    server.write("conf", properties(config.conf))
     server.hold("users").close()
     supervisor = [sys.executable, "-P", "-m", "nbflow.spark_server.supervisor", str(server.state)]
     with server.hold("alive") as alive, server.log.open("ab") as log:
@@ -125,8 +124,3 @@ def _start(server: SparkServer, config: ServerConfig) -> SparkServer:
             check=True,
         )
     return server
-
-
-def _escape(text: str) -> str:
-    """For a Java properties file."""
-    return re.sub(r"[\\\s=:#!]", lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -14,6 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from nbflow.model.errors import NbflowError
+from nbflow.spark_server.config import master_hint
 
 _START_LIMIT = 600  # seconds; spark.jars.packages downloads while the server starts
 _CAUSE = re.compile(
@@ -102,7 +103,7 @@ class SparkServer(msgspec.Struct, frozen=True):
         deadline = time.monotonic() + _START_LIMIT
         while (port := self.number("port")) is None:
             if not self.alive():
-                raise NbflowError(f"The Spark server did not start: {self.cause()}")
+                raise NbflowError(f"The Spark server did not start: {self.cause()}{master_hint(self.record().master)}")
             if time.monotonic() > deadline:
                 self.mark(Mark.SPENT)
                 raise NbflowError(f"The Spark server did not start in {_START_LIMIT} seconds. Its log is {self.log}.")

@@ -6,13 +6,14 @@ import pytest
 from nbclient import NotebookClient
 
 from nbflow.compat import ipykernel
-from nbflow.compat.nbclient import ReplyCheckingClient
+from nbflow.compat.nbclient import NonPollingClient
+from nbflow.compat.versions import installed
 
 
-@pytest.mark.parametrize("name", ["_check_raise_for_error", "_async_poll_kernel_alive"])
-def test_nbclient_still_calls_the_methods_that_are_overridden(name):
+def test_nbclient_still_calls_the_method_that_is_overridden():
+    name = "_async_poll_kernel_alive"
     assert f"self.{name}(" in inspect.getsource(NotebookClient.async_execute_cell)
-    ours, theirs = (inspect.signature(vars(owner)[name]) for owner in (ReplyCheckingClient, NotebookClient))
+    ours, theirs = (inspect.signature(vars(owner)[name]) for owner in (NonPollingClient, NotebookClient))
     assert list(ours.parameters) == list(theirs.parameters)
 
 
@@ -23,4 +24,5 @@ def test_ipykernel_still_has_the_methods_that_are_overridden(subclass):
 
 
 def test_ipykernel_still_has_the_private_settings_that_are_changed():
-    assert {"_supports_kernel_subshells", "_execute_sleep"} <= set(dir(ipykernel.IPythonKernel))
+    assert hasattr(ipykernel.IPythonKernel, "_execute_sleep")
+    assert installed("ipykernel") < (7, 0) or hasattr(ipykernel.IPythonKernel, "_supports_kernel_subshells")

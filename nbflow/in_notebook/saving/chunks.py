@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import pyarrow as pa
 
+from nbflow.compat.pyspark import to_arrow
 from nbflow.in_notebook.saving.columns import naming
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.inference import field_of, keys_of
 from nbflow.in_notebook.saving.jsonpages import JsonReader, SqlJsonReader, parse
 from nbflow.in_notebook.saving.plain_values import record
-from nbflow.in_notebook.saving.widening import check_distinct, check_width
+from nbflow.in_notebook.saving.widening import check_distinct, check_width, leaves, with_leaves
 from nbflow.model.errors import NbflowError
 
 Column: TypeAlias = list[Any] | pa.ChunkedArray
@@ -51,8 +52,8 @@ class ChunkReader:
             return _from_pandas(rows)
         if _is_from(rows, "polars", "LazyFrame"):
             rows = rows.collect()
-        if hasattr(type(rows), "toArrow"):  # Spark
-            rows = rows.toArrow()
+        if hasattr(type(rows), "toLocalIterator") and hasattr(type(rows), "schema"):  # Spark
+            rows = _from_spark(rows)
         if hasattr(type(rows), "__arrow_c_stream__"):
             return _from_arrow(rows)
         if hasattr(type(rows), "json_pages") and (pages := rows.json_pages()) is not None:
@@ -131,6 +132,19 @@ def _record(row: object) -> dict[Any, Any]:
 
 def _of_table(table: pa.Table) -> Chunk:
     return Chunk(len(table), dict(zip(table.column_names, table.columns, strict=True)), {})
+
+
+def _from_spark(frame: Any) -> pa.Table:
+    """Returns a Spark DataFrame's rows, with timestamps in UTC. Spark 3.5 gives them the session's zone."""
+
+    def in_utc(kind: pa.DataType) -> pa.DataType:
+        return pa.timestamp(kind.unit, "UTC") if pa.types.is_timestamp(kind) and kind.tz else kind
+
+    table = to_arrow(frame)
+    for index, field in enumerate(table.schema):
+        if any(in_utc(kind) != kind for kind in leaves(field.type)):
+            table = table.set_column(index, field.name, table.column(index).cast(with_leaves(field.type, in_utc)))
+    return table
 
 
 def _from_arrow(rows: Any) -> Iterator[Chunk]:

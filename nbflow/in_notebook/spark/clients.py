@@ -10,9 +10,10 @@ from pyspark.sql.connect.client import DefaultChannelBuilder
 from pyspark.sql.connect.client.retries import DefaultPolicy
 from pyspark.sql.connect.proto import Plan
 
-from nbflow.compat.pyspark import ConnectClient, LoopbackChannel
+from nbflow.compat.pyspark_connect import ConnectClient, LoopbackChannel
 from nbflow.in_notebook.spark import marks
 from nbflow.in_notebook.spark.sequence import wrong_way
+from nbflow.in_notebook.spark.stock import mismatch
 from nbflow.model.errors import NbflowError
 from nbflow.spark_server.server import Mark, SparkServer
 
@@ -43,7 +44,7 @@ class RemoteClient(SparkClient):
     def __init__(self, address: str) -> None:
         self._channel_builder = DefaultChannelBuilder(address)
         super().__init__(self._channel_builder)
-        self.ping()
+        self.error_note = mismatch(self.server_version())
         # Only a server that has answered once gets time to come back: about 17 seconds.
         self.set_retry_policies([DefaultPolicy(max_retries=5)])
 

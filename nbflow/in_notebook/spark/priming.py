@@ -4,7 +4,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from nbflow.compat import pyspark as compat
+from nbflow.compat import pyspark_connect as compat
 from nbflow.in_notebook.spark.clients import WarmClient
 from nbflow.spark_server.server import SparkServer
 

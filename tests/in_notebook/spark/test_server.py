@@ -59,9 +59,28 @@ def test_remote_points_at_any_connect_server(kernel, tmp_path):
     server = only_server()
     address = f"sc://localhost:{server.number('port')}/;token={server.record().token}"
     (tmp_path / "nbflow.toml").write_text(
-        f'[spark]\nremote = "{address}"\nconf."spark.sql.session.timeZone" = "Asia/Tokyo"'
+        f'[spark]\nremote = "{address}"\nconf."spark.sql.session.timeZone" = "Asia/Tokyo"\n'
+        'conf."spark.driver.memory" = "4g"'
     )
-    assert kernel(tmp_path, JAVA_HOME="/nowhere").column("select current_timezone()") == ["Asia/Tokyo"]
+    ours, stock = kernel(tmp_path, JAVA_HOME="/nowhere"), kernel(tmp_path, JAVA_HOME="/nowhere")
+    for notebook in (ours, stock):
+        notebook.run("import pyspark; real, pyspark.__version__ = pyspark.__version__, '9.9.0'")
+    both = f"The server runs Spark {ours.run('real')}, and this is pyspark 9.9.0."
+    assert ours.column("select current_timezone()") == ["Asia/Tokyo"]
+    assert both in ours.error("nbflow.sql('select a_newer_function()')")
+
+    stock.run("from nbflow.compat.versions import TESTED; TESTED['pyspark'] = ((1, 0), (1, 0))")
+    assert both in stock.error("nbflow.spark()")
+    stock.run("pyspark.__version__ = real")
+    assert stock.column("select current_timezone()") == ["Asia/Tokyo"]
+
+
+def test_a_spark_home_at_another_version_names_both(tmp_path):
+    for name in ("bin/spark-submit", "jars/spark-core_2.12-3.3.2.jar"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    with pytest.raises(NbflowError, match=r"has Spark 3\.3\.2, and this is pyspark \d\.\d"):
+        ServerConfig.of(tmp_path, SparkSettings(), os.environ | {"SPARK_HOME": str(tmp_path)})
 
 
 def test_the_class_archive_fits_the_class_path_that_spark_uses(kernel, tmp_path, monkeypatch):
