@@ -31,7 +31,7 @@ FETCH = """
 
 def test_spark_answers_sql_and_its_frames_are_saved(work):
     work.env["TZ"] = "America/Los_Angeles"
-    work.write("nbflow.toml", '[spark]\nmaster = "local[1]"\nconf."spark.my.password" = "open sesame"')
+    work.write("nbflow.toml", '[spark]\nmaster = "local[1]"\nconf."spark.my.login" = "not-in-argv"')
     work.notebook(
         "spark.ipynb",
         "import nbflow, psutil; from decimal import Decimal; from pyspark.sql import SparkSession",
@@ -40,7 +40,7 @@ def test_spark_answers_sql_and_its_frames_are_saved(work):
         "nbflow.output(none=nbflow.save(rows.where('id < 0'), 'typed_days', partition={'part': 1}))",
         "nbflow.output(ids=nbflow.loop(lambda row: row.id, nbflow.spark().range(2)))",
         "commands = str([process.info for process in psutil.process_iter(['cmdline'])])",
-        "nbflow.output(password=len(nbflow.spark().conf.get('spark.my.password')), shown='sesame' in commands)",
+        "nbflow.output(password=len(nbflow.spark().conf.get('spark.my.login')), shown='not-in-argv' in commands)",
         "nbflow.output(same=SparkSession.builder.getOrCreate() is nbflow.spark())",
         params="text = ''",
     )

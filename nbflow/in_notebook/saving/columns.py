@@ -133,14 +133,12 @@ def _cell(value: Any) -> str | None:
 
 def read_json(content: bytes, schema: pa.Schema, others: str = "error") -> pa.Table:
     """Parses JSON Lines. Raises ArrowInvalid for a misfit value, or an unknown field unless `others` is "ignore"."""
-    arguments = (
+    reader = pyarrow.json.open_json(  # `read_json` passes the work between threads three times as often
         pa.BufferReader(content),
         pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
         pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
     )
-    if not hasattr(pyarrow.json, "open_json"):  # before pyarrow 20
-        return pyarrow.json.read_json(*arguments)
-    return pyarrow.json.open_json(*arguments).read_all()  # which passes work between threads a third as often
+    return reader.read_all()
 
 
 @lru_cache(maxsize=1024)
