@@ -7,6 +7,7 @@ from xml.etree.ElementTree import tostring
 
 from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from mdit_py_plugins.amsmath import amsmath_plugin
 from mdit_py_plugins.dollarmath import dollarmath_plugin
@@ -19,6 +20,8 @@ _FORMULAS = re.compile(
     r"|(?P<environment>\\begin\{(?P<name>[a-z]+\*?)\}.*?\\end\{(?P=name)\})",
     re.DOTALL,
 )
+_PRICE = re.compile(r"\$\d[^$]*\s\$[\w\\]")  # the next dollar sign starts something, and so ends no formula
+_BRACKETED = re.compile(r"\\\\\((?P<inline>.{1,2000}?)\\\\\)|\\\\\[(?P<block>.{1,2000}?)\\\\\]", re.DOTALL)
 _ADDRESS = re.compile(r"""https?://[^\s"]*[^\s"'.,:;!?)]""")
 _LINK = re.compile(r"</?a\b")
 # Environments that latex2mathml doesn't lay out, and the nearest that it does.
@@ -74,15 +77,32 @@ def _formula(latex: str, *, block: bool) -> str:
         return as_typed
 
 
+def _price_or_formula(state: StateInline, silent: bool) -> bool:
+    """Reads what dollarmath doesn't: a price ahead of a formula, and Jupyter's formulas in escaped brackets."""
+    if _PRICE.match(state.src, state.pos, state.posMax):
+        if not silent:
+            state.pending += "$"
+        state.pos += 1
+        return True
+    if match := _BRACKETED.match(state.src, state.pos, state.posMax):
+        if not silent:
+            formula = _formula(match["inline"] or match["block"], block=not match["inline"])
+            state.push("html_inline", "", 0).content = formula
+        state.pos = match.end()
+    return bool(match)
+
+
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("gfm-like", {"linkify": False}).use(tasklists_plugin)
     parser.validateLink = lambda url: True  # type: ignore[method-assign]  # the sanitizer decides
     parser.use(amsmath_plugin, renderer=lambda latex: _formula(latex, block=True))
-    return parser.use(
+    parser.use(
         dollarmath_plugin,
         allow_digits=False,  # "$5 or $10" is no formula
         allow_labels=False,
         double_inline=True,
         renderer=lambda latex, options: _formula(latex, block=options["display_mode"]),
     )
+    parser.inline.ruler.before("math_inline", "price_or_formula", _price_or_formula)
+    return parser

@@ -20,6 +20,8 @@ from nbflow.store import Store
 _LEFT_OUT = {"parameters", "injected-parameters", "papermill-error-cell-tag", "remove-cell", "remove-output"}
 # Python's heading for a traceback, and IPython's.
 _TRACEBACK = re.compile(r"^(?:-{20,}\n)?.*Traceback \(most recent call last\)", re.MULTILINE)
+# What a cell's last call to matplotlib returns, beside the picture.
+_PLOT_OBJECT = re.compile(r"(?:array)?[(\[]*(?:<(?:Axes|Figure size|BarContainer|matplotlib\.|seaborn\.)|Text\(-?\d)")
 
 
 class ReaderReport(Struct, frozen=True):
@@ -84,6 +86,8 @@ def _result(output: dict[str, Any]) -> dict[str, Any] | None:
         # A traceback's message may have any number of lines, so all that follows it goes too.
         return output | {"text": _TRACEBACK.split(text, 1)[0]} if output["name"] == "stdout" else None
     if output["output_type"] == "error" or any(kind == WIDGET or kind.startswith(PREFIX) for kind in output["data"]):
+        return None
+    if list(output["data"]) == ["text/plain"] and _PLOT_OBJECT.match("".join(output["data"]["text/plain"])):
         return None
     # nbflow's own displays, such as a loop's progress, quote errors and replies.
     return None if _is_nbflows(output) else output

@@ -97,6 +97,7 @@ def _docs(text: str) -> Markup:
     for token in tokens:
         if token.type.startswith("heading_"):  # they sit below the page's own
             token.tag = "h3"
+        token.attrs.pop("style", None)  # a column's alignment, which the page's policy refuses
         for link in token.children or ():
             if link.type == "link_open" and not re.match("https?:|mailto:", str(link.attrs["href"])):
                 link.attrs.clear()  # it points beside the notebook, and the page serves no such files
