@@ -1,6 +1,7 @@
 """Follows what the cells of a by-hand run start: to show it, to continue it, and to give the run its status."""
 
 import asyncio
+import os
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -16,6 +17,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.keys import Keys
 from nbflow.model.tasks import ANY_FILE, Failure, Kind, LoopTask, Observer, Status, StepTask, Task, notebook_of
 from nbflow.model.values import brief
+from nbflow.project.folder import is_own_folder
 from nbflow.sources.flow_files import read_source
 from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
@@ -27,8 +29,9 @@ MESSAGES_SHOWN = 50
 class ContinuingKeys(Keys):
     """Gives a call the key of an equal one that an earlier cell left unfinished, so that it resumes that one."""
 
-    def __init__(self, parent: str, store: Store) -> None:
-        super().__init__(parent)
+    def __init__(self, root: AttemptNode, store: Store) -> None:
+        super().__init__(root.task.id)
+        self._root = root
         self._store = store
         self._this_cell: dict[str, list[str]] = defaultdict(list)  # the keys of equal calls, by the first one's
         self._earlier: dict[str, list[str]] = {}
@@ -42,6 +45,8 @@ class ContinuingKeys(Keys):
         earlier = self._earlier.get(first)
         if earlier and (task := self._store.tasks.get(earlier.pop(0))) and self._can_continue(task):
             key = task.id
+            if self._inputs_may_differ(task):
+                self._root.revised = time.time()  # as after a step with another result, what reads runs again
         self._this_cell[first].append(key)
         return key, first
 
@@ -62,6 +67,24 @@ class ContinuingKeys(Keys):
                 sources.add((below.source, below.code))
         return all(_is_unedited(self._store.project.folder / path, code, task.started or 0) for path, code in sources)
 
+    def _inputs_may_differ(self, task: Task) -> bool:
+        """Whether finished work read data by a way that leaves no list of files, and that data may have changed.
+
+        An item that does so is cheap to run again, on its replies. A subtask is kept while nothing has been saved.
+        """
+        below = {each.id: each for each in self._store.tasks.subtree(task.id)}
+        subtasks = [each for each in below.values() if isinstance(each, StepTask) and each.status.ok]
+        callers = set()
+        for subtask in subtasks:
+            parent = subtask.parent
+            while parent in below:
+                callers.add(parent)
+                parent = below[parent].parent
+        if any(each.status.ok and ANY_FILE in each.evidence.reads and id not in callers for id, each in below.items()):
+            return True
+        ended, store = task.ended or 0, self._store
+        return bool(subtasks) and (store.ledger.has_saves_after(ended) or _has_newer_file(store.project.folder, ended))
+
 
 class CellTracker(Observer):
     """Answers the kernel's requests about its cells, and passes the others on."""
@@ -73,7 +96,7 @@ class CellTracker(Observer):
         self._handler = handler
         self._root = root
         self._links_from = links_from
-        self._keys = root.keys = ContinuingKeys(root.task.id, state.store)
+        self._keys = root.keys = ContinuingKeys(root, state.store)
         self._latest: dict[tuple[Kind, str], Task] = {}  # the root's last child of each name, the newest last
         self._notifications = NotificationStore(state.store.database)
         self._last_message = self._notifications.latest()
@@ -131,7 +154,8 @@ class CellTracker(Observer):
             status, error = Status.RUNNING, None
         root = self._root.task
         if self._tree.live(root.id) and (status, error) != (root.status, root.error):
-            self._tree.update(self._root, status=status, error=error, ended=None if status.active else time.time())
+            ended, rows = (None, None) if status.active else (time.time(), self._store.ledger.totals(root.id)[0])
+            self._tree.update(self._root, status=status, error=error, ended=ended, rows=rows)
 
     def _describe_loop(self, id: str) -> tuple[str, str]:
         """All but the loop's own count, which its kernel has."""
@@ -174,4 +198,19 @@ def _is_unedited(source: Path, code: str, since: float) -> bool:
     with suppress(NbflowError, OSError):
         modules = (*source.parent.glob("*.py"), *source.parent.glob("*/*.py"))
         return read_source(source).code == code and all(module.stat().st_mtime < since for module in modules)
+    return False
+
+
+def _has_newer_file(project: Path, since: float) -> bool:
+    """Whether a file was written or moved in after that time. Notebooks don't count: Jupyter keeps saving them."""
+    for parent, folders, names in os.walk(project):
+        folders[:] = [name for name in folders if is_own_folder(Path(parent, name))]
+        for name in names:
+            with suppress(OSError):
+                if (
+                    not name.startswith(".")
+                    and not name.endswith(".ipynb")
+                    and Path(parent, name).stat().st_ctime > since
+                ):
+                    return True
     return False

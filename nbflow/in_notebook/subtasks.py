@@ -33,12 +33,12 @@ from nbflow.model.protocol import (
 )
 from nbflow.model.tasks import ANY_FILE, Task, Then, Values
 from nbflow.model.times import Duration
-from nbflow.model.values import Unstorable, brief, decode, encode, encode_all
+from nbflow.model.values import PlainDict, Unstorable, brief, decode, encode, encode_all
 
 NotebookPath = str | os.PathLike[str]
 
 
-class Outputs(dict[str, Any]):
+class Outputs(PlainDict):
     """A finished task's outputs."""
 
     def __init__(self, task: Task) -> None:

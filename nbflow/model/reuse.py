@@ -41,6 +41,8 @@ class Decision(Struct, frozen=True):
 SKIP = Decision(Action.SKIP)
 """The one decision to skip. A loop tests for it by identity, which is quick enough to do for each item."""
 
+STALE = "an earlier step now has another result"
+
 
 class Resume(Struct, frozen=True):
     """What the user asked of a resume."""
@@ -94,7 +96,7 @@ def _reason_to_run(facts: Facts) -> str:
     if facts.ambiguous:
         return "only their order tells two loops or calls apart"
     if facts.stale:
-        return "an earlier step now has another result"
+        return STALE
     if facts.overtaken and not facts.newer_run:
         return f"an earlier step has since saved to {facts.overtaken}, and order matters there"
     if facts.unfinished_below:

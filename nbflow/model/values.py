@@ -41,6 +41,10 @@ class Typed(str):
     """Text that someone typed. Its meaning waits for the parameter's declared type."""
 
 
+class PlainDict(dict[str, Any]):
+    """The base of nbflow's dicts that differ from a plain one only in their errors, and so are stored as one."""
+
+
 def encode(value: Any, depth: int = 0) -> Any:
     """Returns the value's stored form. A subclass, such as a `Counter`, is stored as its base class."""
     kind = type(value)
@@ -111,7 +115,7 @@ def encode_exactly(value: Any, depth: int = 0) -> Any:
     if depth > DEEPEST:
         raise Unstorable(f"it is nested more than {DEEPEST} deep, or contains itself")
     depth += 1
-    if kind is dict:
+    if kind is dict or isinstance(value, PlainDict):
         if all(type(key) is str and key.isascii() and not key.startswith("$") for key in value):
             return {key: encode_exactly(inner, depth) for key, inner in value.items()}
         pairs = [[encode_exactly(key, depth), encode_exactly(inner, depth)] for key, inner in value.items()]

@@ -195,3 +195,10 @@ def _check_keys(value: Any, expected: Any, where: str) -> None:
     except msgspec.ValidationError as error:
         problem = f"{value!r} is not one of {', '.join(arguments)}" if origin is typing.Literal else str(error)
         raise NbflowError(f"{SETTINGS_FILE}: {where[:-1]}: {re.sub('`', '', problem)}.") from None
+
+
+def is_own_folder(folder: Path) -> bool:
+    """Whether a folder of the project holds the user's files: it is not hidden, an environment, a cache or the runs."""
+    if folder.name.startswith((".", RUNS_FOLDER)) or folder.name in ("node_modules", "__pycache__"):
+        return False
+    return not any((folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))

@@ -115,6 +115,9 @@ class Ledger:
         rows, revised = self._database.query(query, path).fetchone()
         return rows, revised or 0
 
+    def has_saves_after(self, time: float) -> bool:
+        return bool(self._database.query("SELECT 1 FROM receipts WHERE time > ? LIMIT 1", time).fetchone())
+
     def rows_by_data_set(self, run: str) -> dict[str, int]:
         query = f"""SELECT record, sum(rows) FROM receipts WHERE {_BELOW} AND rows IS NOT NULL AND {_COUNTED}
                     GROUP BY data_set"""

@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 
 from nbflow import client
+from nbflow.in_notebook.http.recording import NO_REPLIES
 from nbflow.in_notebook.ledger import SAVE_ONLY_VARIABLE
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import NbflowError, TaskFailed
 from nbflow.model.locations import without_passwords
-from nbflow.project.folder import RUNS_FOLDER, SETTINGS_FILE, Project
+from nbflow.project.folder import SETTINGS_FILE, Project, is_own_folder
 from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
 
@@ -45,7 +46,7 @@ class IsolatedProject:
         self._source = source
         self._settings = Project(source).settings_table()  # as written, so with no value from the real .env
         self.params = dict(self._settings.get("params", {}))
-        self._no_replies = folder / ".no-replies"
+        self._no_replies = folder / NO_REPLIES
         code = list(_code_files(source, but=folder.parent))
         self._no_replies.mkdir(parents=True)
         self.copy(*code)
@@ -65,13 +66,19 @@ class IsolatedProject:
 
         An `Api` answers from `replay`, a `--record` folder in the real project, and sends nothing unless `online`.
         """
+        __tracebackhide__ = True  # pytest's report then ends at the test's own line
         if replay and online:
             raise NbflowError("Pass replay= or online=True, not both.")
         self._write_settings()
         replies = self._source / replay if replay else self._no_replies
-        return client.run(
-            self._in_copy(file), params, date or self.date, resume=resume, replay=None if online else replies
-        )
+        try:
+            return client.run(
+                self._in_copy(file), params, date or self.date, resume=resume, replay=None if online else replies
+            )
+        except TaskFailed as error:
+            if replay:  # the run names the folder by its path from the copy
+                error.args = (str(error).replace(Project(self.folder).relative(replies), os.fspath(replay)),)
+            raise error.with_traceback(None) from None
 
     def copy(self, *paths: client.PathText) -> None:
         """Copies further files or folders of the real project, such as the data that a notebook reads."""
@@ -129,6 +136,4 @@ def _is_code(path: Path) -> bool:
 
 
 def _may_hold_code(folder: Path) -> bool:
-    if folder.name.startswith((".", RUNS_FOLDER)) or folder.name in ("node_modules", "__pycache__"):
-        return False
-    return not any((folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", ".nbflow"))
+    return is_own_folder(folder) and not (folder / ".nbflow").exists()

@@ -42,6 +42,7 @@ def test_stop_ends_nested_loops_and_running_the_cell_again_does_what_is_left(wor
     before = calls(work)
     assert len(before) == 8
     wait_until(lambda: work.show()["status"] == "cancelled")
+    assert work.show()["rows"] == 8
 
     assert "[10, 10, 10]" in jupyter(cell)
     assert len(calls(work)) == 30 and calls(work).items() >= before.items()
@@ -87,6 +88,30 @@ def test_only_an_unchanged_call_goes_on_where_it_stopped(work, jupyter):
     _, before = stopped("nbflow.then('sub.ipynb')", "2")
     work.notebook("sub.ipynb", FETCH.replace('"v": 1', '"v": 2'), "nbflow.loop(fetch, range(4))")
     assert repeated("nbflow.then('sub.ipynb')", before) == ["0", "1", "2"]
+
+
+def test_going_on_never_mixes_old_data_with_new(work, jupyter):
+    def after(change, read):
+        """The results of a loop whose last item fails, when it is run again after the change."""
+        jupyter(f"def body(n):\n    assert n < 2 or os.path.exists('.mended')\n    return {read}")
+        (work / ".mended").unlink(missing_ok=True)
+        jupyter.start(cell := "print(list(nbflow.loop(body, range(3))))")
+        jupyter.finish("error")
+        work.write(".mended", "")
+        jupyter(change)
+        return jupyter(cell)
+
+    jupyter("import pandas; write = lambda v: pandas.DataFrame({'v': [v]}).to_parquet('in.parquet'); write(1)")
+    assert "[2, 2, 2]" in after("write(2)", "int(pandas.read_parquet('in.parquet').v[0])")
+    save = "nbflow.save([dict(id=1, v={})], 'sqlite:///in.db', table='t', key='id')"
+    jupyter(save.format(1))
+    assert "[3, 3, 3]" in after(save.format(3), "int(nbflow.load('sqlite:///in.db', 't').v[0])")
+
+    work.write("in.txt", "old")
+    work.notebook("sub.ipynb", "import nbflow; nbflow.output(v=open('in.txt').read())")
+    shown = after("pass", "nbflow.invoke('sub.ipynb')")
+    assert "2 kept from before" in shown and str([{"v": "old"}] * 3) in shown
+    assert str([{"v": "new"}] * 3) in after("print(end='new', file=open('in.txt', 'w'))", "nbflow.invoke('sub.ipynb')")
 
 
 def test_progress_is_current_beside_a_slow_item_and_a_dead_kernel_leaves_a_cancelled_run(work, jupyter):

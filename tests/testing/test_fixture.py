@@ -18,7 +18,7 @@ def test_offline_on_a_copy(nbflow_project, monkeypatch, tmp_path):
     nbflow_project.copy("seed.csv")
     assert pathlib.Path("seed.csv").read_text() == "a"
 
-    with pytest.raises(nbflow.TaskFailed, match="record"):
+    with pytest.raises(nbflow.TaskFailed, match="Pass replay="):
         nbflow_project.run("jobs/a.ipynb")
     tree = nbflow_project.run(real / "jobs/a.ipynb", replay="tests/replies")
     assert tree["outputs"] == {"day": "2024-01-31", "region": "eu"} and tree["rows"] > 0

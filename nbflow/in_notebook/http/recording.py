@@ -24,6 +24,9 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import RepliesRequest
 from nbflow.model.replies import RecordedReply
 
+NO_REPLIES = ".no-replies"
+"""The empty folder that the pytest fixture replays when a test names none."""
+
 _CREDENTIAL_HEADERS = frozenset({"set-cookie", "cookie", "authorization", "proxy-authorization"})
 
 Send = Callable[[], Response]
@@ -144,6 +147,11 @@ def _from_recording(request: Outgoing) -> RecordedReply:
     found = driver().ask(RepliesRequest(runtime().task_id(), replies.ReplayReply(request.portable_digest())))
     if found is None:
         folder = driver().task_context.run.replay
+        if folder == NO_REPLIES:
+            raise NbflowError(
+                f"{request} is not recorded, and a test sends nothing. Pass replay= with a folder from"
+                " `nbflow run --record`, or online=True."
+            )
         raise NbflowError(
             f"{request} is not recorded in {folder}, or was with other headers, another body or another credential."
             f" Nothing was sent. To add it, run with --record {folder}."

@@ -11,7 +11,7 @@ from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.in_notebook.tracking.effects import CONSUMED
 from nbflow.model.errors import ResumeRefused
 from nbflow.model.protocol import KeepItem, LoopState
-from nbflow.model.reuse import SKIP, Action, Decision, Facts, decide
+from nbflow.model.reuse import SKIP, STALE, Action, Decision, Facts, decide
 from nbflow.model.values import Unstorable, decode
 
 _NO_FACTS = Facts()
@@ -62,6 +62,8 @@ class Resumption:
             decision = decide(facts, self._outer_reuse)
         if decision.action == Action.ASK and runtime().started_by_hand():  # running a cell is asking for its work
             return Decision(Action.FETCH, "it may not be safe to skip them. If it is, pass reuse=True")
+        if decision.reason == STALE and runtime().started_by_hand():
+            return replace(decision, reason="what the body reads may have changed")
         return decision
 
     def decide_in_turn(self, id: str, facts: Facts) -> Decision:
