@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from nbflow.driver.data_sets.reads import ledger_state, read_in_project
+from nbflow.driver.data_sets.watermarks import Watermarks
 from nbflow.driver.digests import add_name
 from nbflow.driver.flows import FlowRecorder
 from nbflow.driver.loops import LoopRecorder
 from nbflow.driver.masked_records import masked_task
 from nbflow.driver.node import AttemptNode
-from nbflow.driver.reading.requests import ledger_state, read_in_project
-from nbflow.driver.reading.watermarks import Watermarks
 from nbflow.driver.replies import ReplyRecorder
 from nbflow.driver.run_state import RunState
 from nbflow.driver.runner import TaskRunner

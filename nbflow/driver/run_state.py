@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from nbflow.driver.caching.cache import TaskCache
-from nbflow.driver.owed_partitions import OwedPartitions
+from nbflow.driver.data_sets.owed_partitions import OwedPartitions
 from nbflow.driver.resuming.claims import Claims
 from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.tree import TaskTree

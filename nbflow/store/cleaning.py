@@ -14,9 +14,9 @@ from nbflow.model.tasks import Run
 from nbflow.model.times import seconds
 from nbflow.store import Store, locks
 from nbflow.store.cache import CacheStore
-from nbflow.store.reading import ReadingStore
 from nbflow.store.replies import Transcripts, remove_expired
 from nbflow.store.slots import SlotStore
+from nbflow.store.watermarks import WatermarkStore
 
 _OURS = re.compile(r".*\.(?:ipynb|log)|value-[0-9a-f]{16}\.\w+|\..*\.partial|\.cancel")
 
@@ -65,7 +65,7 @@ def _remove(store: Store, run: Run, files: set[Path]) -> None:
         path.unlink(missing_ok=True)
     Transcripts(store.project, run.id).remove()
     if not store.runs.is_unfinished(run.id):  # or they must go on holding `latest` back
-        ReadingStore(store.database).drop_watermarks(run.id)
+        WatermarkStore(store.database).drop_watermarks(run.id)
     store.tasks.drop(run.id)
     store.ledger.drop_run(run.id)
     CacheStore(store.database).drop_run(run.id)

@@ -19,7 +19,7 @@ from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError
 from nbflow.project.folder import Project
 from nbflow.scheduler.scheduler import run_scheduler
-from nbflow.web import auth, calendar_page, notebook_page, runs_page, saves, schedules_page, start_page, task_page
+from nbflow.web import auth, calendar_page, notebook_page, replies, runs_page, schedules_page, start_page, task_page
 from nbflow.web.access import Access
 from nbflow.web.handlers import page, with_store
 from nbflow.web.started_runs import StartedRuns
@@ -31,7 +31,7 @@ PAGES = (
     notebook_page,
     start_page,
     calendar_page,
-    saves,
+    replies,
     schedules_page,
     auth,
 )

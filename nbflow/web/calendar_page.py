@@ -13,10 +13,10 @@ from nbflow.store import Store
 from nbflow.store.calendar import NOTEBOOK, Calendar
 from nbflow.store.partitions import DataSetRecord
 from nbflow.views import data_sets
-from nbflow.web.calendar_view import MARKS, PROBLEMS_LISTED
-from nbflow.web.data_calendar import DATA, SERIES_LISTED, Choice, DataCalendar, calendar_link
+from nbflow.web.calendar.months import MARKS, PROBLEMS_LISTED
+from nbflow.web.calendar.of_data_set import DATA, SERIES_LISTED, Choice, DataCalendar, calendar_link
+from nbflow.web.calendar.of_runs import RunCalendar
 from nbflow.web.handlers import fields, page, parse_day, query_number, threaded, with_store
-from nbflow.web.run_calendar import RunCalendar
 
 _CONSTANTS = {"MARKS": MARKS, "PROBLEMS_LISTED": PROBLEMS_LISTED, "SERIES_LISTED": SERIES_LISTED, "DATA": DATA}
 

@@ -16,7 +16,8 @@ from nbflow.views.facts import State
 from nbflow.web import timeline
 from nbflow.web.graph import GraphLayout, lay_out
 from nbflow.web.logs import log_tail
-from nbflow.web.saves import Saves
+from nbflow.web.receipts import ShownReceipt, shown_receipts
+from nbflow.web.replies import ItemReplies
 
 MOST_BOXES, MOST_UNREACHED = 200, 20
 
@@ -119,9 +120,13 @@ class TaskDetails:
                 lines.append(f"{text.MARKS[Status.FAILED]} {', '.join(failed[:2] + more)}")
         return lines
 
-    @cached_property
-    def saves(self) -> Saves:
-        return Saves(self._store, [*self.above, self.task])
+    @property
+    def receipts(self) -> list[ShownReceipt]:
+        return shown_receipts(self._store, [*self.above, self.task])
+
+    @property
+    def replies(self) -> ItemReplies:
+        return ItemReplies(self._store, [*self.above, self.task])
 
     @cached_property
     def place(self) -> tuple[str, str] | None:

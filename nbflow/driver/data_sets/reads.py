@@ -1,4 +1,4 @@
-"""Answers what a task asks about a data set that it reads."""
+"""The driver's side of `missing`, `latest` and `load`."""
 
 import asyncio
 from pathlib import Path
@@ -13,12 +13,12 @@ from nbflow.model.locations import on_disk
 from nbflow.model.protocol import LedgerState, ReceiptSummary
 from nbflow.model.receipts import DataSet, Partition
 from nbflow.project.folder import Project
-from nbflow.store.reading import ReadingStore
+from nbflow.store.watermarks import WatermarkStore
 
 
 def ledger_state(state: RunState, node: AttemptNode, data_set: DataSet) -> LedgerState:
     """A folder's format is not known before it is listed, so this covers them all."""
-    store, tasks = ReadingStore(state.store.database), state.store.tasks
+    store, tasks = WatermarkStore(state.store.database), state.store.tasks
     formats = ["sql"] if data_set.format == "sql" else ["parquet", "csv", "jsonl"]
     keys = [state.receipts.data_set_key(msgspec.structs.replace(data_set, format=format)) for format in formats]
     began = node.task.started or 0

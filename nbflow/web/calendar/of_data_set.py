@@ -15,8 +15,8 @@ from nbflow.store import Store
 from nbflow.store.partitions import GRAVEST_FIRST, DataSetRecord, DaySums, Finding, KnownPartition, SeriesSums, State
 from nbflow.views import data_sets
 from nbflow.views.text import rows
-from nbflow.web.calendar_view import PROBLEMS_LISTED, Button, Day, Months, Problem, Window
-from nbflow.web.mending import Mender, resume_button
+from nbflow.web.calendar.buttons import RepairButtons, resume_button
+from nbflow.web.calendar.months import PROBLEMS_LISTED, Button, Day, Months, Problem, Window
 from nbflow.web.visitor import is_owner, url
 
 DATA = "data:"
@@ -61,7 +61,7 @@ class DataCalendar:
             self._compare(record)
         self.headline = data_sets.headline(self.summary)
         self._active = {run.id for run in store.runs.newest(active=True)}
-        self._mender = Mender(store, self.summary)
+        self._repairs = RepairButtons(store, self.summary)
         skip = choice.problems_skipped
         self._findings = store.partitions.findings(record.key, choice.series, limit=PROBLEMS_LISTED + 1, skip=skip)
         self.has_more_problems = len(self._findings) > PROBLEMS_LISTED
@@ -154,7 +154,7 @@ class DataCalendar:
         needs_a_look, is_active = finding.state in data_sets.NEED_A_LOOK, finding.run in self._active
         buttons = []
         if is_owner() and not is_active:
-            buttons = [*filter(None, [self._mender.button(finding)])]
+            buttons = [*filter(None, [self._repairs.button(finding)])]
             buttons += [self._marking(finding, "Mark as fine", fine=True)] if needs_a_look else []
         return Problem(
             state="pending" if is_active and finding.state == State.OWED else _WORDS.get(finding.state, finding.state),

@@ -14,8 +14,8 @@ from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store
 from nbflow.store.calendar import SCHEDULE, Calendar, DayResult
 from nbflow.views.text import gist
-from nbflow.web.calendar_view import PROBLEMS_LISTED, Day, Months, Problem, Window
-from nbflow.web.mending import backfill_button, dates, redo_button, resume_button
+from nbflow.web.calendar.buttons import backfill_button, dates, redo_button, resume_button
+from nbflow.web.calendar.months import PROBLEMS_LISTED, Day, Months, Problem, Window
 from nbflow.web.visitor import is_owner, url
 
 _PROBLEM_STATES = ("failed", "cancelled", "missing")

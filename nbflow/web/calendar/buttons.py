@@ -1,4 +1,4 @@
-"""The button that mends one finding of a data set, and no more: a redo, a resume, a backfill or a filled-in form."""
+"""The button that repairs one finding of a data set: a redo, a resume, a backfill or a filled-in form."""
 
 import re
 from contextlib import suppress
@@ -18,7 +18,7 @@ from nbflow.store import Store
 from nbflow.store.partitions import Finding, PartitionKey, State, names_of
 from nbflow.views.data_sets import DataSetSummary
 from nbflow.views.text import plural
-from nbflow.web.calendar_view import Button
+from nbflow.web.calendar.months import Button
 from nbflow.web.forms import PREFIX, Form, typed_for
 
 _START = re.compile(r"(^|_)(start|from|first|begin|since)", re.IGNORECASE)
@@ -63,7 +63,7 @@ class _Example(NamedTuple):
     days_back: int | None  # from its logical date to the date that it saved
 
 
-class Mender:
+class RepairButtons:
     def __init__(self, store: Store, summary: DataSetSummary) -> None:
         self._store = store
         self._summary = summary

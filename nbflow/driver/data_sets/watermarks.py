@@ -8,13 +8,13 @@ import time
 from dataclasses import dataclass, field
 from functools import cache
 
+from nbflow.driver.data_sets.reads import unsealed
 from nbflow.driver.node import AttemptNode
-from nbflow.driver.reading.requests import unsealed
 from nbflow.driver.run_state import RunState
 from nbflow.model.listings import may_hold
 from nbflow.model.protocol import FindHold, RecordWatermark, WatermarkHold
 from nbflow.model.tasks import Kind, Run, Task
-from nbflow.store.reading import ReadingStore, Save, Watermark
+from nbflow.store.watermarks import Save, Watermark, WatermarkStore
 
 
 @dataclass
@@ -45,7 +45,7 @@ class _Load:
 class Watermarks:
     def __init__(self, state: RunState, node: AttemptNode, request: FindHold | RecordWatermark) -> None:
         self._state, self._node, self._request = state, node, request
-        self._store, self._tasks = ReadingStore(state.store.database), state.store.tasks
+        self._store, self._tasks = WatermarkStore(state.store.database), state.store.tasks
         digests, data_set = state.tree.digests, request.data_set
         self._key = digests.exact(state.receipts.locations.relative(data_set.location), data_set.table)
         selection = sorted((name, sorted(texts)) for name, texts in request.selection.items())

@@ -1,6 +1,5 @@
-"""What a task's page shows of its saves, and of an item's replies."""
+"""What an item's page shows of its recorded replies, to the owner alone."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,33 +8,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from nbflow.in_notebook.http.recording import response_of
-from nbflow.model.receipts import Receipt
 from nbflow.model.replies import RecordedReply
 from nbflow.model.tasks import Kind, Task
 from nbflow.store import Store
-from nbflow.store.partitions import key_of
 from nbflow.store.replies import Transcripts, read_index, read_reply
-from nbflow.views import data_sets
 from nbflow.views.replies import summary
-from nbflow.web.data_calendar import calendar_link
 from nbflow.web.handlers import locate, threaded
 from nbflow.web.visitor import is_owner, require_owner
 
 LISTED = 20
 _PREVIEW = 2000  # bytes of the last reply
-
-
-class ShownReceipt(NamedTuple):
-    receipt: Receipt
-    data_set: str
-    partition: str
-    link: str
-    note: str
-
-    @property
-    def nulls(self) -> str:
-        rows, nulls = self.receipt.rows, self.receipt.nulls
-        return ", ".join(f"{name} {count / rows:.0%}" for name, count in nulls.items() if count and rows)
 
 
 class ShownReply(NamedTuple):
@@ -45,38 +27,15 @@ class ShownReply(NamedTuple):
     has_body: bool
 
 
-class Saves:
+class ItemReplies:
     def __init__(self, store: Store, lineage: list[Task]) -> None:
         """`lineage` goes from the root down to the task."""
-        self._store = store
-        self._lineage = lineage
         self._path = _transcript(store, lineage) if is_owner() else None
         self._offsets = _offsets(self._path)
-        self.reply_count = len(self._offsets)
+        self.count = len(self._offsets)
 
     @property
-    def receipts(self) -> list[ShownReceipt]:
-        """One more than are listed, if there are more."""
-        return list(self._receipts())
-
-    def _receipts(self) -> Iterator[ShownReceipt]:
-        task = self._lineage[-1]
-        for stored in self._store.ledger.own("/".join(each.id for each in self._lineage), limit=LISTED + 1):
-            receipt = stored.entry.receipt
-            key = key_of(stored.data_set, receipt.partition)
-            known, name = self._store.partitions.get(key), str(receipt.data_set)
-            if known and not known.present:
-                note = "no longer there"
-            elif known and known.saved_by != f"{task.run}/{task.id}":
-                note = "saved to again since"
-            else:
-                note = f"unusual: {known.unusual}" if known and data_sets.is_unusual(known) else ""
-            link = calendar_link(name, key.series, key.moment) if known else ""
-            partition = data_sets.title(receipt.partition) if receipt.partition else ""
-            yield ShownReceipt(receipt, data_sets.shown(name), partition, link, note)
-
-    @property
-    def replies(self) -> tuple[list[ShownReply], str]:
+    def last(self) -> tuple[list[ShownReply], str]:
         """The item's last replies, and the beginning of the very last."""
         numbered = list(enumerate(self._offsets, 1))[-LISTED:]
         found = [

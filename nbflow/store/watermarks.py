@@ -1,4 +1,4 @@
-"""What `missing` and `latest` ask of the store: a data set's receipts, and the watermarks that were returned."""
+"""The watermarks that `latest` has returned, and the saves by which it and `missing` judge a data set."""
 
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ _decode = msgspec.json.Decoder(_Record).decode
 _SAVE = "record, path, {time}, stamp, max(run_created, coalesce((SELECT created FROM runs WHERE id = run), 0)), earlier"
 
 
-class ReadingStore:
+class WatermarkStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
