@@ -184,6 +184,12 @@ class _Sender:
             request = self._api._outgoing(method, query.url, options, for_rows=True, retry=again)
             return self._exchange.exchange(request, partial(self._fetch, method, query, start))
 
+    def probe(self, method: str, query: Query) -> Response:
+        api = object.__new__(type(self._api))  # `copy` would drop the attributes of a subclass
+        vars(api).update(vars(self._api), retries=min(self._api.retries, 2), ok=None)
+        with effects.ignored(), cookies.from_pages():
+            return api.request(method, query.url, query.params, query.data, json=query.json, **self._options)
+
     def _fetch(self, method: str, query: Query, start: str) -> Response:
         url, options = query.url, self._options
         if url != start and self._api.should_strip_auth(start, url):

@@ -102,6 +102,8 @@ def read_csv(text: str, skip_lines: int | str | None = None) -> list[dict[str, s
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=padded, strict=True)
     lines = (cells for cells in reader if "".join(cells).strip())
     names = [name.strip() for name in next(lines, [])]
+    if len(names) == 1:  # an empty value is written as "", which the reader tells from a blank line
+        lines = (cells for cells in reader if cells == [""] or "".join(cells).strip())
     while names and not names[-1]:
         names.pop()
     if repeated := [name for name, count in Counter(names).items() if count > 1]:

@@ -96,6 +96,10 @@ class Page:
         row = self._listed[0]
         return row == earlier._listed[-1] and self._listed.count(row) == earlier._listed.count(row) == 1
 
+    def shares_rows(self, other: "Page") -> bool:
+        """Whether the other page has this one's first row."""
+        return bool(self._listed) and self._listed[0] in other._listed
+
     def check_select(self) -> None:
         """Raises if `select` finds something that can't be records."""
         if self.lacks_list:

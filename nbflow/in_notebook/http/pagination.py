@@ -1,6 +1,7 @@
 """Decides when paging ends, and checks that it ended with every row, once."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from nbflow.in_notebook.http.errors import ApiError, reply_error
@@ -11,6 +12,9 @@ from nbflow.model.errors import closest
 
 _NO_SUCH_PAGE = (400, 404, 410, 416, 422)
 _EMPTY_PAGES_PAST_THE_END = 3
+
+_numbered_from_one: set[tuple[str, str]] = set()
+"""The URLs, without ids and dates in their paths, that this process found to have no page 0, with their parameter."""
 
 
 class Pagination:
@@ -26,6 +30,8 @@ class Pagination:
         self._max_pages = max_pages
         self._first = self._paginator.first(query)
         self.query: Query | None = self._first
+        self._given = query
+        self._first_page: Page | None = None  # kept only for `check_page_zero`
         self.pages = 0
         self.last_with_rows: Page | None = None
         self._rows = 0  # as the server counts them
@@ -68,7 +74,9 @@ class Pagination:
             return False
         self._check_overlap(page)
         self._check_first_page(page)
+        total_before, earlier = self._total, self.last_with_rows
         self._count(page)
+        self._check_shift(page, earlier, total_before)
         self.query = self._next_query(sent, page)
         self._note_hints(page)
         if page.lacks_list and not self._saw_list and not self._may_lack_list(page):
@@ -103,7 +111,25 @@ class Pagination:
                 " start=1. If its rows really can be equal, pass on_repeat='keep'.",
             )
 
+    def _check_shift(self, page: Page, earlier: Page | None, total_before: int | None) -> None:
+        """Raises if the total shows that rows have moved from one numbered page to another since the last request."""
+        if not (isinstance(self._paginator, Counting) and earlier and total_before and self._total):
+            return
+        if self._rows - page.size < total_before > self._total > page.size:
+            problem = "so a row may have been skipped"
+        elif self._total > total_before and page.shares_rows(earlier) and self._paginator.on_repeat != "keep":
+            problem = "and repeats a row of the page before"
+        else:
+            return
+        raise reply_error(
+            page.response,
+            f"counts {self._total:,} rows after {total_before:,}, {problem}. Try again, or ask for rows that no longer"
+            " change. To take the pages as they come, pass the paginator total=False.",
+        )
+
     def _check_first_page(self, page: Page) -> None:
+        if self.pages == 1 and isinstance(self._paginator, Pages):
+            self._first_page = page
         is_page_one = isinstance(self._paginator, Pages) and self._paginator.position(self._first) == 1
         if is_page_one and self.pages == 1 and self._counts_apply and page.hint(Role.EARLIER) is True:
             raise reply_error(
@@ -253,6 +279,30 @@ class Pagination:
         if not (isinstance(paginator, Pages) and last and self._counts_apply and self._total is None):
             return False
         return paginator.position(self._first) == 1 and self._page_count(last) == self.pages - self._empty_pages + 1
+
+    def check_page_zero(self, probe: Callable[[Query], Page | None]) -> None:
+        """Call at the end. Raises if `Pages` began at 1 only by default, and page 0 has rows that no other page had.
+
+        A server that counts from 1 answers with an error, no rows, or its first page, its last page or all rows.
+        """
+        paginator, first, last = self._paginator, self._first_page, self.last_with_rows
+        if not (isinstance(paginator, Pages) and first and self._counts_apply and paginator.start is None):
+            return
+        counted = self._rows == self._total or (last and self._page_count(last) == self.pages - self._empty_pages)
+        endpoint = re.sub(r"(?<=/)[\d-]+(?=/|\.\w+$|$)", "", self._first.url.partition("?")[0]), paginator.param
+        if counted or endpoint in _numbered_from_one or self._given.get(paginator.param, paginator.where) is not None:
+            return
+        zero = probe(self._first.set(paginator.param, 0, paginator.where))
+        if zero and zero.size and not (zero.shares_rows(first) or (last and zero.shares_rows(last))):
+            # Page 0 may be page 1 after all, if that differs each time.
+            if (again := probe(self._first)) and again.rows_text() == first.rows_text():
+                raise reply_error(
+                    zero.response,
+                    "has rows that the pages from 1 on don't. If the API numbers its pages from 0, pass the paginator"
+                    " start=0. If it doesn't, pass start=1.",
+                )
+        elif first.size or zero is None:
+            _numbered_from_one.add(endpoint)
 
     def _sign_of_more(self, page: Page) -> Hint | None:
         """Returns the field, if any, by which the final page says that more pages follow."""

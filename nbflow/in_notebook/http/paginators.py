@@ -122,10 +122,14 @@ class Counting(Paginator):
 
     param: str
     _: KW_ONLY
-    start: int
+    start: int | None
     size: int | None = None
     size_param: str
     where: Location | None = None
+
+    @property
+    def first_position(self) -> int:
+        return 1 if self.start is None else self.start
 
     def first(self, query: Query) -> Query:
         if self.size is not None:
@@ -133,13 +137,13 @@ class Counting(Paginator):
         return query.set(self.param, self.position(query), self.where)
 
     def starts_at_first_page(self, query: Query) -> bool:
-        return self.position(query) <= self.start
+        return self.position(query) <= self.first_position
 
     def position(self, query: Query) -> int:
         given = query.get(self.param, self.where)
         if given is not None and not str(given).isdecimal():
             raise NbflowError(f"{type(self).__name__} counts in {self.param!r}, but it is {given!r}. Use a number.")
-        return self.start if given is None else int(given)
+        return self.first_position if given is None else int(given)
 
     def after(self, query: Query, page: Page) -> Query | None:
         return self.advance(query, page) if page.size else None
@@ -159,13 +163,14 @@ class Pages(Counting):
 
     Args:
         param, start: The name of the page's number, and the first one. Paging ends at an empty page.
+            Without `start`, it begins at 1, and checks that there is no page 0.
         size, size_param: How many rows to ask for, and under which name.
         where: Where the position goes: "params", "json" or "data". By default the body if there is one, else the query.
     """
 
     param: str = "page"
     _: KW_ONLY
-    start: int = 1
+    start: int | None = None
     size_param: str = "per_page"
 
     def step(self, page: Page) -> int:

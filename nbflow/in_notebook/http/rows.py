@@ -7,7 +7,7 @@ from itertools import chain, count
 from typing import Any, Literal, Protocol, get_args
 from urllib.parse import parse_qsl, urlsplit
 
-from requests import PreparedRequest, Response
+from requests import PreparedRequest, RequestException, Response
 
 from nbflow.in_notebook.http import outages, retry, urls
 from nbflow.in_notebook.http.errors import ErrorInReply, answered, check_ok, reply_error
@@ -37,6 +37,9 @@ class PageSender(Protocol):
 
     def send(self, method: str, query: Query, start: str, again: bool = False) -> Response:
         """Returns the reply to `query`. `start` is the first page's URL. `again` rejects the reply before this one."""
+
+    def probe(self, method: str, query: Query) -> Response:
+        """Sends a request that is likely to be refused: with few retries, and apart from the call's recorded replies."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -110,6 +113,7 @@ class _PageReader:
         self._skip_on = [call.skip_on] if isinstance(call.skip_on, int) else call.skip_on
         self._method = call.method or ("GET" if call.json is None and call.data is None else "POST")
         self._select = call.select
+        self._idempotent = False  # as the last request shows
         self._parse_options = ParseOptions(call.format, call.encoding, call.skip_lines)
 
     def pages(self) -> Iterator[Page]:
@@ -127,6 +131,15 @@ class _PageReader:
                 return
             if pagination.take(page):
                 yield page
+        if not self._sender.replayed and self._idempotent:
+            pagination.check_page_zero(self._page_if_any)
+
+    def _page_if_any(self, query: Query) -> Page | None:
+        try:
+            response = self._sender.probe(self._method, query)
+            return Page(response, self._select, self._parse_options) if response.status_code < 300 else None
+        except (NbflowError, RequestException):
+            return None
 
     def _fetch(self, pagination: Pagination, start: str) -> Page | None:
         """Returns the next page, or None if the server says that there is no such page."""
@@ -145,7 +158,8 @@ class _PageReader:
                     retry.wait_to_retry(error, attempt, self._session, repeatable)
             health.answered()
             # Only a first page is safe to ask for again: a later one may move a cursor that the server keeps.
-            if not pagination.pages and retry.is_idempotent(response.request):
+            self._idempotent = retry.is_idempotent(response.request)
+            if not pagination.pages and self._idempotent:
                 health.probe = partial(self._probe, response.request, pagination.query)
             return page
 

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from nbflow import Api
-from nbflow.in_notebook.http import concealing, outages
+from nbflow.in_notebook.http import concealing, outages, pagination
 
 
 class Exchange(BaseHTTPRequestHandler):
@@ -131,6 +131,7 @@ def fresh_secrets():
 def fresh_hosts():
     yield
     outages._hosts.clear()
+    pagination._numbered_from_one.clear()
 
 
 @pytest.fixture

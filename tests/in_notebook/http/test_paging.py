@@ -272,3 +272,51 @@ def test_a_null_node_is_left_out_only_by_a_filter(serve):
     with pytest.raises(ApiError, match="in 1 of its entries"):
         fetch(server, select="edges[].node")
     assert fetch(server, select="edges[?node].node") == A[:2]
+
+
+def numbered(*rows, first=1, zero=None):
+    """A server that gives no counts. `zero` is its reply for page 0."""
+
+    def script(call):
+        number = int(call.query["page"])
+        return {"data": dict(enumerate(rows, first)).get(number, [])} if number or zero is None else zero
+
+    return script
+
+
+@pytest.mark.parametrize("rows", [(A, B, C), (A,)])
+def test_pages_numbered_from_zero_are_noticed_without_any_count(serve, rows):
+    server = serve(numbered(*rows, first=0))
+    with pytest.raises(ApiError, match="start=0"):
+        fetch(server, Pages())
+    assert fetch(server, Pages(start=0)) == ROWS[: sum(map(len, rows))]
+    assert fetch(server, Pages(start=1)) == ROWS[10 : sum(map(len, rows))]
+
+
+@pytest.mark.parametrize("zero", [*pages([], A, C, ROWS), (400, "no"), (500, "no"), (200, "<html>"), b""])
+def test_a_server_that_counts_from_one_is_asked_for_page_zero_in_one_query_only(serve, zero):
+    server = serve(numbered(A, B, C, zero=zero))
+    assert fetch(server, Pages()) == ROWS
+    server.calls.clear()
+    assert fetch(server, Pages()) == ROWS
+    assert [call.query["page"] for call in server.calls] == ["1", "2", "3", "4"]
+
+
+def test_a_first_page_that_differs_each_time_is_not_taken_for_page_zero(serve):
+    server = serve(lambda call: {"data": [{"now": call.number}] if int(call.query["page"]) < 2 else []})
+    assert fetch(server, Pages()) == [{"now": 1}]
+
+
+@pytest.mark.parametrize("paginator", [Pages, Offset])
+@pytest.mark.parametrize(("later", "message"), [(ROWS[1:], "skipped"), ([{"id": -1}, *ROWS], "repeats|last row")])
+def test_rows_that_shift_between_pages_are_an_error(serve, paginator, later, message):
+    def script(call):
+        rows, start = later if call.number > 1 else ROWS, (call.number - 1) * 10
+        return {"data": rows[start : start + 10], "total": len(rows)}
+
+    with pytest.raises(ApiError, match=message):
+        fetch(serve(script), paginator())
+
+
+def test_rows_added_at_the_end_while_paging_are_fine(serve):
+    assert fetch(serve(*pages(A, total=20), *pages(B, C, [], total=25)), Pages()) == ROWS

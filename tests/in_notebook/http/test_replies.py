@@ -264,3 +264,7 @@ def test_a_number_keeps_every_digit(text):
 def test_an_indented_json_message_is_not_taken_for_csv(serve):
     with pytest.raises(ApiError, match="looks like JSON"):
         list(serve((200, '{\n  "Information": "Come back tomorrow."\n}')).api().rows(format="csv"))
+
+
+def test_an_empty_value_in_a_csv_of_one_column_is_a_record():
+    assert read_csv('note\na\n""\n\nb\n \n') == [{"note": "a"}, {"note": ""}, {"note": "b"}]
