@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from nbflow.model.keys import digest
 from nbflow.model.receipts import Partition
 from nbflow.model.series import position, read_moment
 
@@ -44,6 +45,27 @@ class AxisRule(Struct, frozen=True, omit_defaults=True):
 
 
 Axes = dict[str, AxisRule]
+
+
+class PartitionRule(Struct, frozen=True, omit_defaults=True):
+    """How a writer's partitions of one data set followed from its values, under certain settings."""
+
+    data_set: str
+    axes: Axes
+    settings: dict[str, str]  # a keyed digest of each of its other values that is no date
+    in_location: tuple[str, ...] = ()  # the settings that the data set's name holds
+    code: str = ""
+
+    @property
+    def key(self) -> str:
+        return digest(self.data_set, self.settings)
+
+    def distance(self, settings: dict[str, str], code: str) -> int | None:
+        """In how many ways another task differs from those that showed this rule. None if the rule can't hold."""
+        differing = {name for name, _ in self.settings.items() ^ settings.items()} - used_names(self.axes)
+        if differing and (has_constants(self.axes) or not differing.isdisjoint(self.in_location)):
+            return None
+        return len(differing) + (code != self.code)
 
 
 def named_texts(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
@@ -92,6 +114,11 @@ def apply(axes: Axes, values: NamedTexts) -> list[Partition]:
     if math.prod(map(len, choices)) > _MOST_PARTITIONS:
         return []
     return [dict(zip(axes, texts, strict=True)) for texts in product(*choices)]
+
+
+def used_names(axes: Axes) -> set[str]:
+    """The names of the values that `apply` reads."""
+    return {axis.sources[0].name for axis in axes.values() if axis.sources}
 
 
 def has_constants(axes: Axes) -> bool:

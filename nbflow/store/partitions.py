@@ -14,7 +14,7 @@ from nbflow.store.database import Database
 UNCOUNTED, ADDED_TO = "?", "+"
 """The stamps of a partition after an upsert, whose rows are a lower bound: it brought the most so far, or fewer."""
 
-Role = Literal["writes", "reads", "starts", "schedules"]
+Usage = Literal["writes", "reads", "starts", "schedules"]
 """How a file uses a data set, or leads to a write: as the file of a run, or as the name of its schedule."""
 
 
@@ -175,7 +175,7 @@ class PartitionStore:
             record.key, record.name, msgspec.json.encode(record), bool(record.url),
         )  # fmt: skip
 
-    def add_user(self, data_set: str, role: Role, source: str) -> None:
+    def add_user(self, data_set: str, role: Usage, source: str) -> None:
         self._database.later("INSERT OR IGNORE INTO data_set_users VALUES (?, ?, ?)", data_set, role, source)
 
     def save(self, data_set: str, receipt: Receipt, task: str) -> None:
@@ -197,7 +197,7 @@ class PartitionStore:
         others = "present AND saved_by != ?5 AND instr(saved_by, substr(?5, 1, instr(?5, '/'))) = 1"
         self._set(key, "failed_by", task, f"failed_by = ?5, owed_by = '', fine = 0 WHERE NOT ({others})")
 
-    def pass_over(self, key: PartitionKey, task: str) -> None:
+    def mark_empty(self, key: PartitionKey, task: str) -> None:
         """Notes that the task succeeded without saving anything."""
         self._change(
             f"""UPDATE partitions SET failed_by = '', owed_by = '', passed = NOT present AND saved IS NULL
@@ -334,7 +334,7 @@ class PartitionStore:
         (time,) = self._database.query("SELECT max(checked) FROM data_sets WHERE key = ?", data_set).fetchone()
         return None if time is None else float(time)
 
-    def users(self, data_set: str, role: Role) -> list[str]:
+    def users(self, data_set: str, role: Usage) -> list[str]:
         query = "SELECT source FROM data_set_users WHERE data_set = ? AND role = ?"
         return [source for (source,) in self._database.query(query, data_set, role)]
 
@@ -404,19 +404,6 @@ class PartitionStore:
             run,
         )
         return list(map(PartitionKey._make, rows))
-
-    def rules(self, writer: str) -> list[bytes]:
-        """Oldest first."""
-        query = "SELECT record FROM partition_rules WHERE writer = ? ORDER BY rowid"
-        return [record for (record,) in self._database.query(query, writer)]
-
-    def add_rule(self, writer: str, key: str, *, data_set: str, record: bytes) -> None:
-        self._database.later(
-            "INSERT OR REPLACE INTO partition_rules VALUES (?, ?, ?, ?)", writer, key, data_set, record
-        )
-
-    def drop_rule(self, writer: str, key: str) -> None:
-        self._database.later("DELETE FROM partition_rules WHERE writer = ? AND key = ?", writer, key)
 
     def _select(self, condition: str, *arguments: object) -> list[KnownPartition]:
         query = f"SELECT {_COLUMNS} FROM partitions WHERE {condition}"

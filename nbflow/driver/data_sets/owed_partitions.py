@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from nbflow.driver.data_sets.registry import DataSetRegistry
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.tree import TaskTree
@@ -20,48 +21,28 @@ from nbflow.model.partition_rules import (
     LOGICAL_DATE,
     OUTER_ITEM,
     Axes,
-    AxisRule,
     NamedTexts,
+    PartitionRule,
     apply,
     follows_from_item,
     has_constants,
     learn,
     named_texts,
     narrow,
+    used_names,
 )
 from nbflow.model.protocol import Read, ReleasePartitions, Saved
-from nbflow.model.receipts import DataSet, Partition
+from nbflow.model.receipts import Partition
 from nbflow.model.series import read_moment
 from nbflow.model.tasks import Kind, Observer, Run, Status, Task, Values, source_of
 from nbflow.model.values import plain
 from nbflow.store import Store
-from nbflow.store.partitions import DataSetRecord, PartitionKey, Role, key_of
+from nbflow.store.partition_rules import PartitionRuleStore
+from nbflow.store.partitions import PartitionKey, key_of
 
 ByDataSet = dict[str, list[Partition]]
 
-_MOST_RULES, _MOST_CONSTANTS = 200, 100  # that are stored, for each writer and for each rule
-
-
-class PartitionRule(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How a writer's partitions of one data set followed from its values, under certain settings."""
-
-    data_set: str
-    axes: Axes
-    settings: dict[str, str]  # a keyed digest of each of its other values that is no date
-    in_location: tuple[str, ...] = ()  # the settings that the data set's name holds
-    code: str = ""
-
-    @property
-    def key(self) -> str:
-        return digest(self.data_set, self.settings)
-
-    def distance(self, settings: dict[str, str], code: str) -> int | None:
-        """In how many ways another task differs from those that showed this rule. None if the rule can't hold."""
-        used = {axis.sources[0].name for axis in self.axes.values() if axis.sources}
-        differing = {name for name, _ in self.settings.items() ^ settings.items()} - used
-        if differing and (has_constants(self.axes) or not differing.isdisjoint(self.in_location)):
-            return None
-        return len(differing) + (code != self.code)
+_MOST_CONSTANTS = 100  # in a stored rule
 
 
 class _Member(msgspec.Struct, eq=False):
@@ -79,7 +60,7 @@ class _Group(msgspec.Struct, eq=False):
     """A loop with its items, or a step with itself as its only member."""
 
     node: AttemptNode
-    writer: str
+    writer: str  # its code's key, from `_writer`
     variables: Values = {}  # what a loop's body captures
     members: dict[str, _Member] = {}
     values: NamedTexts | None = None
@@ -99,11 +80,9 @@ class OwedPartitions(Observer):
         self._run = run
         self._store = store.partitions
         self._tree = tree
-        self._receipts = receipts
+        self._registry = DataSetRegistry(run, store.partitions, receipts)
+        self._stored_rules = PartitionRuleStore(store.database)
         self._groups: dict[str, _Group] = {}  # by the id of the loop or step, until all its members have succeeded
-        self._rules: dict[str, dict[str, PartitionRule]] = {}  # by writer and key
-        self._records: dict[str, DataSetRecord] = {}
-        self._users: set[tuple[str, Role, str, str]] = set()
         self._wanted: ByDataSet = defaultdict(list)
         self._variables: dict[tuple[str, str], Values] = {}  # of loops that are about to open, by parent and name
 
@@ -119,13 +98,14 @@ class OwedPartitions(Observer):
 
     def saved(self, node: AttemptNode, saved: Saved) -> None:
         if saved.receipts and saved.mode.by_save:
-            key = self._use(node, saved.receipts[0].data_set, "writes", saved.url)
+            key = self._registry.register(node, saved.receipts[0].data_set, "writes", url=saved.url)
             # An item may upsert a page at a time. A notebook's later cells are more likely to fail for other reasons.
             whole = not (saved.mode.merges and node.task.kind == Kind.ITEM)
             self._note_save(node, key, [receipt.partition for receipt in saved.receipts], whole=whole)
 
     def save_failed(self, node: AttemptNode, release: ReleasePartitions) -> None:
-        self._note_save(node, self._use(node, release.data_set, "writes"), release.partitions, whole=False)
+        key = self._registry.register(node, release.data_set, "writes")
+        self._note_save(node, key, release.partitions, whole=False)
 
     def _note_save(self, node: AttemptNode, key: str, partitions: Sequence[Partition], *, whole: bool) -> None:
         """Unless `whole`, the partitions count as failed if the task fails."""
@@ -138,7 +118,8 @@ class OwedPartitions(Observer):
         self._delegate(node, key, partitions)
 
     def read(self, node: AttemptNode, read: Read) -> None:
-        key, now = self._use(node, read.data_set, "reads", read.url), datetime.now().isoformat()
+        key = self._registry.register(node, read.data_set, "reads", url=read.url)
+        now = datetime.now().isoformat()
         if read.missing:
             self._wanted[key] += read.missing
         for partition in read.missing:
@@ -181,8 +162,10 @@ class OwedPartitions(Observer):
         if task.status.ok:
             del group.members[task.id]
             for key in member.owed:
-                is_certain = not member.saves and not has_constants(group.rules.get(key.data_set, {}))
-                (self._store.pass_over if is_certain else self._store.release)(key, owner)
+                if member.saves or has_constants(group.rules.get(key.data_set, {})):
+                    self._store.release(key, owner)  # it may never have been this task's to save
+                else:
+                    self._store.mark_empty(key, owner)
         self._learn(group, member, final=task.status.ok)
         if task.status == Status.FAILED:
             member.failed = True
@@ -205,7 +188,8 @@ class OwedPartitions(Observer):
                 continue
             group.learned[data_set] = rule
             is_sound = group.sound[data_set] = not group.is_loop or follows_from_item(rule.axes, values)
-            is_news = self._share(group, known, rule, lasting=is_sound and self._is_lasting(member, rule))
+            lasting = is_sound and self._is_lasting(member, rule)
+            is_news = self._stored_rules.replace(group.writer, known, rule, lasting=lasting)
             for other in list(self._groups.values()) if is_news else [group]:
                 if other.writer == group.writer:
                     self._choose_rules(other)
@@ -223,12 +207,9 @@ class OwedPartitions(Observer):
                     group.hinted[data_set] = axes
 
     def _rule(self, group: _Group, data_set: str, axes: Axes) -> PartitionRule:
-        used = {axis.sources[0].name for axis in axes.values() if axis.sources}
+        used = used_names(axes)
         settings = {name: value for name, value in self._settings(group).items() if name not in used}
-        if data_set not in self._records:  # only a stored rule has named it so far
-            self._records = {record.key: record for record in self._store.data_sets()}
-        values, record = self._shared_values(group), self._records.get(data_set)
-        location = record.name if record else ""  # it may have been forgotten since
+        values, location = self._shared_values(group), self._registry.name(data_set)
         in_location = tuple(name for name in settings if len(values[name]) > 1 and values[name] in location)
         return PartitionRule(data_set, axes, settings, in_location, group.node.task.code)
 
@@ -239,33 +220,10 @@ class OwedPartitions(Observer):
             return False
         return not any(map(read_moment, constants)) and self._tree.secrets.value(constants) == constants
 
-    def _share(self, group: _Group, before: PartitionRule | None, rule: PartitionRule, *, lasting: bool) -> bool:
-        """Stores a lasting rule in place of the group's earlier one. Returns True if the stored rules changed."""
-        rules = self._rules_of(group.writer)
-        # What only confirmed a source is left out: it may be a secret, and it would make equal rules differ.
-        axes = {name: AxisRule(axis.sources[:1]) if axis.sources else axis for name, axis in rule.axes.items()}
-        new = {rule.key: msgspec.structs.replace(rule, axes=axes)} if lasting else {}
-        outdated = {(before or rule).key, rule.key, *list(rules)[:-_MOST_RULES]}.intersection(rules)
-        if new == {key: rules[key] for key in outdated}:
-            return False
-        for key in outdated:
-            del rules[key]
-            self._store.drop_rule(group.writer, key)
-        for key, stored in new.items():
-            rules[key] = stored
-            self._store.add_rule(group.writer, key, data_set=stored.data_set, record=msgspec.json.encode(stored))
-        return True
-
-    def _rules_of(self, writer: str) -> dict[str, PartitionRule]:
-        if writer not in self._rules:
-            rules = (msgspec.json.decode(record, type=PartitionRule) for record in self._store.rules(writer))
-            self._rules[writer] = {rule.key: rule for rule in rules}
-        return self._rules[writer]
-
     def _choose_rules(self, group: _Group) -> None:
         """Puts in force the group's own rules, and the stored ones from the tasks that were most like it."""
         by_distance: dict[int, list[PartitionRule]] = defaultdict(list)
-        for rule in self._rules_of(group.writer).values():
+        for rule in self._stored_rules.of(group.writer).values():
             if (distance := rule.distance(self._settings(group), group.node.task.code)) is not None:
                 by_distance[distance].append(rule)
         nearest = by_distance[0 if group.learned or group.hinted else min(by_distance, default=0)]
@@ -300,8 +258,12 @@ class OwedPartitions(Observer):
             keys += member.unfinished
         for key in set(member.owed).difference(keys):
             self._store.release(key, owner)
-        for key in keys if member.failed else set(keys).difference(member.owed):
-            (self._store.fail if member.failed else self._store.owe)(key, owner)
+        if member.failed:
+            for key in keys:
+                self._store.fail(key, owner)
+        else:
+            for key in set(keys).difference(member.owed):
+                self._store.owe(key, owner)
         member.owed = keys
         return owed
 
@@ -331,20 +293,6 @@ class OwedPartitions(Observer):
 
     def _key(self, data_set: str, partition: Partition) -> PartitionKey:
         return key_of(data_set, {name: self._tree.digests.seal(text) for name, text in partition.items()})
-
-    def _use(self, node: AttemptNode, data_set: DataSet, role: Role, url: str = "") -> str:
-        key = self._receipts.data_set_key(data_set)
-        source = next((source for above in node.lineage() if (source := source_of(above.task))), self._run.source)
-        if (key, role, source, url) not in self._users:
-            self._users.add((key, role, source, url))
-            self._records[key] = self._receipts.locations.record(data_set, url)
-            self._store.register(self._records[key])
-            self._store.add_user(key, role, source)
-            if role == "writes":
-                self._store.add_user(key, "starts", self._run.source)
-            if role == "writes" and self._run.schedule:
-                self._store.add_user(key, "schedules", self._run.schedule)
-        return key
 
     # The values of a task.
 

@@ -9,7 +9,7 @@ CREATE TABLE data_sets (
 
 CREATE TABLE data_set_users (
     data_set TEXT NOT NULL,
-    role     TEXT NOT NULL,  -- see `Role`
+    role     TEXT NOT NULL,  -- see `Usage`
     source   TEXT NOT NULL,
     PRIMARY KEY (data_set, role, source)
 ) WITHOUT ROWID;
