@@ -32,7 +32,7 @@ _EXPORTS = {
     "in_notebook.spark": "sql spark dates",
     "in_notebook.flows": "flow task sensor shell push pull file_sensor url_sensor run_sensor",
     "in_notebook.pod": "Pod",
-    "client": "run",
+    "python_api": "run",
     "views.history": "runs",
     "views.replies": "replies",
 }

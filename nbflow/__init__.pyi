@@ -1,6 +1,6 @@
 # For editors and type checkers, which can't follow the lazy imports of __init__.py.
 
-from nbflow.client import run as run
+from nbflow.python_api import run as run
 from nbflow.in_notebook.context import context as context
 from nbflow.in_notebook.context import notify as notify
 from nbflow.in_notebook.context import secret as secret

@@ -87,7 +87,7 @@ class ProjectSync:
 
     def save(self, request: RemoteSave) -> Written:
         """Writes the rows of a remote task's `save` whose target is a path in the project."""
-        from nbflow.in_notebook.saving import storing
+        from nbflow.in_notebook.saving import steps
         from nbflow.in_notebook.saving.destination import Destination
         from nbflow.in_notebook.saving.rows import Rows
 
@@ -99,7 +99,7 @@ class ProjectSync:
         if destination.format != "sql":
             for partition in rows.partitions:
                 self.inside(Path(local.path, *(level.folder for level in partition)))
-        return storing.write(rows, refusal)
+        return steps.write(rows, refusal)
 
     def inside(self, path: Path) -> Path:
         """Returns the real path, or raises if a task on another machine may not write there."""

@@ -14,11 +14,11 @@ from nbflow.driver.node import AttemptNode
 from nbflow.driver.owed_items import owed_items
 from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.model.ranges import as_ranges
 from nbflow.model.receipts import UNUSUAL
 from nbflow.model.reuse import Resume
 from nbflow.model.tasks import Failure, Kind, Observer, Status, StepTask, Task, notebook_of
 from nbflow.model.values import brief
+from nbflow.model.wording import as_ranges
 from nbflow.store import Store
 
 MOST_NOT_STARTED, MOST_KEPT_REMARKS = 200, 10

@@ -92,7 +92,7 @@ def choose(code: str, folder: Path) -> Preload:
     modules = [KERNEL, *(module for name in sorted(imported) for module in _BY_IMPORT.get(name, ()))]
     modules += [module for name, module in _BY_NAME.items() if uses(name, code)]
     if uses("save", code):  # the first task can import it while it waits for its API
-        modules.append(f"{IF_REPEATED if uses('Api', code) else ''}nbflow.in_notebook.saving.storing")
+        modules.append(f"{IF_REPEATED if uses('Api', code) else ''}nbflow.in_notebook.saving.steps")
     if uses_spark(code):
         from nbflow.spark_server import CLIENT_MODULES
 

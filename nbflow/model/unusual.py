@@ -8,6 +8,8 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple, TypeVar
 
+from nbflow.model.wording import counted
+
 T = TypeVar("T")
 
 PEERS = 8
@@ -54,11 +56,11 @@ def unusual(series: Sequence[Profile]) -> list[list[str]]:
             stands_out = _is_beyond_all(day, _around(series, index, NEIGHBOURS))
         else:
             others = [each for each in _around(deviations, index, NEIGHBOURS) if each is not None]
-            stands_out = _is_beyond_noise(day, rows, peers[index], others)
+            stands_out = _is_beyond_noise(day, rows, peers=peers[index], deviations=others)
         if stands_out:
             kind = f"a {day.moment:%A} usually has" if by_weekday else "it usually has"
             hour = " at that hour" if spacing < timedelta(days=1) else ""
-            found[index].append(f"{day.rows:,} {'row' if day.rows == 1 else 'rows'}, where {kind} {rows:,.0f}{hour}")
+            found[index].append(f"{counted(day.rows, 'row')}, where {kind} {rows:,.0f}{hour}")
     profiled = [index for index, day in enumerate(series) if day.rows and day.nulls]
     shapes = [_shape(series[index]) for index in profiled]
     for place, index in enumerate(profiled):
@@ -93,7 +95,7 @@ def _is_beyond_all(day: Profile, others: Sequence[Profile]) -> bool:
     return _is_far(day.rows, min(counts) if day.rows < min(counts) else max(counts))
 
 
-def _is_beyond_noise(day: Profile, usual: float, peers: Sequence[Profile], deviations: Sequence[float]) -> bool:
+def _is_beyond_noise(day: Profile, usual: float, *, peers: Sequence[Profile], deviations: Sequence[float]) -> bool:
     if sum(not _is_far(day.rows, peer.rows) for peer in peers) >= len(peers) / 2:
         return False
     return abs(_change(day.rows, usual)) > (_BELOW if day.rows < usual else _ABOVE) * median(deviations or [0])
@@ -118,7 +120,7 @@ def _column_changes(day: Profile, others: Sequence[Profile], peers: Sequence[Pro
                 yield f"column {name} is {share:.0%} null, where it usually is {before:.0%}"
 
 
-def _is_null_rise(day: Profile, name: str, others: Sequence[Profile], most: float = _MOST) -> bool:
+def _is_null_rise(day: Profile, name: str, others: Sequence[Profile], *, most: float = _MOST) -> bool:
     share, shares = _null_share(day, name), [_null_share(other, name) for other in others]
     if sum(share - before >= _NULL_RISE for before in shares) < most * len(shares):
         return False

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.settings import Settings
+from nbflow.model.wording import counted
 from nbflow.notifications.delivery import deliver
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.catchup import come_due, edited
@@ -57,8 +58,7 @@ class SettingsWatcher:
         if self._content() != self._seen:
             return False
         if schedules or self.schedules:
-            noun = "schedule" if len(schedules) == 1 else "schedules"
-            self._echo(f"Read {len(schedules)} {noun} from {SETTINGS_FILE}.")
+            self._echo(f"Read {counted(len(schedules), 'schedule')} from {SETTINGS_FILE}.")
         self.settings, self.schedules, self._read, self.ever_good = settings, schedules, self._seen, True
         return True
 
@@ -196,5 +196,5 @@ class Scheduler:
             count += 1
             await asyncio.sleep(0)
         if count:
-            self._echo(f"Removed {count} {'run' if count == 1 else 'runs'} older than {settings.retention}.")
+            self._echo(f"Removed {counted(count, 'run')} older than {settings.retention}.")
         await asyncio.sleep(min(max(1, limit / 10), 600))

@@ -8,8 +8,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from nbflow.model.tasks import LoopTask, Status, Task, notebook_of
+from nbflow.model.wording import counted
 from nbflow.store import Store
-from nbflow.views.text import causes, outline, plural
+from nbflow.views.text import causes, outline
 
 SHOWN = 20
 
@@ -47,7 +48,7 @@ def inner_loop_lines(loops: Iterable[LoopTask]) -> list[str]:
         ended = sum(count for status, count in counts.items() if status.ok or status == Status.FAILED)
         total = max(ended, sum(loop.total or 0 for loop in group))
         others = "".join(f", {counts[status]} {status}" for status in (Status.FAILED, Status.SKIPPED) if counts[status])
-        lines.append(f"{name}: {ended} of {total} items{others}, in {len(group):,} inner {plural('loop', len(group))}")
+        lines.append(f"{name}: {ended} of {total} items{others}, in {counted(len(group), 'inner loop')}")
     return lines
 
 

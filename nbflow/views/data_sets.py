@@ -12,6 +12,7 @@ import msgspec
 from nbflow.model.receipts import UNUSUAL, Partition
 from nbflow.model.series import DAY, gaps, speller
 from nbflow.model.unusual import Profile, unusual
+from nbflow.model.wording import counted, from_to
 from nbflow.store import Store
 from nbflow.store.partitions import (
     ADDED_TO,
@@ -24,7 +25,7 @@ from nbflow.store.partitions import (
     key_of,
     names_of,
 )
-from nbflow.views.text import gist, plural, rows
+from nbflow.views.text import gist, rows
 
 NEED_A_LOOK = (State.FAILED, State.OWED, State.MISSING, State.UNUSUAL)
 WORDS: dict[str, str] = {State.OWED: "missing", State.EXCUSED: "fine"}
@@ -171,9 +172,9 @@ def headline(summary: DataSetSummary) -> str:
     """A data set's size, span and problems, in a sentence or two."""
     total, words = summary.total, rows(summary.total.rows)
     if total.first or total.partitions > 1:
-        words += f" in {total.partitions:,} {plural('partition', total.partitions)}"
+        words += f" in {counted(total.partitions, 'partition')}"
     if total.first:
-        words += f", {' to '.join(dict.fromkeys(map(spell_moment, (total.first, total.last))))}"
+        words += f", {_spell_span(total.first, total.last)}"
     if len(summary.series) > 1 and (names := names_of(summary.series[-1].series)):
         words += f", for {len(summary.series):,} values of {' and '.join(names)}"
     counts = {"failed": total.failed, "missing": total.missing, "unusual": total.unusual}
@@ -200,7 +201,11 @@ def span(finding: Finding) -> str:
     """The finding's first and last moment, or its partition if that has no time."""
     if not finding.first:
         return title(finding.partition)
-    return " to ".join(dict.fromkeys(map(spell_moment, (finding.first, finding.last))))
+    return _spell_span(finding.first, finding.last)
+
+
+def _spell_span(first: str, last: str) -> str:
+    return from_to(spell_moment(first), spell_moment(last))
 
 
 def judge(store: Store) -> list[PartitionKey]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.model.ranges import as_ranges
 from nbflow.model.tasks import LoopTask, PlannedTask, Status, StepTask, Task
+from nbflow.model.wording import as_ranges
 from nbflow.store import Store, locks
 from nbflow.store.runs import KILLED
 
@@ -31,7 +31,7 @@ class State(StrEnum):
     NOT_STARTED = "not started"  # its loop or flow ended before its turn
 
 
-class Facts(NamedTuple):
+class TaskFacts(NamedTuple):
     state: State
     seconds: float | None
     rows: int | None
@@ -44,14 +44,14 @@ class NotStarted(NamedTuple):
     names: Sequence[str]  # perhaps only the first ones; a name may stand for a range of dates or numbers
 
 
-def facts(store: Store, task: Task) -> Facts:
+def facts(store: Store, task: Task) -> TaskFacts:
     """A task's facts as of now, with those that its record can't know."""
     if task.status.active or task.retrying:
         cancelling = locks.asked_to_cancel(store.runs.folder(task.run))
         rows, _ = store.ledger.totals("/".join(above.id for above in reversed(store.tasks.lineage(task.id))))
-        return Facts(State.CANCELLING if cancelling else state(task), seconds(task), rows)
+        return TaskFacts(State.CANCELLING if cancelling else state(task), seconds(task), rows)
     ignored = not task.parent and task.status == Status.SUCCEEDED and store.runs.is_unfinished(task.run)
-    return Facts(State.WITH_FAILURES if ignored else state(task), seconds(task), task.rows)
+    return TaskFacts(State.WITH_FAILURES if ignored else state(task), seconds(task), task.rows)
 
 
 def state(task: Task) -> State:

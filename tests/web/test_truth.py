@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from nbflow.model.ranges import as_ranges
+from nbflow.model.wording import as_ranges
 from tests.workspace import of_kind, wait_until
 
 YEAR = """

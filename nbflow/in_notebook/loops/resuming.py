@@ -13,6 +13,7 @@ from nbflow.model.errors import ResumeRefused
 from nbflow.model.protocol import KeepItem, LoopState
 from nbflow.model.reuse import SKIP, STALE, Action, Decision, Facts, decide
 from nbflow.model.values import Unstorable, decode
+from nbflow.model.wording import counted
 
 _NO_FACTS = Facts()
 
@@ -114,7 +115,7 @@ class Resumption:
 
     def reason(self) -> str:
         sentences = [
-            f"{count:,} finished {'item' if count == 1 else 'items'} ran again, because {reason}."
+            f"{counted(count, 'finished item')} ran again, because {reason}."
             for reason, count in self._reasons.most_common(3)
         ]
         if self._left_out:

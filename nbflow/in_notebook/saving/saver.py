@@ -17,7 +17,7 @@ from nbflow.model.locations import FileFormat, passwords
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_STORING = "nbflow.in_notebook.saving.storing"
+_STEPS = "nbflow.in_notebook.saving.steps"
 
 
 def save(
@@ -71,18 +71,18 @@ def save(
     )
     for password in passwords(destination.location):
         runtime().conceal("password", password)
-    if not hasattr(sys.modules.get(_STORING), "store") and hasattr(type(rows), "read_ahead"):
-        importing = threading.Thread(target=_import_storing, name="nbflow-import", daemon=True)
+    if not hasattr(sys.modules.get(_STEPS), "save_rows") and hasattr(type(rows), "read_ahead"):
+        importing = threading.Thread(target=_import_steps, name="nbflow-import", daemon=True)
         importing.start()
         try:
             rows.read_ahead(importing.is_alive)
         finally:
             importing.join()
-    from nbflow.in_notebook.saving.storing import store
+    from nbflow.in_notebook.saving.steps import save_rows
 
-    return store(rows, destination, schema=schema, expected=expected)
+    return save_rows(rows, destination, schema=schema, expected=expected)
 
 
-def _import_storing() -> None:
+def _import_steps() -> None:
     with effects.ignored(), suppress(Exception):  # the caller's own import reports it
-        importlib.import_module(_STORING)
+        importlib.import_module(_STEPS)

@@ -13,11 +13,11 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.periods import TIME_NAME
 from nbflow.model.series import read_moment
 from nbflow.model.tasks import Run, Task, day_of
+from nbflow.model.wording import counted
 from nbflow.scheduler.unfilled import slots_to_fill
 from nbflow.store import Store
 from nbflow.store.partitions import Finding, PartitionKey, State, names_of
 from nbflow.views.data_sets import DataSetSummary
-from nbflow.views.text import plural
 from nbflow.web.calendar.months import Button
 from nbflow.web.forms import PREFIX, Form, typed_for
 
@@ -28,28 +28,23 @@ _LONGEST_LIST = 200  # dates in an address
 _MOST_DAYS_BACK = 31
 
 
-def dates(count: int, noun: str = "date") -> str:
-    return f"{count:,} {plural(noun, count)}"
-
-
-def redo_button(task: str, what: str, count: int = 1, noun: str = "date") -> Button:
-    label = f"Redo this {noun}" if count == 1 else f"Redo {dates(count, noun)}"
+def redo_button(task: str, what: str, *, count: int = 1, noun: str = "date") -> Button:
+    label = f"Redo this {noun}" if count == 1 else f"Redo {counted(count, noun)}"
     return Button(label, f"/tasks/{task}/resume", {"redo": what})
 
 
 def resume_button(run: str, count: int, noun: str = "date") -> Button:
-    return Button(f"Resume, for {dates(count, noun)}", f"/tasks/{run}/resume", {})
+    return Button(f"Resume, for {counted(count, noun)}", f"/tasks/{run}/resume", {})
 
 
-def backfill_button(store: Store, schedule: str, first: datetime, last: datetime) -> tuple[Button, int] | None:
+def backfill_button(store: Store, schedule: str, *, first: datetime, last: datetime) -> tuple[Button, int] | None:
     """Fills the schedule's slots of those days. Also returns how many there are."""
     days = {"from": str(first.date()), "to": str(last.date())}
     with suppress(NbflowError):  # the schedule has left nbflow.toml
         if slots := slots_to_fill(store, schedule, *days.values()):
             noun = "date" if len(slots) <= (last - first).days + 1 else "slot"
-            return Button(f"Backfill {dates(len(slots), noun)}", "/schedules/fill", {"name": schedule, **days}), len(
-                slots
-            )
+            label = f"Backfill {counted(len(slots), noun)}"
+            return Button(label, "/schedules/fill", {"name": schedule, **days}), len(slots)
     return None
 
 
@@ -78,7 +73,9 @@ class RepairButtons:
             task = self._store.tasks.get(finding.task) if finding.size == 1 else None
             if task and (count := self._dates_of(task, finding)):
                 # A task without a date may save much else besides.
-                return redo_button(task.id, task.id, count, noun if finding.first or count > 1 else str(task.kind))
+                return redo_button(
+                    task.id, task.id, count=count, noun=noun if finding.first or count > 1 else str(task.kind)
+                )
         with suppress(NbflowError):  # its notebook is gone, or lies outside the project
             if example := self._example(finding):
                 return self._backfill(example, finding) or self._start(example, finding)
@@ -122,7 +119,7 @@ class RepairButtons:
         first, last = (
             datetime.fromisoformat(moment) + timedelta(days_back) for moment in (finding.first, finding.last)
         )
-        button, slots = backfill_button(self._store, example.schedule, first, last) or (None, 0)
+        button, slots = backfill_button(self._store, example.schedule, first=first, last=last) or (None, 0)
         return button if slots == finding.size else None
 
     def _start(self, example: _Example, finding: Finding) -> Button:
@@ -141,25 +138,25 @@ class RepairButtons:
         formats = {
             name: found[1] for name, text in example.texts.items() if (found := read_moment(expand(text, _PROBE)))
         }
-        one = "Fetch this date" if finding.size == 1 else f"Fetch the first of {dates(finding.size)}"
+        one = "Fetch this date" if finding.size == 1 else f"Fetch the first of {counted(finding.size, 'date')}"
         starts, ends = ([name for name in formats if pattern.search(name)] for pattern in (_START, _END))
         if starts and ends:
             span = {starts[0]: first.strftime(formats[starts[0]]), ends[0]: last.strftime(formats[ends[0]])}
-            count = finding.size if first.time() == last.time() and "%H" not in formats[starts[0]] else 0
-            return f"Fetch {dates(count or (last.date() - first.date()).days + 1)}", _prefixed(span)
+            one_a_day = first.time() == last.time() and "%H" not in formats[starts[0]]
+            count = finding.size if one_a_day else (last.date() - first.date()).days + 1
+            return f"Fetch {counted(count, 'date')}", _prefixed(span)
         for name, text in example.texts.items():
             if len(members := _members(text)) > 1 and (found := read_moment(members[0])):
                 absent = self._store.partitions.of_series(self._key, finding.series, finding.first, finding.last)
                 days = [datetime.fromisoformat(each.moment).strftime(found[1]) for each in absent[:_LONGEST_LIST]]
-                return f"Fetch {dates(len(days))}", _prefixed({name: _joined(days, like=text)})
+                return f"Fetch {counted(len(days), 'date')}", _prefixed({name: _joined(days, like=text)})
         named = [name for name in formats if name not in starts and (len(formats) == 1 or TIME_NAME.fullmatch(name))]
         if named:
             return one, _prefixed({named[0]: first.strftime(formats[named[0]])})
-        asks = finding.state in (State.FAILED, State.OWED, State.MISSING) and set(self._summary.read_by) & set(
-            self._summary.written_by
-        )
-        if asks and (wanted := self._store.partitions.count_wanted(self._key)):
-            return f"Fetch what is missing, {dates(wanted)}", {}
+        is_absent = finding.state in (State.FAILED, State.OWED, State.MISSING)
+        writer_also_reads = any(source in self._summary.read_by for source in self._summary.written_by)
+        if is_absent and writer_also_reads and (wanted := self._store.partitions.count_wanted(self._key)):
+            return f"Fetch what is missing, {counted(wanted, 'date')}", {}
         if example.days_back is not None and not formats:
             return one, {"date": str(first.date() + timedelta(example.days_back))}
         return "Start a run", {}

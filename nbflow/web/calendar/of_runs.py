@@ -9,12 +9,13 @@ from itertools import groupby
 from nbflow.model.errors import NbflowError
 from nbflow.model.series import gaps
 from nbflow.model.tasks import LoopTask
+from nbflow.model.wording import counted, from_to
 from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
 from nbflow.store import Store
 from nbflow.store.calendar import SCHEDULE, Calendar, DayResult
 from nbflow.views.text import gist
-from nbflow.web.calendar.buttons import backfill_button, dates, redo_button, resume_button
+from nbflow.web.calendar.buttons import backfill_button, redo_button, resume_button
 from nbflow.web.calendar.months import PROBLEMS_LISTED, Day, Months, Problem, Window
 from nbflow.web.visitor import is_owner, url
 
@@ -71,13 +72,13 @@ class RunCalendar:
         return problems if is_owner() else [problem._replace(buttons=[]) for problem in problems]
 
     def _problem(self, state: str, days: list[str]) -> Problem:
-        title = " to ".join(dict.fromkeys([days[0], days[-1]]))
+        title = from_to(days[0], days[-1])
         task = self._store.tasks.get(self._results[days[0]].task) if state != "missing" else None
         if task:
             redo = redo_button(task.id, task.id if self._schedule else days[0])
             return Problem(state, title, url(f"/tasks/{task.id}"), gist(task.error) if task.error else "", [redo])
-        span = (datetime.fromisoformat(days[0]), datetime.fromisoformat(days[-1]))
-        found = backfill_button(self._store, self._schedule, *span) if self._timetable else None
+        first, last = datetime.fromisoformat(days[0]), datetime.fromisoformat(days[-1])
+        found = backfill_button(self._store, self._schedule, first=first, last=last) if self._timetable else None
         why = "Not run" if state == "missing" else "Its run has been cleaned away"
         return Problem(state, title, "", why, [found[0]] if found else [], size=len(days))
 
@@ -90,7 +91,7 @@ class RunCalendar:
                 loop = self._store.tasks.get(str(item.parent)) if item else None
                 if isinstance(loop, LoopTask) and (left := (loop.total or 0) - sum(loop.counts.values())) > 0:
                     to_run = left + sum(count for status, count in loop.counts.items() if not status.ok)
-                    title, why = f"{dates(left)} of {loop.name}", f"Run {run.id} stopped before these"
+                    title, why = f"{counted(left, 'date')} of {loop.name}", f"Run {run.id} stopped before these"
                     yield Problem("missing", title, url(f"/tasks/{loop.id}"), why, [resume_button(run.id, to_run)])
 
 

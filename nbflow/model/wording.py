@@ -1,9 +1,18 @@
-"""Long lists of dates or numbers, written short."""
+"""Counts, spans and long lists, in words."""
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun: `1 row`, or `1,200 rows`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def from_to(first: str, last: str) -> str:
+    return first if first == last else f"{first} to {last}"
 
 
 def as_ranges(names: Iterable[str], most: int) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The work of a save, in two halves: gather the rows where they are, then write them where the destination is."""
+"""The steps of a save: gather the rows where they are, then write them where the destination is."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -25,8 +25,8 @@ MOST_SENT = 1_000_000_000
 FEW_ROWS = 500
 
 
-def store(rows: Any, destination: Destination, *, schema: Any, expected: list[Any]) -> int:
-    """Returns how many rows it has stored."""
+def save_rows(rows: Any, destination: Destination, *, schema: Any, expected: list[Any]) -> int:
+    """Gathers, checks and writes the rows, and returns how many there were."""
     if declared := declared_types(schema):
         destination = msgspec.structs.replace(destination, declared=tuple(declared))
     in_project = _in_project(destination)
