@@ -293,7 +293,10 @@ class InteractiveRuntime(Runtime):
     @property
     def has_ledger(self) -> bool:
         """A script outside any project has none."""
-        return self._connection is not None or in_kernel() or Project.find().has_runs
+        if self._connection is not None or in_kernel():
+            return True
+        project = Project.find()
+        return project.has_runs or (project.folder / SETTINGS_FILE).is_file()
 
     def settings(self) -> Settings:
         return Project.find().settings()

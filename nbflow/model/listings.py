@@ -1,5 +1,6 @@
 """What a data set holds, as read from its folder or table."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from nbflow.model.receipts import DataSet, Partition
 
 Selection = dict[str, list[str]]
 """For some of a data set's partition names, the wanted values as text."""
+
+_MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?")
 
 
 class FileStatus(NamedTuple):
@@ -39,6 +42,11 @@ def check_axes(data_set: DataSet, given: Iterable[str], names: Sequence[str]) ->
         if name not in names:
             actual = f"but by {', '.join(names)}" if names else "nor by anything else"
             raise NbflowError(f"{data_set} is not partitioned by {name!r}, {actual}.{closest(name, names)}")
+
+
+def respelled(text: str) -> str:
+    """Another program's partition value as `save` spells it. pandas and Spark write a day as its midnight."""
+    return match[1] if (match := _MIDNIGHT.fullmatch(text)) else text
 
 
 def may_hold(partition: Partition, selection: Mapping[str, Iterable[str]]) -> bool:

@@ -11,7 +11,7 @@ from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.storage import Storage, open_storage, rewritten, unfinished
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import FileStatus, Listing, StoredPartition
+from nbflow.model.listings import FileStatus, Listing, StoredPartition, respelled
 from nbflow.model.locations import SUFFIXES, passwords
 from nbflow.model.receipts import DataSet
 
@@ -58,13 +58,15 @@ def reading(data_set: DataSet, location: str) -> Iterator[None]:
 
 def _list_files(data_set: DataSet, storage: Storage, root: PurePosixPath) -> Listing:
     if (files := storage.listing(root)) is None:
+        if "*" in str(root):
+            raise NbflowError(f"{data_set} is a pattern. Name the data set's own folder.")
         return Listing(data_set, exists=False)
     if "" in files:  # the root is a file
         if root.suffix.lower() not in SUFFIXES:
             raise NbflowError(f"{data_set} is not a folder, nor a file whose name ends in .parquet, .csv or .jsonl.")
         return Listing(data_set, names=(), partitions=[StoredPartition({}, *files[""], files=("",))])
     folders = _by_folder(data_set, files)
-    layout = _layout(data_set, folders, storage.read(root / ".nbflow"))
+    layout = _layout(data_set, folders, manifest := storage.read(root / ".nbflow"))
     if layout is None:
         return Listing(data_set)
     cut_off, widened, partitions = unfinished(storage, root), rewritten(storage, root), []
@@ -73,6 +75,8 @@ def _list_files(data_set: DataSet, storage: Storage, root: PurePosixPath) -> Lis
         partition = {name: unquote(text) for name, equals, text in levels if equals}
         if tuple(partition) != layout.partition or len(partition) != len(levels):
             raise _foreign(data_set, paths[0], layout)
+        if not manifest:
+            partition = {name: respelled(text) for name, text in partition.items()}
         stamp, written = files[paths[0]]
         if len(paths) > 1:
             stamp = ",".join(files[path].stamp for path in paths)

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import time
-from concurrent.futures import Future
 from datetime import datetime, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -13,13 +12,13 @@ import msgspec
 
 from nbflow.in_notebook.loops.item_lists import MOST_ITEMS
 from nbflow.in_notebook.reading.queries import ListPartitions
-from nbflow.in_notebook.reading.source import Source, axis_values
-from nbflow.in_notebook.runtime import driver, runtime
+from nbflow.in_notebook.reading.source import Source, axis_values, names_if_all_empty
+from nbflow.in_notebook.runtime import runtime
 from nbflow.model.dependencies import DependencyKind
 from nbflow.model.errors import NbflowError
 from nbflow.model.listings import Listing, StoredPartition, check_axes
 from nbflow.model.periods import Key, period_ends, time_axes
-from nbflow.model.protocol import LedgerState, ListReceipts, ReceiptSummary
+from nbflow.model.protocol import LedgerState, ReceiptSummary
 from nbflow.model.receipts import Partition
 from nbflow.model.times import Duration, day_in, seconds
 from nbflow.model.values import Unstorable, encode, plain
@@ -45,7 +44,7 @@ def missing(
         axes: The values that each of the partition's names should have. With several names, the result has dicts.
     """
     place, values, delay = Source(source, table), _values(axes), _delay(refresh)
-    asked = _ask_ledger(place)  # the driver answers while this process lists
+    asked = place.ask_ledger()  # the driver answers while this process lists
     names, keys = tuple(values), list(itertools.product(*values.values()))
     ends = period_ends(names, keys, _zone())
     if delay and keys and not ends:
@@ -91,16 +90,8 @@ def _zone() -> tzinfo | None:
     return None if is_local else moment.tzinfo
 
 
-def _ask_ledger(place: Source) -> Future[Any] | None:
-    if not runtime().has_ledger:
-        return None
-    return driver().submit(ListReceipts(runtime().task_id(), place.data_set(place.destination.format)))
-
-
 def _check_names(listing: Listing, state: LedgerState | None, given: tuple[str, ...]) -> None:
-    names = listing.names
-    if names is None and state and state.receipts and not any(receipt.stamp for receipt in state.receipts):
-        names = tuple(state.receipts[-1].partition)  # all that was fetched so far was empty
+    names = names_if_all_empty(state) if listing.names is None else listing.names
     if names is None:
         return
     check_axes(listing.data_set, given, names)

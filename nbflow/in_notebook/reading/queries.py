@@ -86,4 +86,6 @@ def _read(query: _Query, **options: Any) -> tuple[str, dict[str, Any] | None]:
 
     if (rows := files.read(query.source, query.selection, **options)) is None:
         return query.source.format, None
+    if (column := options.get("column")) and not rows.table.column_names and column not in rows.partition_columns:
+        return rows.format, {}  # no save has brought a row yet, so any column may come
     return rows.format, columns.stored_columns(rows.table, rows.format) | rows.partition_columns

@@ -8,10 +8,10 @@ import msgspec
 
 from nbflow.in_notebook.reading import columns
 from nbflow.in_notebook.reading.queries import FindGreatest, ReadRows
-from nbflow.in_notebook.reading.source import Source, selection_of
+from nbflow.in_notebook.reading.source import Source, names_if_all_empty, selection_of
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import FindHold, RecordWatermark, WatermarkHold
+from nbflow.model.protocol import FindHold, LedgerState, RecordWatermark, WatermarkHold
 from nbflow.model.values import decode, encode
 
 if TYPE_CHECKING:
@@ -33,6 +33,9 @@ def load(source: str | os.PathLike[str], table: str | None = None, **partition: 
     place.note_dependency(query.selection)
     format, found = place.ask(query)
     place.report(format)
+    if found is None and (asked := place.ask_ledger()):
+        names = names_if_all_empty(msgspec.convert(asked.result(), LedgerState))
+        found = None if names is None else {name: [] for name in names}
     if found is None:
         raise NbflowError(f"{place.data_set(format)} does not exist. Check the name, or save to it first.")
     return columns.frame(found)

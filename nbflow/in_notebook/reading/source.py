@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from nbflow.model import locations
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
 from nbflow.model.listings import Selection
-from nbflow.model.protocol import Read, ReadInProject
+from nbflow.model.protocol import LedgerState, ListReceipts, Read, ReadInProject
 from nbflow.model.receipts import DataSet, Partition
 from nbflow.model.tasks import ANY_FILE
 
@@ -30,8 +31,12 @@ class Source:
             raise NbflowError("The first argument must be the path or URL that was saved to, such as 'data/orders'.")
         for password in locations.passwords(location):
             runtime().conceal("password", password)
+        if not isinstance(table, str | None):
+            raise NbflowError("table= takes a table's name. A partition's values go by name, as in date=days.")
         if locations.is_database(location) and not table:
             raise NbflowError("Reading from a database needs the name of a table: pass table='orders'.")
+        if local := locations.on_disk(location):
+            _check_links(Path(local.path))
         self.destination = Destination.parse(location, table=table) if table is not None else _files(location)
         self._dependency = on_driver(Dependency(DependencyKind.INPUT, self.destination.resolved(), table or ""))
         self._data_set, self._asks_driver = self.destination.data_set(), False
@@ -57,6 +62,12 @@ class Source:
             return query.run()
         return query.unpack(driver().ask(ReadInProject(runtime().task_id(), msgspec.json.encode(query))))
 
+    def ask_ledger(self) -> Future[Any] | None:
+        """The data set's `LedgerState`, if there is a ledger."""
+        if not runtime().has_ledger:
+            return None
+        return driver().submit(ListReceipts(runtime().task_id(), self.data_set(self.destination.format)))
+
     def data_set(self, format: str) -> DataSet:
         """Its name in the ledger, given the format that its files were found to have."""
         return msgspec.structs.replace(self._data_set, format=format)
@@ -74,6 +85,13 @@ class Source:
             driver().tell(Read(runtime().task_id(), self.data_set(format), url, tuple(missing)))
 
 
+def _check_links(path: Path) -> None:
+    """A link to a disk that is not mounted would look like a data set that doesn't exist yet."""
+    for link in (path, *path.parents):
+        if os.path.islink(link) and not os.path.exists(link):  # noqa: PTH110, PTH114
+            raise NbflowError(f"Could not read {path}: {link} is a link to {link.readlink()}, which is not there.")
+
+
 def _files(location: str) -> Destination:
     """A folder's format is known only once it has been listed."""
     return Destination(location, locations.SUFFIXES.get(Path(location).suffix.lower(), "parquet"))
@@ -87,6 +105,13 @@ def axis_values(name: str, given: Any) -> dict[str, Any]:
     for value in [given] if is_one else given:
         values.setdefault(str(value) if type(value) in (date, int) else Level.parse(name, value).text, value)
     return values
+
+
+def names_if_all_empty(state: LedgerState | None) -> tuple[str, ...] | None:
+    """The partition's names, if all that was saved so far had no rows, and so may have left only receipts."""
+    if state and state.receipts and not any(receipt.stamp for receipt in state.receipts):
+        return tuple(state.receipts[-1].partition)
+    return None
 
 
 def selection_of(partition: Mapping[str, Any]) -> Selection:

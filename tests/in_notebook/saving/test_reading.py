@@ -267,3 +267,36 @@ def test_missing_loads_neither_arrow_nor_pandas():
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[2] set()\n"
     assert not os.path.exists("nbflow-runs")  # noqa: PTH110
+
+
+def test_days_that_pandas_spelled_as_midnights_are_there():
+    import pandas
+
+    pandas.DataFrame({"date": pandas.to_datetime(DAYS[:2]), "id": [1, 2]}).to_parquet("data", partition_cols=["date"])
+    assert missing("data", date=DAYS[:3]) == [DAYS[2]]
+    assert load("data", date=DAYS[1]).to_dict("records") == [{"id": 2, "date": DAYS[1]}]
+
+
+@pytest.mark.parametrize(("source", "message"), [("data/*", "is a pattern"), ("disk/orders", "is a link to")])
+def test_a_pattern_or_a_broken_link_is_not_a_new_data_set(source, message):
+    Path("disk").symlink_to("unmounted")
+    with pytest.raises(NbflowError, match=message):
+        missing(source, date=DAYS)
+
+
+def test_values_in_the_place_of_the_table_are_refused():
+    with pytest.raises(NbflowError, match="as in date=days"):
+        missing("data", DAYS)
+
+
+def test_a_script_in_a_new_project_can_start_with_an_empty_day():
+    Path("nbflow.toml").touch()
+    script = """if True:
+        from nbflow import latest, load, missing, save
+        for source, table in ("data", None), ("sqlite:///shop.db", "orders"):
+            save([], source, table=table, partition={"date": "2024-01-01"})
+            assert missing(source, table, date="2024-01-01") == []
+            assert latest(source, "id", table, default=-1) == -1
+            assert load(source, table).to_dict("list") == {"date": []}
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
