@@ -93,7 +93,8 @@ def next_attempt(pending: StepTask, stored: StepTask | None) -> StepTask:
     attempt = stored.attempt + bool(stored.started) if stored else 1
     if stored:
         earlier = stored.evidence
-        history = {"result": earlier.result, "revised": earlier.revised, "own_revised": earlier.own_revised}
+        kept = ("result", "revised", "own_revised", "declared", "declared_changed")
+        history = {name: getattr(earlier, name) for name in kept}
         pending = replace(pending, evidence=replace(pending.evidence, **history))
     stem = re.sub(r"[^\w-]+", "_", re.sub(r"\.\w+$", "", pending.name))[:60]
     name = f"{stem}-{pending.id[:10]}" if pending.parent else stem

@@ -81,7 +81,12 @@ class TaskRunner:
             node.redo = stored is not None and stored.evidence.reopened == "redo"
             return node
 
-        if parent and call.inputs is not None and (not stored or (stored.cached_from and not stored.evidence.reopened)):
+        changed, was_skipped = "", stored is not None and stored.cached_from and not stored.evidence.reopened
+        if stored and call.inputs and not stored.cached_from and not self._tree.resume.alone:
+            changed = await self._state.cache.changed_input(new_node(stored), plan)
+        if changed:
+            pending = replace(pending, reason=f"It ran again, because {changed}.")
+        elif parent and call.inputs is not None and (not stored or was_skipped):
             node = new_node(next_attempt(pending, stored))
             last_success = await self._state.cache.find(node, plan)
             if isinstance(last_success, StepTask):
@@ -105,7 +110,7 @@ class TaskRunner:
         deadline = time.monotonic() + (math.inf if poll is None or call.timeout is None else call.timeout)
         while True:
             node = new_node(next_attempt(pending, stored))
-            if stored and stored.then is not None and stored.code == pending.code:
+            if stored and stored.then is not None and stored.code == pending.code and not changed:
                 await self._keep_own_code(stored, node)
             wait = call.retry.wait_after(failures + 1)
             last = wait is None
@@ -118,6 +123,7 @@ class TaskRunner:
                     stored = self._tree.tasks.step(pending.id)
                     continue
             await self._state.cache.end(node)
+            changed = ""
             if task.status == Status.PENDING:
                 await self._pause(task, parent, min(poll or 0, deadline - time.monotonic()))
             elif task.retrying:

@@ -87,6 +87,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     result: str = ""  # a keyed digest of how it ended
     revised: float = 0  # when it, or a task inside it, last came to another result or saved other rows
     own_revised: float = 0  # the same, without the subtasks that follow it
+    declared: tuple[str, ...] = ()  # the fingerprint of each of its `inputs=`, or "" where that held nothing
+    declared_changed: float = 0  # when an attempt last found one of those changed
 
 
 class LoopOptions(Struct, frozen=True, omit_defaults=True):

@@ -106,6 +106,8 @@ def _without_middle(words: str) -> str:
 def line(task: Task, others: Iterable[Task] = ()) -> str:
     took = facts.seconds(task)
     notes = [spell(took)] if took and task.kind != Kind.ITEM else []
+    if isinstance(task, StepTask) and task.cached_from:
+        notes = ["unchanged"]
     if task.attempt > 1:
         notes.append(f"attempt {task.attempt}")
     if task.retrying:

@@ -75,7 +75,9 @@ def test_a_notebook_runs_again_for_each_thing_that_it_depends_on(work, pipeline)
     assert (report["status"], report["outputs"], pipeline.tree["outputs"]) == ("succeeded", {"total": 2}, {"result": 2})
     assert first in report["reason"]
     assert pipeline.tree["id"] in report["notebook"]
-    assert "It was skipped, because" in work.nbflow("show").stdout
+    shown = work.nbflow("show").stdout
+    assert "(unchanged)" in shown
+    assert "It was skipped, because" in shown
 
     changes = {
         "in has changed": lambda: work.write("in/b.csv", "5"),
@@ -83,7 +85,7 @@ def test_a_notebook_runs_again_for_each_thing_that_it_depends_on(work, pipeline)
         "query.sql has changed": lambda: work.write("query.sql", "select 2"),
         "inner.ipynb": lambda: work.write("nbflow.toml", "[params]\nregion = 'us'"),
         "report.ipynb": lambda: work.env.update(SHOP="b"),
-        "is gone or has changed": (work / "out.txt").unlink,
+        "out.txt is gone or has changed": (work / "out.txt").unlink,
     }
     for reason, change in changes.items():
         change()
@@ -194,7 +196,7 @@ def test_what_cannot_be_checked_runs_each_time(work, pipeline, page):
     work.write(
         "flow.py",
         f"""
-        import nbflow, requests
+        import nbflow, requests, subprocess
         from steps import ran
 
         @nbflow.task(inputs=[])
@@ -226,18 +228,28 @@ def test_what_cannot_be_checked_runs_each_time(work, pipeline, page):
             nbflow.shell("true")()
 
         @nbflow.task(inputs=[])
+        def has_program():
+            ran("has_program")
+            subprocess.run("true")
+
+        @nbflow.task(inputs=[])
         def pure():
             ran("pure")
 
         @nbflow.flow
         def main():
-            for task in calls_api, requests_page, no_input, reads_run, ignores_failures, has_command, pure:
+            for task in calls_api, requests_page, no_input, reads_run, ignores_failures, has_command, has_program, pure:
                 task()
+            for name in "bang", "bash", "plain":
+                nbflow.notebook(name + ".ipynb", inputs=[])()
         """,
     )
-    assert len(pipeline.run()) == 7
+    work.notebook("bang.ipynb", "!echo bang >> ran.log")
+    work.notebook("bash.ipynb", "%%bash\necho bash >> ran.log")
+    work.notebook("plain.ipynb", "import pandas, steps\nsteps.ran('pure')")
+    assert len(pipeline.run()) == 11
     assert "pure" not in (again := pipeline.run())
-    assert len(again) == 6
+    assert len(again) == 9
     assert "mistyped is missing" in pipeline.reason("no_input")
     assert "sends requests" in pipeline.reason("calls_api")
 
@@ -285,6 +297,74 @@ def test_each_item_of_a_map_and_each_function_has_its_own_last_success(work, pip
     work.write("a.txt", "xw")
     assert pipeline.run(command="resume") == ["a", "publish", "total"]
     assert pipeline.tree["outputs"] == {"result": "wz"}
+
+
+def test_a_resume_follows_changed_inputs_but_not_those_that_were_cleared_away(work, pipeline):
+    work.write(
+        "flow.py",
+        """
+        import nbflow, os, pathlib
+        from steps import ran
+
+        @nbflow.task(inputs=["in.txt"])
+        def finished():
+            return open("in.txt").read()
+
+        @nbflow.task(inputs=["in.txt"])
+        def half_done():
+            return nbflow.loop(lambda other: open("in.txt").read() + open(other).read(), ["a.txt", "b.txt"])
+
+        @nbflow.task(inputs=["inbox"])
+        def consumed():
+            return os.listdir("inbox")
+
+        @nbflow.flow
+        def main():
+            names = consumed()
+            names >> nbflow.shell("rm inbox/*")()
+            return [finished(), half_done(), names]
+        """,
+    )
+    for name, text in {"in.txt": "old", "a.txt": "a", "inbox/mail": ""}.items():
+        work.write(name, text)
+    pipeline.run(status=1)
+    work.write("in.txt", "new")
+    work.write("b.txt", "b")
+    pipeline.run(command="resume")
+    assert pipeline.tree["outputs"] == {"result": ["new", ["newa", "newb"], ["mail"]]}
+    assert "in.txt has changed" in pipeline.reason("finished")
+
+
+def test_tasks_from_one_function_follow_the_variables_that_they_name_in_part(work, pipeline):
+    work.write(
+        "flow.py",
+        """
+        import functools, nbflow, os
+        from steps import ran
+
+        @functools.cache
+        def address(shop):
+            return address(shop.upper()) if shop.islower() else os.environ[f"{shop}_ADDRESS"]
+
+        def reader(shop):
+            def read(setting):
+                ran(shop)
+                return address(shop) + os.environ[setting]
+            return nbflow.task(read, name=shop, inputs=[])
+
+        @nbflow.flow
+        def main(setting):
+            return [reader(shop)(setting) for shop in ("eu", "us")]
+        """,
+    )
+    work.env.update(EU_ADDRESS="a", US_ADDRESS="b", UNIT="1")
+    setting = ("-p", "setting", "UNIT")
+    assert pipeline.run(*setting) == ["eu", "us"]
+    assert pipeline.run(*setting) == []
+    for change, result in [({"EU_ADDRESS": "c"}, ["c1", "b1"]), ({"UNIT": "2"}, ["c2", "b2"])]:
+        work.env.update(change)
+        pipeline.run(*setting)
+        assert pipeline.tree["outputs"] == {"result": result}
 
 
 def test_a_skipped_task_inside_another_still_counts_for_it(work, pipeline):

@@ -1,5 +1,6 @@
 """Records what a task with `inputs=` depends on, and answers from its last success while none of that has changed."""
 
+import re
 import shutil
 import time
 from collections.abc import Iterable
@@ -22,6 +23,7 @@ from nbflow.store.cache import CacheKey, CacheStore
 
 MOST_DEPENDENCIES = 10_000
 
+_CALL_NUMBER = re.compile(r"(__\d+)?(\[.*)?$")
 _TOO_MANY = Dependency(DependencyKind.UNCHECKABLE, f"it opens over {MOST_DEPENDENCIES:,} files outside its inputs")
 _ALWAYS_RUNS = {
     Kind.SHELL: Dependency(DependencyKind.UNCHECKABLE, "it runs a shell command, whose reads can't be seen"),
@@ -91,6 +93,17 @@ class TaskCache:
             outer.receipts |= entry.receipts
         return last
 
+    async def changed_input(self, node: AttemptNode, plan: TaskPlan) -> str:
+        """For a resume, a clause that names one of `inputs=` that has changed since the task's last attempt, or "".
+
+        One that is gone or empty doesn't count, since a later step may have cleared it away.
+        """
+        for dependency, before in zip(plan.call.inputs or (), node.task.evidence.declared, strict=False):
+            now = await self._fingerprints.of(dependency, node)
+            if self._fingerprints.holds_data(now) and now != before:
+                return self._explain(dependency, checked=True)
+        return ""
+
     def skip(self, node: AttemptNode, last: StepTask) -> None:
         """Opens the task with the outputs and the output notebook of its last success."""
         before, now = self._store.notebook(last), self._store.notebook(node.task)
@@ -141,7 +154,18 @@ class TaskCache:
         if call.kind == Kind.SHELL:
             own.append(_ALWAYS_RUNS[Kind.SHELL])
         await self.add(node, [*own, *(call.inputs or ())])
+        if call.inputs:
+            self._note_inputs(node, [self._recordings[node].fingerprints.get(each) for each in call.inputs])
         return True
+
+    def _note_inputs(self, node: AttemptNode, fingerprints: list[str | None]) -> None:
+        """Work inside the task that is older than a change to its `inputs=` is stale."""
+        evidence = node.task.evidence
+        now = tuple(each if each and self._fingerprints.holds_data(each) else "" for each in fingerprints)
+        has_changed = any(each and each != before for each, before in zip(now, evidence.declared, strict=False))
+        changed = time.time() if has_changed else evidence.declared_changed
+        node.after = max(node.after, changed)
+        self._tree.update(node, evidence=replace(evidence, declared=now, declared_changed=changed))
 
     def connected(self, node: AttemptNode) -> None:
         for _, recording in self._around(node):
@@ -190,16 +214,17 @@ class TaskCache:
         home = next(filter(None, (source_of(above.task) for above in node.lineage())), "")
         inputs = [(self._receipts.locations.relative(each.name), each.table) for each in call.inputs or ()]
         options = [call.params, inputs, call.env, call.variables, project.relative(plan.folder), self._run.cwd]
-        return CacheKey(digests.exact(home, "" if plan.path else call.target), digests.of(options))
+        name = "" if plan.path else _CALL_NUMBER.sub("", plan.name)  # tasks that one function makes differ in name
+        return CacheKey(digests.exact(home, "" if plan.path else call.target), digests.of([name, *options]))
 
     def _code(self, plan: TaskPlan) -> str:
+        named = self._fingerprints.variables_named_in(str(plan.call.params))
         if not isinstance(call := plan.call, FunctionCall):
-            return ""
+            return self._tree.digests.exact(named)
         function = call.function
         whole = call.package if function.opaque else ""
-        return self._tree.digests.of(
-            [function.version, function.captured, whole, self._fingerprints.of_code(function.imports)]
-        )
+        unseen = self._tree.digests.exact([named, self._fingerprints.of_code(function.imports)])
+        return self._tree.digests.of([function.version, function.captured, whole, unseen])
 
     def _seal(self, dependency: Dependency) -> Dependency:
         selection = tuple((name, self._tree.digests.seal(text)) for name, text in dependency.selection)

@@ -20,7 +20,7 @@ from nbflow.model import date_tokens
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
-from nbflow.model.listings import Selection
+from nbflow.model.listings import Selection, respelled
 from nbflow.model.masking import Secrets
 from nbflow.model.tasks import Run
 from nbflow.project.folder import RUNS_FOLDER
@@ -32,6 +32,8 @@ from nbflow.store.cache import CacheStore
 
 _NOT_DATA = re.compile(rf"\.nbflow.*|\..*\.(tmp|partial)|\.git|\.ipynb_checkpoints|__pycache__|{RUNS_FOLDER}")
 _QUOTED_NAME = re.compile(r"""["'$]\{?([A-Za-z]\w*)""")
+_QUOTED_ENDING = re.compile(r"""["'}](_[A-Z][A-Z0-9_]*)["']""")
+_EMPTY = "empty"
 _READS_CLOCK = re.compile(r"\.(?:today|now|utcnow)\(|(?i:current_date)")
 _SETTLED = 2.0
 """A file that is younger than this, in seconds, could change again and keep its time."""
@@ -53,12 +55,23 @@ class Fingerprints:
             return None
         return None if state is None else self._digests.exact(state)
 
+    def holds_data(self, fingerprint: str | None) -> bool:
+        """Whether the fingerprint is that of an input with some files or rows."""
+        return fingerprint not in (None, self._digests.exact(_EMPTY))
+
     def of_code(self, text: str) -> list[Any]:
         """What code may read where no event shows it: the environment variables that it names, and today's date."""
-        names = set(_QUOTED_NAME.findall(text))
+        return [self.variables_named_in(text), date.today() if _READS_CLOCK.search(text) else None]
+
+    def variables_named_in(self, text: str) -> list[tuple[str, str]]:
+        """Those whose name the text has in quotes, or its start like "SHOP_" or its end like "_URL"."""
+        names, endings = set(_QUOTED_NAME.findall(text)), tuple(_QUOTED_ENDING.findall(text))
         prefixes = tuple(name for name in names if name.endswith("_"))
-        named = {name: value for name, value in self._variables.items() if name in names or name.startswith(prefixes)}
-        return [named, date.today() if _READS_CLOCK.search(text) else None]
+        return sorted(
+            (name, value)
+            for name, value in self._variables.items()
+            if name in names or name.startswith(prefixes) or name.endswith(endings)
+        )
 
     @cached_property
     def _variables(self) -> dict[str, str]:
@@ -109,6 +122,8 @@ class Fingerprints:
     async def _of_files(self, dependency: Dependency) -> str:
         """A digest of the files' names and contents, so that writing the same rows again changes nothing."""
         statuses = await asyncio.to_thread(lambda: {file: Path(file).stat() for file in _files(dependency)})
+        if not statuses:
+            return _EMPTY
         stamps = {file: f"{each.st_ino}:{each.st_size}:{each.st_ctime_ns}" for file, each in statuses.items()}
         keys = {file: self._digests.exact(os.fsencode(file)) for file in stamps}
         checksums = {file: self._checksums.checksum(keys[file], stamp) for file, stamp in stamps.items()}
@@ -135,7 +150,8 @@ def _of_url(dependency: Dependency) -> Any:
         if dependency.table:
             from nbflow.in_notebook.saving.sql import reader
 
-            return reader.checksum(source, _selection(dependency))
+            checksum = reader.checksum(source, _selection(dependency))
+            return _EMPTY if checksum == "" else checksum
         storage, root = open_storage(source.resolved())
         files, is_selected = storage.listing(root), _folder_filter(dependency)
     if not files or any(status.modified is None for status in files.values()):
@@ -156,7 +172,8 @@ def _folder_filter(dependency: Dependency) -> Callable[[str], bool]:
 
     def is_selected(folder: str) -> bool:
         name, equals, text = folder.partition("=")
-        return not equals or name not in names or (name, unquote(text)) in selected
+        spellings = (unquote(text), respelled(unquote(text)))
+        return not equals or name not in names or any((name, each) in selected for each in spellings)
 
     return is_selected
 

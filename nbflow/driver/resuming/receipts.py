@@ -126,10 +126,11 @@ class Receipts:
             return "the receipts of its last run have been cleaned"
         for receipt in {each.stored.target: each for each in checked}.values():
             stored, last = receipt.stored, latest[receipt.stored.target]
+            name = stored.entry.receipt.data_set
             if receipt.unchecked:
-                return f"what it saved to {receipt.data_set} could not be checked"
+                return f"what it saved to {name} could not be checked"
             if receipt.lost:
-                return f"what it saved to {receipt.data_set} is gone or has changed"
+                return f"what it saved to {name} is gone or has changed"
             if stored.mode.merges:  # which keys another save has changed is not known
                 overwritten = stored.replaced or not path.startswith(last.run)
             else:
@@ -138,7 +139,7 @@ class Receipts:
                     stored.fingerprint,
                 )
             if overwritten:
-                return f"another task has since saved to {receipt.data_set}"
+                return f"another task has since saved to {name}"
         return ""
 
     def unseal(self, sealed: str, texts: Sequence[str]) -> str | None:

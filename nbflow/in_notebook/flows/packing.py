@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -29,6 +30,8 @@ class Baseline:
     path: list[str] = field(default_factory=list)
     variables: dict[str, str] | None = None
 
+
+_CACHED = type(lru_cache(print))
 
 baseline = Baseline()
 _unpacked: list[dict[str, Any]] = []
@@ -129,6 +132,16 @@ class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
         return self._unpicklable.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle sends a cached function by its name, which the task's process can't look up.
+        if type(value) is _CACHED and value.__module__ in (MODULE, "__main__"):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return lru_cache(**options)(function)
 
 
 class _FunctionUnpickler(pickle.Unpickler):

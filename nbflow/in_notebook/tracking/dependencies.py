@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from nbflow.in_notebook.connection import DriverConnection, ProjectCopy
@@ -12,6 +13,11 @@ from nbflow.model import locations
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
 from nbflow.model.protocol import DependsOn
+
+_STARTING_PROGRAMS = frozenset(
+    {"IPython", "ipykernel", "pexpect", "ptyprocess", "nbflow.in_notebook.process.task_hooks", *sys.stdlib_module_names}
+)
+"""The modules that may stand between the user's code and a program that it starts."""
 
 
 class DependencyReporter:
@@ -60,6 +66,14 @@ class DependencyReporter:
     def _sent(self, connection: Any, _: Any) -> None:
         self.report(Dependency(DependencyKind.UNCHECKABLE, f"it sends requests to {connection.host}"))
 
+    def _started_program(self, *_: Any) -> None:
+        """A library's own program, such as Spark's JVM, counts as part of that library."""
+        frame: FrameType | None = sys._getframe(2)
+        while frame and libraries.listed(frame.f_globals.get("__name__", ""), _STARTING_PROGRAMS):
+            frame = frame.f_back
+        if not frame or libraries.is_users_file(frame.f_code.co_filename):  # `%%bash` starts it from a thread
+            self.report(Dependency(DependencyKind.UNCHECKABLE, "it starts a program, whose reads can't be seen"))
+
     def _report_path(self, kind: DependencyKind, path: str, *, rewritten: bool = False) -> None:
         self.report(on_driver(Dependency(kind, path)), rewritten=rewritten)
 
@@ -70,6 +84,9 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.scandir": DependencyReporter._listed,
     "exec": DependencyReporter._executed,
     "http.client.send": DependencyReporter._sent,
+    "subprocess.Popen": DependencyReporter._started_program,
+    "os.system": DependencyReporter._started_program,
+    "os.forkpty": DependencyReporter._started_program,  # a notebook's `!command`
 }
 
 

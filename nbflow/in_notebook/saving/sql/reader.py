@@ -76,7 +76,7 @@ def read(
 
 
 def checksum(source: Destination, selection: Selection) -> str | None:
-    """A digest of the selected rows, in any order. None if there is no such table, or too many rows to read."""
+    """A digest of the selected rows, in any order, or "" for none. None if there is no such table, or too many rows."""
     with _opened(source) as table:
         if table is None:
             return None
@@ -86,7 +86,7 @@ def checksum(source: Destination, selection: Selection) -> str | None:
         columns = list(table.columns.values())
         rows = (row for some in _filters(table, selection) for row in table.select(columns, some))
         total = sum(int.from_bytes(hashlib.sha256(repr(tuple(row)).encode()).digest()) for row in rows)
-        return f"{[(column.name, column.declared) for column in columns]} {total:x}"
+        return f"{[(column.name, column.declared) for column in columns]} {total:x}" if total else ""
 
 
 @contextmanager
