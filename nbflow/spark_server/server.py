@@ -17,6 +17,8 @@ from nbflow.model.errors import NbflowError
 from nbflow.spark_server.config import master_hint
 
 _START_LIMIT = 600  # seconds; spark.jars.packages downloads while the server starts
+OTHER_MASTER = "InvalidClassException: org.apache.spark.rpc"
+"""What Spark logs when its master is at another version."""
 _CAUSE = re.compile(
     r"^(?:Error:(?! A fatal| Could not create the Java)|Could not reserve |Invalid |Unrecognized "
     r"|Caused by: |Exception in thread ).*",
@@ -124,6 +126,8 @@ class SparkServer(msgspec.Struct, frozen=True):
         log = self.log.read_text(errors="replace") if self.log.exists() else ""
         if "UnsupportedClassVersionError" in log:
             return "this Java is too old. Install Java 17 or later, and point JAVA_HOME at it."
+        if OTHER_MASTER in log:
+            return "its master runs another version of Spark."
         causes = _CAUSE.findall(log) if self.number("port") is None else []
         lines = causes or log.splitlines() or ["its supervisor was killed"]
         return f"{lines[-1].strip().rstrip('.')[:400]}. Its log is {self.log}."

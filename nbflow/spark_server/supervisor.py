@@ -8,12 +8,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from nbflow.spark_server.archive import ClassArchive
-from nbflow.spark_server.server import Mark, ServerInfo, SparkServer, end
+from nbflow.spark_server.server import OTHER_MASTER, Mark, ServerInfo, SparkServer, end
 
 _MAIN = "org.apache.spark.sql.connect.service.SparkConnectServer"
 _READY = re.compile(rb"Spark Connect server started at: .*:(\d+)")
@@ -35,7 +34,7 @@ def supervise(server: SparkServer, alive: int) -> None:
     java = _launch(server, record, archive.options())
     server.write("pid", str(java.pid).encode())
     signal.signal(signal.SIGTERM, lambda *_: java.terminate())
-    reader = threading.Thread(target=_read, args=(java.stdout, server), daemon=True)
+    reader = threading.Thread(target=_read, args=(java, server), daemon=True)
     reader.start()
     for tick in itertools.count(1):
         if not reader.is_alive() or java.poll() is not None:
@@ -81,9 +80,11 @@ def _launch(server: SparkServer, record: ServerInfo, options: list[str]) -> subp
     )
 
 
-def _read(output: Iterable[bytes], server: SparkServer) -> None:
+def _read(java: subprocess.Popen[bytes], server: SparkServer) -> None:
     """Logs Java's output and notes its port. Java picks the port itself, so that nobody can take it first."""
-    for line in output:
+    for line in java.stdout or ():
+        if OTHER_MASTER.encode() in line:
+            java.terminate()  # or it would go on trying for a minute
         # Java would block if a full disk ended this loop.
         with suppress(OSError):
             os.write(sys.stdout.fileno(), line)

@@ -179,3 +179,15 @@ def test_a_rebuilt_jar_takes_a_new_server(tmp_path):
     before = config.key()
     os.utime(jar, (0, 0))
     assert config.key() != before
+
+
+def test_a_master_at_another_version_fails_the_start_at_once(kernel, tmp_path):
+    """The script stands in for Spark 4.3, with what that logs against a 3.5 master."""
+    logged = "java.io.InvalidClassException: org.apache.spark.rpc.netty.RpcEndpointVerifier; local class incompatible"
+    for folder in ("spark/bin", "spark/jars"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "spark/bin/spark-submit").write_text(f"#!/bin/sh\necho '{logged}'\nexec sleep 600")
+    (tmp_path / "spark/bin/spark-submit").chmod(0o755)
+    (tmp_path / "nbflow.toml").write_text('[spark]\nmaster = "spark://127.0.0.1:1"')
+    error = kernel(tmp_path, SPARK_HOME=str(tmp_path / "spark")).error("nbflow.spark()")
+    assert "its master runs another version of Spark" in error and "the version of this pyspark, 4." in error
