@@ -1,6 +1,5 @@
 # For editors and type checkers, which can't follow the lazy imports of __init__.py.
 
-from nbflow.python_api import run as run
 from nbflow.in_notebook.context import context as context
 from nbflow.in_notebook.context import notify as notify
 from nbflow.in_notebook.context import secret as secret
@@ -45,5 +44,6 @@ from nbflow.in_notebook.subtasks import then as then
 from nbflow.model.errors import NbflowError as NbflowError
 from nbflow.model.errors import TaskFailed as TaskFailed
 from nbflow.model.masking import Secret as Secret
+from nbflow.python_api import run as run
 from nbflow.views.history import runs as runs
 from nbflow.views.replies import replies as replies

@@ -13,7 +13,7 @@ def clean(older_than: str | None, dry_run: bool) -> None:
 
     Running runs, saved data and the record of which slots have run all stay.
     """
-    from nbflow.model.wording import counted
+    from nbflow.model.wording import plural
     from nbflow.project.folder import Project
     from nbflow.scheduler.schedules import retention
     from nbflow.store import Store
@@ -33,4 +33,4 @@ def clean(older_than: str | None, dry_run: bool) -> None:
                     click.echo(f"  kept {path}: nbflow did not write it")
         except OSError as error:
             raise click.ClickException(f"Can't remove {error.filename}: {error.strerror}.") from None
-    click.echo(f"{'Would remove' if dry_run else 'Removed'} {counted(count, 'run')}, {size / 1e6:,.1f} MB.")
+    click.echo(f"{'Would remove' if dry_run else 'Removed'} {count} {plural('run', count)}, {size / 1e6:,.1f} MB.")

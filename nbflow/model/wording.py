@@ -6,9 +6,13 @@ from contextlib import suppress
 from datetime import date
 
 
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
 def counted(count: int, noun: str) -> str:
     """A count with its noun: `1 row`, or `1,200 rows`."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    return f"{count:,} {plural(noun, count)}"
 
 
 def from_to(first: str, last: str) -> str:

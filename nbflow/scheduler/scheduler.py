@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nbflow.engine.launcher import Launcher
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.settings import Settings
-from nbflow.model.wording import counted
+from nbflow.model.wording import counted, plural
 from nbflow.notifications.delivery import deliver
 from nbflow.project.folder import SETTINGS_FILE, Project
 from nbflow.scheduler.catchup import come_due, edited
@@ -196,5 +196,5 @@ class Scheduler:
             count += 1
             await asyncio.sleep(0)
         if count:
-            self._echo(f"Removed {counted(count, 'run')} older than {settings.retention}.")
+            self._echo(f"Removed {count} {plural('run', count)} older than {settings.retention}.")
         await asyncio.sleep(min(max(1, limit / 10), 600))
