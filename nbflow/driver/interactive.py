@@ -4,6 +4,7 @@ import asyncio
 import socket
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +17,20 @@ from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.driver.runs import new_run, open_session
 from nbflow.driver.server import TaskConnection
 from nbflow.engine.launcher import Launcher
+from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Kind, Status, StepTask
 from nbflow.project.folder import Project
+from nbflow.store import Store
 
 
-async def serve(kernel: socket.socket, notebook: Path) -> None:
+async def serve(kernel: socket.socket, notebook: Path, dated_as: str = "") -> None:
+    """For an output notebook, `dated_as` is the run whose logical date its subtasks get."""
     project = Project.find()
     run = new_run(project, notebook, {}, by_hand=True)
+    if dated_as:
+        with suppress(NbflowError), Store(project) as store:  # it may have been cleaned away
+            original = store.runs.find(dated_as)
+            run = new_run(project, notebook, {}, by_hand=True, logical_date=original.moment, interval=original.interval)
     with Launcher() as launcher:
         settings, secrets = project.settings(), known_secrets(project)
         async with open_session(project, launcher, run, settings=settings, secrets=secrets) as session:
@@ -41,4 +49,4 @@ async def serve(kernel: socket.socket, notebook: Path) -> None:
 
 if __name__ == "__main__":
     skip_format_checkers()
-    asyncio.run(serve(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])))
+    asyncio.run(serve(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), *sys.argv[3:]))

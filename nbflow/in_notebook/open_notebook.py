@@ -12,7 +12,7 @@ from nbflow.in_notebook.jupyter import in_kernel
 from nbflow.model import date_tokens
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets, is_secret_name
-from nbflow.model.tasks import notebook_of
+from nbflow.model.tasks import Run, notebook_of
 from nbflow.model.values import Unstorable, brief, decode, encode
 from nbflow.project.folder import PROFILE_VARIABLE, RUNS_FOLDER, SETTINGS_FILE, Project
 from nbflow.sources.notebooks import Notebook, read_notebook
@@ -21,6 +21,7 @@ from nbflow.sources.parameters import Origin, Parameter, bind
 
 class OpenNotebook:
     def __init__(self) -> None:
+        self.run: Run | None = None  # the one that wrote it, if it is an output notebook
         self._cell_ids: set[str] = set()  # of the cells that this kernel has run
         self._renamed: Path | None = None
         self._saved: tuple[tuple[Path, int], Notebook] | None = None  # with the path and time that it was read at
@@ -153,11 +154,13 @@ class OpenNotebook:
         if not runs:
             return
         project = Project(runs.parent, "" if here.parent == runs else here.parent.name)
-        if folder := _folder_of_run(project, here.name, self.path().name):
+        if found := _run_and_folder(project, here.name, self.path().name):
+            self.run, folder = found
             os.environ[PROFILE_VARIABLE] = project.profile
             os.chdir(folder)
             self._remark(
                 f"This is an output notebook. It now works in {folder}, as it did in its run, and saves there."
+                f" Its logical date is that run's, {self.run.moment:%Y-%m-%d %H:%M}."
             )
         else:
             self._remark(f"This is an output notebook, so relative paths lead into {here}. Run its source instead.")
@@ -169,8 +172,8 @@ class OpenNotebook:
             print(text, file=sys.stderr)
 
 
-def _folder_of_run(project: Project, id: str, output_notebook: str) -> Path | None:
-    """The folder in which the task of that output notebook worked, or else all tasks of the run did."""
+def _run_and_folder(project: Project, id: str, output_notebook: str) -> tuple[Run, Path] | None:
+    """The run, and the folder in which the task of that output notebook worked, or else all its tasks did."""
     from nbflow.store import Store
 
     with suppress(NbflowError), Store(project) as store:
@@ -179,7 +182,7 @@ def _folder_of_run(project: Project, id: str, output_notebook: str) -> Path | No
         named = [task for task in tasks if str(notebook_of(task)).partition(".")[0] == stem]
         folders = {(project.folder / (run.cwd or Path(task.source).parent)).resolve() for task in named or tasks}
         if len(folders) == 1 and (folder := folders.pop()).is_dir():
-            return folder
+            return run, folder
     return None
 
 

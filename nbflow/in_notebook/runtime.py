@@ -268,10 +268,11 @@ class InteractiveRuntime(Runtime):
 
         self._started_with, notebook = self._configuration(), self.notebook.path()
         set_baseline()
+        dated_as = [self.notebook.run.id] if self.notebook.run else []
         ours, theirs = socket.socketpair()
         with theirs:
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "nbflow.driver.interactive", str(theirs.fileno()), notebook],
+                [sys.executable, "-P", "-m", "nbflow.driver.interactive", str(theirs.fileno()), notebook, *dated_as],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -302,12 +303,12 @@ class InteractiveRuntime(Runtime):
         return Project.find().settings()
 
     def _moment(self) -> datetime:
-        """Always the present, so that a kernel left open overnight moves on."""
-        return datetime.now().astimezone()
+        """The present, so that a kernel left open overnight moves on. An output notebook keeps its run's date."""
+        return run.moment if (run := self.notebook.run) else datetime.now().astimezone()
 
     def data_interval(self) -> tuple[datetime, datetime]:
-        moment = self._moment()
-        return moment - timedelta(days=1), moment
+        moment, run = self._moment(), self.notebook.run
+        return run.interval[0].astimezone(moment.tzinfo) if run else moment - timedelta(days=1), moment
 
     def params(self) -> dict[str, Any]:
         return {}

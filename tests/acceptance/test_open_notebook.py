@@ -68,7 +68,7 @@ def test_a_failed_parent_links_to_the_cause_until_it_is_mended_and_its_notebook_
     work.notebook("jobs/sub.ipynb", "open('<b>*ready*')")
     save = "import nbflow; nbflow.save([{'v': 1}], 'data')"
     work.notebook("jobs/parent.ipynb", save, "nbflow.then('sub.ipynb')")
-    tree = work.run("jobs/parent.ipynb", status=1)
+    tree = work.run("jobs/parent.ipynb", "--date", "2024-03-06", status=1)
     output = work / tree["notebook"]
     nbformat.validate(document := json.loads(output.read_text()))
     banner, link = document["cells"][0]["source"], tree["children"][0]["notebook"].rpartition("/")[2]
@@ -79,4 +79,6 @@ def test_a_failed_parent_links_to_the_cause_until_it_is_mended_and_its_notebook_
 
     with Kernel(output.parent, output.name) as jupyter:
         assert "This is an output notebook" in jupyter(save.replace("data", "again"))
+        work.notebook("jobs/day.ipynb", "import nbflow; nbflow.output(ds=nbflow.context.ds)")
+        assert "2024-03-06 2024-03-06" in jupyter("print(nbflow.context.ds, nbflow.invoke('day.ipynb')['ds'])")
     assert (work / "jobs/again").is_dir() and not (output.parent / "again").exists()
