@@ -1,6 +1,5 @@
 """`nbflow data`: what each data set holds, what it lacks, and what looks wrong in it."""
 
-import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -125,7 +124,7 @@ def _lines(store: "Store", summary: "DataSetSummary", most: int) -> Iterator[str
             yield f"  {verb} by {', '.join(sources)}."
     findings, command = (
         store.partitions.findings(summary.record.key, limit=most + 1),
-        f"nbflow data {shlex.quote(summary.name)}",
+        store.project.command("data", summary.name),
     )
     for finding in findings[:most]:
         count = f" ({finding.size:,})" if finding.size > 1 else ""
@@ -145,4 +144,4 @@ def _advice(store: "Store", finding: "Finding", command: str) -> str:
     run = store.runs.get(finding.run)
     if finding.state == "missing" or not run or run.by_hand or store.runs.root(run).status.active:
         return ""
-    return f"To finish run {run.id}: nbflow resume {run.id}"
+    return f"To finish run {run.id}: {store.project.command('resume', run.id)}"

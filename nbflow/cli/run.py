@@ -164,7 +164,7 @@ def cancel(run_id: str | None) -> None:
         if time.monotonic() > deadline:
             raise click.ClickException(f"Run {chosen.id} was asked to stop, and has not after a minute.")
         time.sleep(0.05)
-    click.echo(f"Cancelled {chosen.id}. To finish it: nbflow resume {chosen.id}")
+    click.echo(f"Cancelled {chosen.id}. To finish it: {store.project.command('resume', chosen.id)}")
 
 
 @contextmanager

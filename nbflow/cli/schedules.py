@@ -85,6 +85,10 @@ def _list(name: str | None, *, as_json: bool) -> None:
             _print_unfilled(schedule, partial(store.project.command, "schedules"))
         if not found.serving:
             click.echo(f"\nNo scheduler is running. Start one with: {store.project.command('serve')}", err=True)
+            for schedule in shown:
+                if schedule.waiting:
+                    fill = store.project.command("schedules", "--fill", schedule.name)
+                    click.echo(f"{schedule.name} has {schedule.waiting:,} waiting. To run without it: {fill}", err=True)
     elif not problems.error:
         click.echo('No schedules. Add [schedules.NAME] to nbflow.toml, with run = "NOTEBOOK" and cron = "0 6 * * *".')
     sentences = "\n".join(problems.sentences(store.project))
@@ -147,8 +151,14 @@ def _row(schedule: "ScheduleStatus") -> tuple[str, ...]:
         schedule.name,
         schedule.source,
         f"{schedule.cron} {schedule.timezone}" if schedule.cron else f"after {schedule.after}",
-        "paused" if schedule.paused else label(schedule.next) if schedule.next else "",
-        f"{label(last.time)} {last.status} {last.run or ''}".rstrip() if last else "",
+        "won't run"
+        if schedule.problem
+        else "paused"
+        if schedule.paused
+        else label(schedule.next)
+        if schedule.next
+        else "",
+        f"{label(last.time)} {last.state} {last.run or ''}".rstrip() if last else "",
         ", ".join(f"{count:,} {state}" for state, count in schedule.unfilled.items()),
     )
 
@@ -198,7 +208,7 @@ def backfill(name: str, first: str, last: str, pairs: Pairs, workers: int, redo:
 
 
 def _summary(results: list["SlotResult"]) -> str:
-    counts = Counter("done before" if result.status.ok and not result.ran else result.status for result in results)
+    counts = Counter("done before" if result.status.ok and not result.ran else result.state for result in results)
     parts = ", ".join(f"{count} {status}" for status, count in counts.items())
     slots = "slot" if len(results) == 1 else "slots"
     return f"{len(results)} {slots}: {parts or 'nothing is due in that time'}."

@@ -33,7 +33,9 @@ def serve(host: str, port: int | None, public_url: str | None) -> None:
     project, host = Project.find(), host.strip().strip("[]")
     if not host:
         raise NbflowError("--host is empty. Give an address, or 0.0.0.0 for all of this machine's.")
-    access = Access.configure(project.variables(), host=host, public_url=_public_url(project, public_url))
+    variables = project.variables()
+    access = Access.configure(variables, host=host, public_url=_public_url(project, public_url))
+    has_own_token = bool(variables.get(OWNER_VARIABLE, "").strip())
     for name in (OWNER_VARIABLE, VIEWER_VARIABLE):
         os.environ.pop(name, None)  # notebooks inherit the environment, and may print it
     # A proxy forwards to one port, so only a page for this machine alone may move to a free one.
@@ -43,7 +45,9 @@ def serve(host: str, port: int | None, public_url: str | None) -> None:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         direct = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
-        click.echo(f"{access.public_url or direct}/?token={quote(access.tokens[Role.OWNER], safe='')}")
+        # What a team's server prints goes to a log that others read, and a token that was set outlasts the server.
+        query = "" if shared and has_own_token else f"?token={quote(access.tokens[Role.OWNER], safe='')}"
+        click.echo(f"{access.public_url or direct}/{query}")
         if access.public_url:
             click.echo(f"The proxy reaches the page at {direct}{access.prefix}/")
         from nbflow.cli.foreground import LineProgress, until_signalled

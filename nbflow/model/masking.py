@@ -33,7 +33,8 @@ _LONGEST_SPELLING = 32  # of one character
 _ELLIPSIS = re.compile(r"( ?(?:\.{3,}|…) ?)")
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:password|passwd|passphrase|secret|credentials?|(?:api|access|private|secret)_?key"
-    r"|(?<!page_)(?<!next_)(?<!continuation_)(?<!sync_)token)$|^(?:secret_|pgpassword$)",
+    r"|(?<!page_)(?<!next_)(?<!continuation_)(?<!sync_)token)$|^(?:secret_|pgpassword$)"
+    r"|_pwd$|(?-i:_PASS)$",  # as in DB_PASS; `first_pass` is no secret
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"\w://[^/@:\s]*:([^/\s]+)@")

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from pathlib import PurePath
 
 from nbflow.model.keys import digest
@@ -12,17 +13,20 @@ from nbflow.model.tasks import LoopTask, Run, Status, StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief
 from nbflow.notifications.templates import render
+from nbflow.project.folder import Project
 from nbflow.store.notifications import Level, MessageKind, NewNotification, Notification
 from nbflow.views import facts, text
 
 LONGEST = 30_000
 FAILURES_LISTED = 50
 _LONGEST_VALUE = 1000
+_SHORTEST_DAY = timedelta(hours=23)  # when the clocks go forward
 _LEVELS: dict[Status, Level] = {Status.SUCCEEDED: "success", Status.FAILED: "failure", Status.CANCELLED: "warning"}
 
 
 class NotificationFormatter:
-    def __init__(self, run: Run, templates: Mapping[str, str], secrets: Secrets) -> None:
+    def __init__(self, project: Project, run: Run, *, templates: Mapping[str, str], secrets: Secrets) -> None:
+        self._project = project
         self._run = run
         self._templates = templates
         self._secrets = secrets
@@ -77,7 +81,7 @@ class NotificationFormatter:
             for each in failed[:FAILURES_LISTED]
         ]
         if len(failed) > FAILURES_LISTED:
-            lines.append(f"… and more: nbflow show {task.run}")
+            lines.append(f"… and more: {self._project.command('show', task.run)}")
         tally = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts.get(status))
         if template:
             values = {status.value: counts.get(status, 0) for status in Status} | {"total": sum(counts.values())}
@@ -89,7 +93,7 @@ class NotificationFormatter:
             took = f" after {spell(seconds)}" if (seconds := facts.seconds(task)) else ""
             paragraph = " ".join(filter(None, [f"{subject} {task.status}{took}.", *details]))
             unfinished = kind == "run" and (failed or not task.status.ok)
-            advice = f"To finish it: nbflow resume {task.run}" if unfinished else ""
+            advice = f"To finish it: {self._project.command('resume', task.run)}" if unfinished else ""
             body = "\n".join(filter(None, [paragraph, *(lines or [_error(task)]), *remarks, advice]))
         unusual = unusual_data(task)
         caveat = "" if not task.status.ok else "failures" if failed else "unusual data" if unusual else ""
@@ -120,7 +124,8 @@ class NotificationFormatter:
         self, kind: MessageKind, level: Level, task: Task, subject: str, title: str, body: str
     ) -> Notification:
         mask, run = self._secrets.text, self._run
-        slot = f"{run.schedule} for {self._date}, " if run.schedule else ""
+        when = f"{run.moment:%Y-%m-%d %H:%M}" if run.interval[1] - run.interval[0] < _SHORTEST_DAY else self._date
+        slot = f"{run.schedule} for {when}, " if run.schedule else ""
         where = f"{slot if kind == 'run' else self._notebook + ', '}{run.id}"
         return notification(kind, level, mask(subject), mask(f"{title} ({where})"), mask(body), task.run, task.id)
 

@@ -87,7 +87,10 @@ class RunNotifier(Observer):
         self._settings = settings
         self._outbox = Outbox(store.database)
         self._formatter = NotificationFormatter(
-            run, {str(kind): text for kind, text in settings.notify.templates.items()}, secrets
+            store.project,
+            run,
+            templates={str(kind): text for kind, text in settings.notify.templates.items()},
+            secrets=secrets,
         )
         self._terminal = TerminalOutput(self._outbox, run.id, echo)
         self._senders: list[Sender] = []
@@ -131,7 +134,8 @@ class RunNotifier(Observer):
             return
         for channel in self._outbox.channels_with_unsent():
             if channel.id in crashes or channel.id in self._channels:
-                command = "nbflow outbox --notify URL" if COMMAND_LINE in channel.label else "nbflow outbox"
+                options = ("--notify", "URL") if COMMAND_LINE in channel.label else ()
+                command = self._store.project.command("outbox", *options)
                 words = [delivery.describe(self._outbox, channel), crashes.get(channel.id), f"To send them: {command}"]
                 self._echo(" ".join(filter(None, words)))
 
@@ -149,7 +153,7 @@ class RunNotifier(Observer):
         for missing in absent:
             self._echo(
                 f"This run also notifies {missing.label}, whose URL is not stored."
-                " Its messages wait for: nbflow outbox --notify URL"
+                f" Its messages wait for: {project.command('outbox', '--notify', 'URL')}"
             )
         recipients = [*channels, *(missing.id for missing in absent)]
         for channel in channels.values():

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from nbflow.model.errors import NbflowError, describe
 from nbflow.model.public_url import public_url
 from nbflow.model.retry import backoff
@@ -111,6 +113,11 @@ class Sender:
             messages = self._due(outbox, finishing=last is not None)[:quota]
             return bool(messages) and all(not self._stopping and self._send(store, message) for message in messages)
 
+    @property
+    def _title_suffix(self) -> str:
+        """Profiles may share a channel, and a failure in dev must not look like one in prod."""
+        return f" [{self._project.profile}]" if self._project.profile else ""
+
     def _quota(self, outbox: Outbox, finishing: bool) -> int | None:
         """How many more messages the service takes in this minute, if it has a limit."""
         if not self.channel.per_minute:
@@ -131,7 +138,8 @@ class Sender:
             return []
         waiting = outbox.unsent(channel.id, 10_000)
         others = [each for each in waiting if each.kind != "report"]
-        packed = batching.pack(others, allowed, channel.room, channel.size, public_url=self._public_url)
+        room = channel.room - channel.size(self._title_suffix)
+        packed = batching.pack(others, allowed, room, channel.size, public_url=self._public_url)
         return packed + [batching.single(each) for each in waiting if each.kind == "report"]
 
     def _send(self, store: Store, message: Message) -> bool:
@@ -144,6 +152,8 @@ class Sender:
             from nbflow.notifications import reports
 
             message, self.problem = reports.attach(message, content, self._project.folder)
+        else:
+            message = replace(message, title=message.title + self._title_suffix)
         error = self.channel.send(message)
         state, now = outbox.state(id), time.time()
         if error:

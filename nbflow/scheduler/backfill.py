@@ -18,6 +18,7 @@ from nbflow.scheduler.backfill_range import BackfillRange
 from nbflow.scheduler.dispatcher import SlotDispatcher
 from nbflow.scheduler.slot_runs import SlotRuns, is_outdated
 from nbflow.scheduler.timetable import label
+from nbflow.scheduler.unfilled import slot_state
 from nbflow.sources.parameters import Origin
 from nbflow.store import Store
 from nbflow.store.slots import Slot, SlotStatus, SlotStore
@@ -26,6 +27,7 @@ from nbflow.store.slots import Slot, SlotStatus, SlotStore
 class SlotResult(Struct, frozen=True):
     logical_date: datetime
     status: SlotStatus
+    state: str  # the status, or a more exact state
     ran: bool  # in this backfill
     run: str | None
     outputs: dict[str, Any]
@@ -138,7 +140,7 @@ class Backfill:
 
     def _log(self, slot: Slot) -> None:
         result = self._result(slot)
-        self._echo("  ".join(filter(None, (label(result.logical_date), result.status, result.run, result.error))))
+        self._echo("  ".join(filter(None, (label(result.logical_date), result.state, result.run, result.error))))
 
     def _result(self, planned: Slot) -> SlotResult:
         slot = self._slots.get(planned.schedule, planned.time) or planned
@@ -149,6 +151,7 @@ class Backfill:
         return SlotResult(
             self._range.schedule.timetable.moment(slot.time),
             slot.status,
+            state=slot_state(self._store, slot),
             ran=slot.time in self._ran,
             run=slot.run,
             outputs=plain(root.outputs) if root else {},

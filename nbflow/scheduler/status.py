@@ -10,14 +10,22 @@ from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.problems import Problems
 from nbflow.scheduler.schedules import read_schedules
 from nbflow.scheduler.timetable import Timetable
-from nbflow.scheduler.unfilled import UnfilledSlot, unfilled_slots
+from nbflow.scheduler.unfilled import UnfilledSlot, slot_state, unfilled_slots
 from nbflow.store import Store
-from nbflow.store.slots import SlotStatus, SlotStore, StoredSchedule, Unfilled, is_scheduler_running
+from nbflow.store.slots import (
+    SlotStatus,
+    SlotStore,
+    StoredSchedule,
+    Unfilled,
+    is_scheduler_running,
+    scheduler_has_settings,
+)
 
 
 class LastSlot(Struct, frozen=True):
     time: datetime
     status: SlotStatus
+    state: str  # the status, or a more exact state
     run: str | None  # none if it never ran, or its run has been cleaned away
     note: str  # why it did not run
 
@@ -36,6 +44,7 @@ class ScheduleStatus(Struct, frozen=True):
     missed: int  # of `unfilled`
     unfilled: dict[Unfilled, int]  # how many slots have yet to be dealt with, for each reason
     slots: list[UnfilledSlot]  # those slots, newest first
+    waiting: int  # how many slots the scheduler has yet to start or resume
     problem: str | None  # why its next run won't start
 
 
@@ -48,11 +57,16 @@ def overview(store: Store, problems: Problems, *, listed: int = -1) -> Overview:
     """Lists at most `listed` unfilled slots of each schedule."""
     slots, now = SlotStore(store), int(time.time())
     paused, counts = slots.paused(), slots.unfilled_counts()
+    stops_all = problems.error if problems.error and not scheduler_has_settings(store.project) else None
 
     def status_of(stored: StoredSchedule) -> ScheduleStatus:
         name, slot = stored.name, slots.last(stored.name)
         timetable = Timetable(stored.cron or "", stored.timezone)
         held, unfilled = stored.held or name in paused, counts.get(name, {})
+        problem, last = stops_all or problems.refusals.get(name), None
+        if slot:
+            state = slot_state(store, slot)
+            last = LastSlot(timetable.moment(slot.time), slot.status, state=state, run=slot.run, note=slot.note)
         return ScheduleStatus(
             name,
             stored.source,
@@ -61,11 +75,12 @@ def overview(store: Store, problems: Problems, *, listed: int = -1) -> Overview:
             stored.timezone,
             paused=held,
             next=timetable.moment(timetable.after(now)) if stored.cron and not held else None,
-            last=LastSlot(timetable.moment(slot.time), slot.status, slot.run, slot.note) if slot else None,
+            last=last,
             missed=unfilled.get(Unfilled.MISSED, 0),
             unfilled={state: unfilled[state] for state in Unfilled if state in unfilled},
             slots=unfilled_slots(store, name, stored.timezone, limit=listed) if unfilled else [],
-            problem=problems.refusals.get(name),
+            waiting=slots.count_waiting(name),
+            problem=problem,
         )
 
     return Overview(tuple(map(status_of, _schedules(store).values())), is_scheduler_running(store.project))

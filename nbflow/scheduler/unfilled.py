@@ -11,7 +11,8 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Task
 from nbflow.scheduler.backfill_range import BackfillRange, schedule_range
 from nbflow.store import Store
-from nbflow.store.slots import EARLIEST, LATEST, Slot, SlotStatus, SlotStore, Unfilled
+from nbflow.store.slots import EARLIEST, LATEST, Slot, SlotStatus, SlotStore, Unfilled, is_scheduler_running
+from nbflow.views.facts import facts
 
 
 class UnfilledSlot(Struct, frozen=True):
@@ -43,9 +44,21 @@ def _cause(root: Task | None) -> str:
     return root.error.message.partition("\n")[0][:300] if root and root.error else ""
 
 
+def slot_state(store: Store, slot: Slot) -> str:
+    """The slot's status, or its run's more exact state, so that a slot and its run are never described differently."""
+    if root := store.tasks.get(slot.run) if slot.run else None:
+        return facts(store, root).state if root.status.value == slot.status.value else slot.status
+    return Unfilled.REFUSED if slot.status == SlotStatus.FAILED and slot.note and not slot.run else slot.status
+
+
 def slots_to_fill(store: Store, name: str, first: str | None = None, last: str | None = None) -> list[Slot]:
-    """The unfilled slots between these days or times, oldest first. With both ends, also those that have no record."""
-    return _to_fill(SlotStore(store), schedule_range(store.project, name, first, last))
+    """The unfilled slots between these days or times, oldest first. With both ends, also those that have no record.
+
+    While no scheduler is running, also those that wait for one.
+    """
+    slots, asked = SlotStore(store), schedule_range(store.project, name, first, last)
+    waiting = [] if is_scheduler_running(store.project) else slots.waiting(name, asked.first, asked.last)
+    return sorted(_to_fill(slots, asked) + waiting, key=lambda slot: slot.time)
 
 
 def _to_fill(slots: SlotStore, asked: BackfillRange) -> list[Slot]:
@@ -58,7 +71,7 @@ def _to_fill(slots: SlotStore, asked: BackfillRange) -> list[Slot]:
             ready = {slot.time for slot in slots.between(after, asked.first, asked.last) if slot.status == "succeeded"}
             unrecorded = [slot for slot in unrecorded if slot.time in ready]
         found += unrecorded
-    return sorted(found, key=lambda slot: slot.time)
+    return found
 
 
 def request_fill(store: Store, name: str, first: str | None = None, last: str | None = None) -> None:

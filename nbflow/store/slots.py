@@ -84,6 +84,7 @@ _MARKS = ", ".join("?" * len(Slot.__struct_fields__))
 _INSERT = f"INSERT INTO slots ({_COLUMNS}) VALUES ({_MARKS}) ON CONFLICT DO"
 _EXCLUDED = ", ".join(f"excluded.{name}" for name in Slot.__struct_fields__)
 _UNFILLED = "slots INDEXED BY slots_unfilled WHERE unfilled IS NOT NULL AND schedule = ?1 AND time BETWEEN ?2 AND ?3"
+_WAITING = "slots INDEXED BY slots_owed WHERE owed AND schedule = ? AND status = 'waiting'"
 _REQUESTED = "slots INDEXED BY slots_requested WHERE (request != '' OR stale)"
 
 
@@ -187,6 +188,13 @@ class SlotStore:
         return self._select(
             f"schedule = ?1 AND time IN ({query} ORDER BY time LIMIT ?2) ORDER BY time", schedule, limit
         )
+
+    def waiting(self, schedule: str, first: int, last: int) -> list[Slot]:
+        """The slots that the scheduler has yet to start or resume."""
+        return self._select_from(f"{_WAITING} AND time BETWEEN ? AND ?", schedule, first, last)
+
+    def count_waiting(self, schedule: str) -> int:
+        return int(self._database.query(f"SELECT count(*) FROM {_WAITING}", schedule).fetchone()[0])
 
     def schedules_with_requests(self) -> list[str]:
         query = f"SELECT name FROM schedules WHERE EXISTS (SELECT 1 FROM {_REQUESTED} AND schedule = name)"

@@ -64,7 +64,9 @@ class Form:
             if mask := MASK.search(text):
                 raise NbflowError(f"The value of {name} was not stored whole. Type what {mask[0]} stands for.")
         params = {name: encode(Typed(text)) for name, text in given(sent).items() if text != presets.get(name)}
-        options = {name: getattr(like, name) for name in ("cwd", "timeout", "retries", "cluster")} if like else {}
+        options = (
+            {name: getattr(like, name) for name in ("cwd", "env", "timeout", "retries", "cluster")} if like else {}
+        )
         if like and sent.get("date") == like.moment.date().isoformat():
             options |= {"logical_date": like.logical_date, "interval": like.interval, "timezone": like.timezone}
         elif sent.get("date"):

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.web.serving import Site
+from tests.workspace import wait_until
+
 FLOW = """
 import sys
 from pathlib import Path
@@ -41,6 +44,10 @@ def test_a_notebook_and_its_subtask_run_in_the_named_kernel(work):
     work.notebook("parent.ipynb", code, "nbflow.then('sub.ipynb')")
     tree = work.run("parent.ipynb", "--env", "marked")
     assert tree["outputs"] == tree["children"][0]["outputs"] == {"mark": "x"}
+    site = Site(work)
+    site.post("/start", {"notebook": "parent.ipynb", "like": tree["id"]})
+    wait_until(lambda: (like := work.show())["id"] != tree["id"] and like["outputs"] == {"mark": "x"})
+    site.stop()
 
 
 @pytest.mark.parametrize(

@@ -44,12 +44,16 @@ def test_secrets_are_found_in_urls_and_nested_values():
     assert secrets.text("p@ssword abcdef example me") == "[secret:db] [secret:X-Api-Key] example me"
 
 
-@pytest.mark.parametrize("name", ["token", "API_KEY", "dbPassword", "client_secret", "aws_secret_access_key"])
+@pytest.mark.parametrize(
+    "name", ["token", "API_KEY", "dbPassword", "client_secret", "DB_PASS", "mysql_pwd", "aws_secret_access_key"]
+)
 def test_names_that_mean_a_secret(name):
     assert is_secret_name(name)
 
 
-@pytest.mark.parametrize("name", ["max_tokens", "token_url", "page_token", "sort_key", "secretary"])
+@pytest.mark.parametrize(
+    "name", ["max_tokens", "token_url", "page_token", "sort_key", "secretary", "first_pass", "PWD", "BYPASS"]
+)
 def test_names_that_do_not(name):
     assert not is_secret_name(name)
 

@@ -121,3 +121,14 @@ def test_a_scheduled_run_is_reported_with_its_schedule_and_day(work, job, hook):
     work.write("nbflow.toml", f'[schedules.daily]\nrun = "{job()}"\ncron = "@daily"\nnotify = ["{hook.url}"]')
     work.nbflow("backfill", "daily", "--from", "2024-03-01", "--to", "2024-03-01")
     assert hook.received[-1]["title"].startswith("[nbflow run] job.ipynb succeeded (daily for 2024-03-01, ")
+
+
+def test_a_message_names_its_profile_and_the_time_of_an_hourly_slot(work, hook):
+    work.notebook("bad.ipynb", "1 / 0")
+    schedule = f'[profiles.dev.schedules.often]\nrun = "bad.ipynb"\ncron = "@hourly"\nnotify = ["{hook.url}"]'
+    work.write("nbflow.toml", schedule)
+    slot = "2024-03-01 07:00"
+    work.nbflow("backfill", "often", "--from", slot, "--to", slot, "--profile", "dev", status=1)
+    run, (message,) = work.show("--profile", "dev")["id"], hook.received
+    assert message["title"] == f"[nbflow run] bad.ipynb failed (often for {slot}, {run}) [dev]"
+    assert message["message"].endswith(f"nbflow resume {run} --profile dev")

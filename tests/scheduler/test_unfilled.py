@@ -17,7 +17,7 @@ from nbflow.scheduler.problems import current_problems
 from nbflow.store import Store
 from nbflow.store.database import MIGRATIONS
 from nbflow.store.slots import EARLIEST, LATEST, Slot, SlotStatus, SlotStore, Unfilled
-from tests.scheduler.serving import NEW_YEAR, YEAR, YEARLY, after_downtime, settled, statuses, stop
+from tests.scheduler.serving import FOLLOWER, NEW_YEAR, YEAR, YEARLY, after_downtime, settled, statuses, stop
 from tests.workspace import wait_until
 
 HEAL = 'heal = "4000d"\n'
@@ -218,3 +218,23 @@ def test_the_slots_of_a_released_store_are_counted(work):
     old.close()
     with Store(Project(work.folder)) as store:
         assert SlotStore(store).unfilled_counts() == {"job": {"missed": 1}}
+
+
+def test_with_no_scheduler_a_fill_runs_the_slots_that_wait_for_one(work, records, backfill):
+    after_downtime(work, YEARLY + FOLLOWER)
+    backfill("job", DAYS[2], DAYS[1])
+    assert statuses(records("later")) == ["waiting"] * 2
+    assert json.loads(work.nbflow("schedules", "later", "--json").stdout)[0]["waiting"] == 2
+    work.nbflow("schedules", "--fill", "later")
+    assert work.words("finished")[2:] == [f"later:{DAYS[2]}", f"later:{DAYS[1]}"]
+    assert idle(records("later"))
+
+
+def test_a_slot_has_its_runs_state_and_a_schedule_that_wont_run_has_no_next_time(work, backfill):
+    work.notebook("job.ipynb", "import nbflow\nnbflow.loop(lambda n: 1 / n, [0, 1], on_error='ignore')")
+    work.write("nbflow.toml", YEARLY)
+    (result,) = backfill("job", NEW_YEAR, NEW_YEAR)
+    (work / "job.ipynb").unlink()
+    (status,) = json.loads(work.nbflow("schedules", "--json").stdout)
+    assert result["state"] == status["last"]["state"] == work.show()["state"] == "succeeded with failures"
+    assert "@yearly UTC  won't run" in work.nbflow("schedules").stdout

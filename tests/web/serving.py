@@ -4,6 +4,8 @@ import re
 
 import requests
 
+from nbflow.project.folder import Project
+
 DAYS = """
 import nbflow, pathlib
 
@@ -28,7 +30,9 @@ class Site:
     def __init__(self, work, *options):
         self.process = work.start("serve", "--port", 0, *options)
         self.url = self.process.stdout.readline().strip()
-        self.base, _, self.token = self.url.partition("/?token=")
+        address, _, printed = self.url.partition("?token=")
+        variables = {**Project(work.folder).variables(), **work.env}
+        self.base, self.token = address.removesuffix("/"), printed or variables.get("NBFLOW_TOKEN")
         assert self.token, self.process.stderr.read()
 
     def request(self, method, path, status, **options):

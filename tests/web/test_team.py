@@ -117,8 +117,9 @@ def test_hosts_origins_and_the_cookie(project):
 
 def test_the_public_url_is_a_setting_that_holds_in_a_broken_file(work):
     work.write("nbflow.toml", f'public_url = "{PUBLIC}"\n[schedules')
+    work.env["NBFLOW_TOKEN"] = OWNER
     site = Site(work, "--host", "localhost")
-    assert site.base == PUBLIC
+    assert site.url == f"{PUBLIC}/"  # a log must not get the token
     site.base = site.process.stdout.readline().split()[-1].removesuffix("/")
     assert site.base.startswith("http://localhost:")
     assert (

@@ -139,4 +139,5 @@ def point_out_unfinished(store: Store, tree: TaskTree, run: Run) -> None:
         if store.runs.root(same).status in (Status.PENDING, Status.RUNNING):
             tree.echo(f"Run {same.id} of the same notebook and parameters is still running.")
         else:
-            tree.echo(f"Run {same.id} has the same parameters and is unfinished. To finish it: nbflow resume {same.id}")
+            command = store.project.command("resume", same.id)
+            tree.echo(f"Run {same.id} has the same parameters and is unfinished. To finish it: {command}")
