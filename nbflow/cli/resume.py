@@ -27,6 +27,7 @@ force_option = click.option("--force", is_flag=True, help="Save over what later 
 @click.argument("target", metavar="[RUN|FILE]", required=False)
 @click.option("--redo", multiple=True, metavar="NAME", help="Run this task or date again, though it finished.")
 @click.option("--drop", multiple=True, metavar="ITEM", help="Give up this failed item, which its loop no longer has.")
+@click.option("--keep", multiple=True, metavar="NAME", help="Skip this finished subtask, where the resume asks.")
 @click.option("--replay", is_flag=True, help="Give failed items the replies that they had, instead of fetching anew.")
 @force_option
 @params_option
@@ -36,6 +37,7 @@ def resume(
     target: str | None,
     redo: tuple[str, ...],
     drop: tuple[str, ...],
+    keep: tuple[str, ...],
     replay: bool,
     force: bool,
     pairs: Pairs,
@@ -69,7 +71,7 @@ def resume(
         if run.schedule and _mended_run(store, run, take=False):
             command = project.command("schedules", "--fill", run.schedule)
             click.echo(f"{_CHANGED}, and a resume keeps the old ones. For the new ones: {command}", err=True)
-    run, asked = replace(run, replay_failed=replay), Resume(redo=redo, drop=drop, force=force)
+    run, asked = replace(run, replay_failed=replay), Resume(redo=redo, drop=drop, keep=keep, force=force)
     sys.exit(_resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json))
 
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from nbflow.driver.node import AttemptNode
+from nbflow.driver.resuming.clearing import check_not_cleared
 from nbflow.driver.resuming.facts import from_evidence, is_overtaken, read_something_newer, with_receipts
 from nbflow.driver.resuming.receipts import CheckedReceipt
 from nbflow.driver.run_state import RunState
@@ -119,6 +120,9 @@ class LoopRecorder:
         self, loop: AttemptNode, stored: LoopTask, request: BeginLoop, *, state: LoopState, ambiguous: bool
     ) -> None:
         """Fill in what the loop's earlier attempts left, and the facts about each finished item."""
+        if not request.options.reuse:
+            check_not_cleared(self._tree, self._state.receipts, loop)
+        lost = await self._state.receipts.lost_by_skipped(loop, request.texts)
         receipts: dict[str, list[CheckedReceipt]] = defaultdict(list)
         for receipt in await self._state.receipts.check(loop.path, request.texts):
             receipts[receipt.stored.path[len(loop.path) + 1 :].partition("/")[0]].append(receipt)
@@ -136,7 +140,10 @@ class LoopRecorder:
                 state.only.add(item.id)
             if not item.status.ok:
                 state.failures[item.id] = item.error.message if item.error else str(item.status)
-                appended |= {each.data_set for each in receipts.get(item.id, ()) if _has_appended(each)}
+                for each in filter(_has_appended, receipts.get(item.id, ())):
+                    appended.add(each.data_set)
+                    if each.stored.entry.receipt.adds_rows and (state.only is None or evidence.reopened):
+                        state.appended.append(each.data_set)
                 continue
             self._recall_result(stored, item, state)
             if request.positional:
@@ -153,6 +160,8 @@ class LoopRecorder:
                 )
             if (item.started or 0) < revised and read_something_newer(evidence.reads, item.started or 0):
                 facts = replace(facts, stale=True)
+            if item.id in lost:
+                facts = replace(facts, lost=lost[item.id])
             if item.id in receipts:
                 kept[item.id] = receipts[item.id]
                 facts = with_receipts(facts, receipts[item.id], parent=loop, path=f"{loop.path}/{item.id}")

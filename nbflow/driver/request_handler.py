@@ -66,6 +66,8 @@ class RequestHandler:
                 self._state.owed.read(node, request)
             case protocol.FileOpened():
                 node.opened.add(request.path)
+            case protocol.Sent():
+                node.task = replace(node.task, evidence=replace(node.task.evidence, effect=request.effect))
             case protocol.ListReceipts():
                 return ledger_state(self._state, node, request.data_set)
             case protocol.RecordWatermark():

@@ -132,6 +132,7 @@ class LoopState(Struct, frozen=True, omit_defaults=True):
     failures: dict[str, str] = {}  # the unfinished items, each with its error
     attempts: dict[str, int] = {}  # each item's number of attempts, if it is more than one
     only: set[str] | None = None  # in `nbflow redo`, the recorded items that may run
+    appended: list[str] = []  # files of rows that the failed items had added to
     starts_new: bool = True  # whether items that have no record may run
 
 
@@ -318,6 +319,12 @@ class FileOpened(_Request, frozen=True):
     path: str
 
 
+class Sent(_Request, frozen=True):
+    """The task's own code has sent something that running it again would send twice."""
+
+    effect: str
+
+
 class Read(_Request, frozen=True):
     """The task has called `load`, `latest` or `missing` on a data set."""
 
@@ -446,7 +453,7 @@ Request = (
     Hello | StartTask | AddFollower | CancelChildren | SetOutputs | ExitEarly | Notify | RegisterSecret
     | BeginLoop | PlanLoop | KeepItem | RecordItem | RestartItem | ItemsChecked | EndLoop
     | BeginFlow | PlanFlow | OmitTask | RejectResult | PullOutputs | LastInputs | EndFlow
-    | ClaimPartitions | ReleasePartitions | Saved | FileOpened | DependsOn
+    | ClaimPartitions | ReleasePartitions | Saved | FileOpened | Sent | DependsOn
     | Read | ReadInProject | ListReceipts | FindHold | RecordWatermark
     | ReserveRequest | PauseHost | UsedSpark | RepliesRequest
     | DescribeCell | NewCell | IsBusy | LastParams

@@ -1,5 +1,6 @@
 """Receipts: what the ledger keeps of each save."""
 
+import re
 import time
 from enum import StrEnum
 from typing import Self
@@ -11,6 +12,9 @@ OPENED = "file"
 
 UNUSUAL = "Unusual: "
 """How a run's warning about an unusual partition begins."""
+
+_ROWS_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
+_LOG_FILE = re.compile(r"(\b|_)(log|call|attempt|error|failure|trace)s?(\b|_)[^/]*$", re.IGNORECASE)
 
 Partition = dict[str, str]
 """A partition's names, each with its value as text. Empty for a whole file, folder or table."""
@@ -67,6 +71,13 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
     def of_file(cls, path: str, stamp: str) -> Self:
         """The receipt of a file or folder that a task wrote by itself."""
         return cls(DataSet(path, OPENED), {}, rows=0, time=time.time(), stamp=stamp, fingerprint=stamp)
+
+    @property
+    def adds_rows(self) -> bool:
+        """Of an append: whether it added anything, to a file that by its name holds rows and is no log."""
+        start, end, _ = self.stamp.split(":")
+        name = self.data_set.location
+        return start != end and bool(_ROWS_FILE.search(name)) and not _LOG_FILE.search(name)
 
 
 class Restamp(Struct, frozen=True):

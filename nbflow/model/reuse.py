@@ -3,9 +3,12 @@
 import shlex
 from enum import Enum, auto
 from functools import lru_cache
+from pathlib import PurePath
 
 from msgspec import Struct
 from msgspec.structs import replace
+
+from nbflow.model.tasks import Kind, StepTask
 
 
 class Action(Enum):
@@ -51,6 +54,10 @@ class Resume(Struct, frozen=True):
     alone: bool = False  # run no other item
     drop: tuple[str, ...] = ()  # names of failed items that are no longer owed
     force: bool = False  # save over what later runs have saved
+    keep: tuple[str, ...] = ()  # names of finished subtasks to skip, where the resume would ask
+
+    def keeps(self, task: StepTask) -> bool:
+        return any(name in (task.id, task.name, task.source, _short_name(task)) for name in self.keep)
 
 
 @lru_cache(maxsize=256)
@@ -119,6 +126,19 @@ def forecast(facts: Facts, reuse: bool | None) -> str:
             " items. Return the value instead, or pass reuse=."
         )
     return f"Its body changes `{facts.changes}`, so a resume runs its items again." if facts.changes else ""
+
+
+def subtask_question(task: StepTask, doubt: str) -> str:
+    """The message for a finished subtask that can safely be neither skipped nor repeated."""
+    name = shlex.quote(_short_name(task))
+    return (
+        f"The resume has stopped at {task.name}, which had finished: {doubt}."
+        f" To run it again: nbflow resume --redo {name}. To skip it: nbflow resume --keep {name}"
+    )
+
+
+def _short_name(task: StepTask) -> str:
+    return PurePath(task.source).stem if task.kind == Kind.NOTEBOOK else task.name
 
 
 def still_owed(names: list[str]) -> str:

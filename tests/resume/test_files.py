@@ -60,3 +60,68 @@ def test_stored_results_do_not_replace_a_later_runs_partition(work):
     work.write("fixed", "")
     later = work.run("a.ipynb")["id"]
     assert f"Run {later} has saved to" in work.resume(first, status=1)["error"]
+
+
+def test_a_failed_item_does_not_add_its_rows_twice(work):
+    body = f"def body(name):\n    with open('all.csv', 'a') as file: print(name, file=file)\n    {TRIP}"
+    work.notebook("a.ipynb", "import os, nbflow", body, "nbflow.loop(body, list('abc'), retries=1, retry_delay=0)")
+    work.run("a.ipynb", status=1)
+    work.write("fixed", "")
+    assert "would add them again" in work.resume(status=1)["error"]
+    assert work.words("all.csv") == ["a", "b", "c"]
+    (work / "all.csv").unlink()
+    work.resume()
+    assert work.words("all.csv") == ["a", "b", "c"]
+
+
+ARROW = "import pyarrow.parquet as pq, pyarrow as pa; pq.write_table(pa.table({'a': [1]}), f'out/{name}')"
+CONNECT = "import os, sqlite3, nbflow; db = sqlite3.connect('a.db', isolation_level=None)"
+
+
+def test_a_resume_asks_about_subtasks_whose_unseen_files_were_cleared(work):
+    work.notebook("sub.ipynb", "import os", TRIP, ARROW, params="name = ''")
+    work.notebook("a.ipynb", SETUP, "nbflow.loop(lambda name: nbflow.invoke('sub.ipynb', name=name), ['a', 'b'])")
+    work.run("a.ipynb", status=1)
+    work.write("fixed", "")
+    assert "--redo sub" in work.resume(status=1)["error"]
+    work.resume("--redo", "sub")
+    assert sorted(path.name for path in (work / "out").iterdir()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("table", "asks"), [("orders", True), ("staging", False)])
+def test_a_resume_asks_about_a_subtask_whose_own_table_was_cleared(work, table, asks):
+    work.notebook("sub.ipynb", CONNECT, "db.execute('insert into orders values (1)')")
+    setup = f"db.executescript('drop table if exists {table}; create table if not exists orders (a)')"
+    work.notebook("a.ipynb", CONNECT, setup, "nbflow.invoke('sub.ipynb')", "open('fixed')")
+    work.run("a.ipynb", status=1)
+    work.write("fixed", "")
+    if asks:
+        assert "may have cleared" in work.resume(status=1)["error"]
+    work.resume(*["--keep", "sub"] * asks)
+
+
+@pytest.mark.parametrize(("answer", "posts"), [("--keep", 1), ("--redo", 2)])
+def test_a_stale_subtask_posts_again_only_if_asked_to(work, answer, posts):
+    post = "nbflow.Api('demo', retries=0).post('/stats'); print('x', file=open('posts', 'a'))"
+    work.notebook("send.ipynb", "import nbflow", post)
+    loop = f"def body(name):\n    {TRIP}\nnbflow.loop(body, ['a', 'b'], on_error='ignore')"
+    work.notebook("a.ipynb", "import os, nbflow", loop, "nbflow.then('send.ipynb')")
+    work.run("a.ipynb")
+    work.write("fixed", "")
+    assert "sent a POST request" in work.resume(status=1)["error"]
+    work.resume(answer, "send")
+    assert len(work.words("posts")) == posts
+
+
+@pytest.mark.parametrize("call", ["nbflow.invoke('middle.ipynb')", "nbflow.loop(lambda _: {inner}, [1])"])
+def test_lost_outputs_of_a_task_that_inputs_skipped_are_made_again(work, call):
+    inner = "nbflow.notebook('sub.ipynb', inputs=[])()"
+    work.notebook("sub.ipynb", "import nbflow; nbflow.save([{'a': 1}], 'rows.csv')")
+    work.notebook("middle.ipynb", "import nbflow", inner)
+    work.notebook("a.ipynb", "import nbflow", call.format(inner=inner), "open('fixed')")
+    work.run("a.ipynb", status=1)
+    work.run("a.ipynb", status=1)
+    (work / "rows.csv").unlink()
+    work.write("fixed", "")
+    work.resume()
+    assert (work / "rows.csv").exists()

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from nbflow.driver.masked_records import masked_task
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.claims import Claims
+from nbflow.driver.resuming.clearing import check_not_cleared
 from nbflow.driver.resuming.receipts import CheckedReceipt, Receipts
 from nbflow.driver.tree import TaskTree
+from nbflow.model.errors import ResumeRefused
 from nbflow.model.receipts import Mode
-from nbflow.model.reuse import Action, Decision, Facts, decide
+from nbflow.model.reuse import Action, Decision, Facts, decide, subtask_question
 from nbflow.model.tasks import ANY_FILE, Evidence, Kind, StepTask
 
 
@@ -68,11 +70,19 @@ class SubtaskReuse:
         self, stored: StepTask, node: AttemptNode, *, own_code: bool = False
     ) -> tuple[Decision, list[CheckedReceipt]]:
         """Decide for the whole task, or with `own_code` for all but the subtasks that follow it."""
+        facts, receipts = await self._facts(stored, node, own_code=own_code)
+        return decide(replace(facts, effect=""), reuse=True), receipts
+
+    async def _facts(
+        self, stored: StepTask, node: AttemptNode, *, own_code: bool
+    ) -> tuple[Facts, list[CheckedReceipt]]:
         receipts = await self._receipts.check(node.path)
+        lost = await self._receipts.lost_by_skipped(node)
         facts = replace(
             from_evidence(stored.evidence),
             other_inputs="a secret or a variable" if stored.evidence.inputs != node.task.evidence.inputs else "",
             stale=is_stale(stored, node),
+            lost=next(iter(lost.values()), ""),
         )
         if own_code:
             followers = tuple(
@@ -82,13 +92,27 @@ class SubtaskReuse:
             )
             receipts = [receipt for receipt in receipts if not receipt.stored.path.startswith(followers)]
             facts = replace(facts, unfinished_below=False)
-        return decide(with_receipts(facts, receipts, parent=node.parent, path=node.path), reuse=True), receipts
+        return with_receipts(facts, receipts, parent=node.parent, path=node.path), receipts
 
     async def answer(self, stored: StepTask, node: AttemptNode, parent: AttemptNode) -> StepTask | Decision:
-        """The finished task's record if this call can reuse it, else the decision that says why not."""
-        decision, receipts = await self.judge(stored, node)
-        if decision.action != Action.SKIP:
+        """The finished task's record if this call can reuse it, else the decision that says why not.
+
+        Raises ResumeRefused if that takes the user's word.
+        """
+        facts, receipts = await self._facts(stored, node, own_code=False)
+        resume, decision = self._tree.resume, decide(replace(facts, effect=""), reuse=True)
+        # An earlier step is no reason to repeat an effect, unless the user has had that step redone.
+        need_not_run = decide(facts, reuse=True).action == Action.SKIP
+        if decision.action != Action.SKIP and not (need_not_run and (resume.keeps(stored) or not resume.redo)):
             return decision
+        try:
+            if decision.action != Action.SKIP and not resume.keeps(stored):
+                doubt = f"{decision.reason}, but it {facts.effect}, which would happen twice if it ran again"
+                raise ResumeRefused(subtask_question(stored, doubt))
+            check_not_cleared(self._tree, self._receipts, node)
+        except ResumeRefused:
+            self._tasks.keep(stored.id, node.task.position)  # or a caller that catches the error would forget it
+            raise
         self._claims.adopt(parent, (receipt.stored for receipt in receipts))
         parent.has_stored_results = True
         self._note_changed_code(stored, node.step)

@@ -47,6 +47,7 @@ class Receipts:
         self._tree = tree
         self._digests = tree.digests
         self._written: set[str] = set()  # the targets of this session's saves
+        self._skipped: tuple[int, list[tuple[list[str], str]]] = 0, []  # as of an attempt of the run
         self.locations = Locations(store.project, tree.digests)
         self.data_set_key = lru_cache(maxsize=1024)(self.locations.key)
 
@@ -118,6 +119,23 @@ class Receipts:
                 self._ledger.mark_lost(each.stored.id)
         self._store.database.flush()  # before any task can fill what was found empty
         return checked
+
+    async def lost_by_skipped(self, node: AttemptNode, texts: Sequence[str] = ()) -> dict[str, str]:
+        """The children in which `inputs=` skipped a task whose saves have since been lost, each with the data set."""
+        attempt = node.lineage()[-1].task.attempt
+        if self._skipped[0] != attempt:
+            skipped = [task for task in self._store.tasks.steps(self._run.id) if task.cached_from]
+            self._skipped = attempt, [(self._ids_down_to(task.id), task.cached_from) for task in skipped]
+        lost = {}
+        for ids, original in self._skipped[1]:
+            if node.task.id in ids[:-1] and (path := "/".join(self._ids_down_to(original))):
+                for receipt in await self.check(path, texts):
+                    if receipt.lost:
+                        lost[ids[ids.index(node.task.id) + 1]] = receipt.data_set
+        return lost
+
+    def _ids_down_to(self, id: str) -> list[str]:
+        return [task.id for task in reversed(self._store.tasks.lineage(id))]
 
     async def why_not_intact(self, path: str, count: int, *, texts: Sequence[str]) -> str:
         """Why the `count` saves of a task in any run are no longer as it left them, or "" if they are."""

@@ -39,7 +39,7 @@ class PageSender(Protocol):
         """Returns the reply to `query`. `start` is the first page's URL. `again` rejects the reply before this one."""
 
     def probe(self, method: str, query: Query) -> Response:
-        """Sends a request that is likely to be refused: with few retries, and apart from the call's recorded replies."""
+        """Sends a request that is likely to be refused: with few retries, and apart from the recorded replies."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -99,7 +99,7 @@ class ItemAttempts:
                 describe(raised),
                 user_traceback(raised),
                 decisive=isinstance(raised, Outage | ResumeRefused),
-                final=isinstance(raised, ExpectationFailed),
+                final=isinstance(raised, ExpectationFailed) or self._would_add_rows_twice(item),
             )
         finally:
             scope.item.reset(token)
@@ -148,6 +148,10 @@ class ItemAttempts:
                 " two or more workers, since a kernel's own thread has an event loop already."
             )
         return result
+
+    def _would_add_rows_twice(self, item: scope.Item) -> bool:
+        with effects.ignored():
+            return self._reuse is None and bool(item.effects and item.effects.added_rows)
 
     def _report_files(self, observed: Effects) -> None:
         if observed.wrote:

@@ -34,6 +34,7 @@ class ItemRunner:
     def __init__(self, begin: BeginLoop, body: Callable[[Any], Any], captures: Captures, retry: RetryPolicy) -> None:
         self._driver = driver()
         self._state = msgspec.convert(self._driver.ask(begin), LoopState)
+        self._name = begin.name
         self._captures = captures
         self._retry = retry
         outer = scope.item.get()
@@ -88,6 +89,12 @@ class ItemRunner:
 
     def admit(self, to_run: list[PlannedItem]) -> None:
         """Raises ResumeRefused if some of these may not run again without the user's word."""
+        if self._state.appended and self._reuse is None and not runtime().started_by_hand():
+            raise ResumeRefused(
+                f"The resume has stopped at {self._name}, whose failed items had added rows to"
+                f" {self._state.appended[0]}, and would add them again. Delete that file to have all items write it"
+                " anew, or pass reuse=True to the loop to go on as it is."
+            )
         self._resumption.admit(
             {planned.id: planned.decision for planned in to_run if planned.decision and not planned.is_reused}
         )

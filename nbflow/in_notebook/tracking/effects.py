@@ -14,7 +14,7 @@ from nbflow.in_notebook.connection import DriverConnection, ProjectCopy
 from nbflow.in_notebook.tracking import libraries
 from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import FileOpened
+from nbflow.model.protocol import FileOpened, Sent
 from nbflow.model.receipts import Mode, Receipt
 from nbflow.model.tasks import ANY_FILE
 from nbflow.project.files import file_stamp
@@ -49,6 +49,12 @@ class Effects:
         return bool(self._written)
 
     @property
+    def added_rows(self) -> str:
+        """A file of rows that it has made longer, or ""."""
+        appended = (receipt for mode, receipt in self.receipts() if mode == Mode.APPEND)
+        return next((receipt.data_set.location for receipt in appended if receipt.adds_rows), "")
+
+    @property
     def repeats_harm(self) -> bool:
         """Whether starting over would do something twice."""
         added = any(mode in (Mode.APPEND, Mode.UPDATE) for mode, _ in self._written.values())
@@ -74,6 +80,9 @@ class Effects:
             mode = Mode.UPDATE
         if path and path not in self._written:
             self._written[path] = mode, Path(path).stat().st_size if mode == Mode.APPEND and Path(path).exists() else 0
+
+    def note_sent(self, effect: str) -> None:
+        self.outside = self.outside or effect
 
     # The handlers of audit events.
 
@@ -114,8 +123,12 @@ class Effects:
             self.transcript.other_requests = True
             if line.startswith(_SAFE_METHODS):
                 self.fetched = True
-            elif not self.outside:
-                self.outside = f"sent a {line.partition(b' ')[0].decode('latin-1')} request to {connection.host}"
+            else:
+                self.note_sent(f"sent a {line.partition(b' ')[0].decode('latin-1')} request to {connection.host}")
+
+    def mailed(self, *_: Any) -> None:
+        self.unknown = self.unknown or "smtplib"
+        self.note_sent("sent mail")
 
 
 class TaskEffects(Effects):
@@ -124,6 +137,7 @@ class TaskEffects(Effects):
     def __init__(self, driver: Callable[[], DriverConnection]) -> None:
         super().__init__(Transcript(driver, "", replay=False, replay_failed=False))
         self._driver = driver
+        self._has_sent = False
 
     def note_write(self, path: str, mode: Mode) -> None:
         if path and path not in self._written:
@@ -131,6 +145,13 @@ class TaskEffects(Effects):
             if self._written[path][0] == Mode.WRITE:  # a log that it appends to is no result
                 with ignored(), suppress(NbflowError):
                     self._driver().tell(FileOpened(self._driver().task_context.task, _in_project(path)))
+
+    def note_sent(self, effect: str) -> None:
+        super().note_sent(effect)
+        if not self._has_sent and not effect.startswith(("sent a PUT", "sent a DELETE")):  # those may be repeated
+            self._has_sent = True
+            with ignored(), suppress(NbflowError):
+                self._driver().tell(Sent(self._driver().task_context.task, effect))
 
 
 current: ContextVar[Effects | None] = ContextVar("nbflow_effects")
@@ -167,7 +188,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.rename": Effects.renamed,
     "http.client.send": Effects.sent,
     "sqlite3.connect": _connected("sqlite3"),
-    "smtplib.connect": _connected("smtplib"),
+    "smtplib.connect": Effects.mailed,
     "ftplib.connect": _connected("ftplib"),
     "os.system": _connected("os.system"),
 }
