@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from nbflow import client
+from nbflow import python_api
 from nbflow.in_notebook.http.recording import NO_REPLIES
 from nbflow.in_notebook.ledger import SAVE_ONLY_VARIABLE
 from nbflow.model.errors import NbflowError, TaskFailed
@@ -54,11 +54,11 @@ class IsolatedProject:
 
     def run(
         self,
-        file: client.PathText,
+        file: python_api.PathText,
         params: Mapping[str, Any] | None = None,
         date: str | datetime.date | None = None,
         *,
-        replay: client.PathText | None = None,
+        replay: python_api.PathText | None = None,
         online: bool = False,
         resume: bool = False,
     ) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class IsolatedProject:
         self._write_settings()
         replies = self._source / replay if replay else self._no_replies
         try:
-            return client.run(
+            return python_api.run(
                 self._in_copy(file), params, date or self.date, resume=resume, replay=None if online else replies
             )
         except TaskFailed as error:
@@ -80,7 +80,7 @@ class IsolatedProject:
                 error.args = (str(error).replace(Project(self.folder).relative(replies), os.fspath(replay)),)
             raise error.with_traceback(None) from None
 
-    def copy(self, *paths: client.PathText) -> None:
+    def copy(self, *paths: python_api.PathText) -> None:
         """Copies further files or folders of the real project, such as the data that a notebook reads."""
         for target in map(self._in_copy, paths):
             source = self._source / target.relative_to(self.folder)
@@ -99,7 +99,7 @@ class IsolatedProject:
         with Store(Project(self.folder)) as store:
             return [message.line for message in NotificationStore(store.database).of_run(store.runs.find().id)]
 
-    def _in_copy(self, path: client.PathText) -> Path:
+    def _in_copy(self, path: python_api.PathText) -> Path:
         whole = Path(os.path.normpath(self.folder / path))
         for root in (self.folder, self._source):
             if whole.is_relative_to(root):
