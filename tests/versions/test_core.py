@@ -75,7 +75,9 @@ def test_an_apis_rows_are_saved_and_loaded(work):
         "for _ in range(2): nbflow.save(flat, 'sqlite:///shop.db', table='orders', key='id')",
         "copies = [nbflow.load(name) for name in ('copy.csv', 'copy.jsonl', 'copy.parquet')]",
         "copies.append(nbflow.load('sqlite:///shop.db', table='orders'))",
-        "nbflow.output(counts=[copy.id.nunique() for copy in copies], first=flat.head(1))",
+        "nbflow.output(counts=[copy.id.nunique() for copy in copies])",
+        "import pandas; large = pandas.DataFrame({'n': [2**53 + 1, None]}, dtype=object)",
+        "from nbflow.model.values import decode, encode; assert decode(encode(large)).n[0] == 2**53 + 1",
     )
     assert count > 0
     assert work.run("copy.ipynb")["outputs"]["counts"] == [count] * 4

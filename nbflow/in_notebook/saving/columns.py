@@ -138,7 +138,9 @@ def read_json(content: bytes, schema: pa.Schema, others: str = "error") -> pa.Ta
         pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, LARGEST_BLOCK)),
         pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
     )
-    return reader.read_all()
+    table = reader.read_all()
+    table.validate()  # older versions of pyarrow lose the members of a list that holds only nulls
+    return table
 
 
 @lru_cache(maxsize=1024)

@@ -187,7 +187,8 @@ def test_integers_widen_to_a_decimal_of_many_places(tmp_path):
 
 
 def test_arrow_types_that_readers_lack_are_stored_as_ones_they_have(stored):
-    table = pa.table({"u": pa.array([2**64 - 1], pa.uint64()), "t": [time(9)], "id": [uuid.UUID(int=1)]})
+    ids = pa.array([uuid.UUID(int=1).bytes], pa.uuid())
+    table = pa.table({"u": pa.array([2**64 - 1], pa.uint64()), "t": [time(9)], "id": ids})
     assert stored(table.to_reader()) == [{"u": 2**64 - 1, "t": "09:00:00", "id": str(uuid.UUID(int=1))}]
 
 
