@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nbflow.compat.nbformat import skip_format_checkers
-from nbflow.driver.cells import CellTracker
+from nbflow.driver.cell_tracker import CellTracker
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.driver.runs import new_run, open_session
