@@ -57,5 +57,10 @@ def passwords(location: str) -> set[str]:
     return {*written, *map(unquote, written)} - {""}
 
 
+def with_login(location: str, url: str) -> str:
+    """How to reach a data set: by the URL that it was given as, which may hold a password, or else by its location."""
+    return url if url and "://" in location else location
+
+
 def without_passwords(location: str) -> str:
     return _PASSWORD_OPTION.sub("", _LOGIN.sub("", location)).rstrip("?&")

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta, tzinfo
 from itertools import pairwise
 
 from nbflow.model.errors import NbflowError
+from nbflow.model.series import DAY, TIME_NAME
 from nbflow.model.times import parse_moment
 
 Key = tuple[str, ...]
@@ -15,9 +16,8 @@ Key = tuple[str, ...]
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DATED = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?([T ].+)?")
 _MONTH = re.compile(r"(\d{4})[-/](\d\d)")
-TIME_NAME = re.compile(r"(.*[_ -])?(date|day|ds|dt|month|ym|ymd)", re.IGNORECASE)
 _PARTS = ("year", "month", "day", "hour")
-_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+_HOUR = timedelta(hours=1)
 
 
 def period_ends(names: Sequence[str], keys: Sequence[Key], zone: tzinfo | None) -> dict[Key, float]:
@@ -52,7 +52,7 @@ def time_axes(names: Sequence[str], keys: Sequence[Key]) -> list[bool]:
 def _axis_ends(name: str, texts: set[str], zone: tzinfo | None) -> dict[str, float]:
     if all(map(_ISO_DATE.fullmatch, texts)):  # the usual case, which needs none of the rest
         with suppress(ValueError, OverflowError):
-            return {text: (datetime.fromisoformat(text).replace(tzinfo=zone) + _DAY).timestamp() for text in texts}
+            return {text: (datetime.fromisoformat(text).replace(tzinfo=zone) + DAY).timestamp() for text in texts}
     ends, starts = {}, {}
     takes_digits = bool(TIME_NAME.fullmatch(name))  # under another name, 20240131 may be an id
     for text in texts:
@@ -61,10 +61,10 @@ def _axis_ends(name: str, texts: set[str], zone: tzinfo | None) -> dict[str, flo
                 starts[text] = parse_moment(text)
             elif month := _MONTH.fullmatch(f"{text[:4]}-{text[4:]}" if takes_digits and text.isdigit() else text):
                 ends[text] = _timestamp(_end_of(int(month[1]), int(month[2])), zone)
-    length = _DAY
+    length = DAY
     if any(len(text) > len("2024-01-31") for text in starts):  # each time lasts until the next
         ordered = sorted({start.replace(tzinfo=None) for start in starts.values()})
-        length = min(min((later - earlier for earlier, later in pairwise(ordered)), default=_HOUR), _DAY)
+        length = min(min((later - earlier for earlier, later in pairwise(ordered)), default=_HOUR), DAY)
     for text, start in starts.items():
         with suppress(ValueError, OverflowError):
             ends[text] = _timestamp(start + length, zone)
@@ -76,8 +76,8 @@ def _end_of(year: int, month: int | None = None, day: int | None = None, hour: i
         return datetime(year + 1, 1, 1)
     start = datetime(year, month, day or 1, hour or 0)
     if day is None:
-        return (start + 31 * _DAY).replace(day=1)
-    return start + (_DAY if hour is None else _HOUR)
+        return (start + 31 * DAY).replace(day=1)
+    return start + (DAY if hour is None else _HOUR)
 
 
 def _timestamp(moment: datetime, zone: tzinfo | None) -> float:

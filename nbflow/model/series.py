@@ -9,13 +9,13 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from nbflow.model.periods import TIME_NAME
 from nbflow.model.receipts import Partition
 
 MOST_STEPS = 1_000_000
 """A series whose span has more steps than this gets no gaps."""
 
 DAY = timedelta(days=1)
+TIME_NAME = re.compile(r"(.*[_ -])?(date|day|ds|dt|month|ym|ymd)", re.IGNORECASE)
 
 _MOMENT = (  # compiled at its first use, which a run that saves nothing never makes
     r"(?P<Y>(?:19|20)\d\d)(?:[-/.]?(?P<m>\d\d)[-/.]?(?P<d>\d\d)"

@@ -139,14 +139,13 @@ class Fingerprints:
 
 def _of_url(dependency: Dependency) -> Any:
     """A table's rows, or the stamps of a bucket's files."""
-    from nbflow.in_notebook.reading.listing import reading
     from nbflow.in_notebook.saving.destination import Destination
-    from nbflow.in_notebook.saving.storage import open_storage
+    from nbflow.in_notebook.saving.storage import open_storage, read_errors
 
     if dependency.name.startswith(("http://", "https://")):  # a server may give any stamp
         return None
     source = Destination(dependency.name, "sql" if dependency.table else "parquet", table=dependency.table)
-    with reading(source.data_set(), source.location):
+    with read_errors(source.data_set(), source.location):
         if dependency.table:
             from nbflow.in_notebook.saving.sql import reader
 

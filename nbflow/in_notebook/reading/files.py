@@ -13,19 +13,19 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet
 
-from nbflow.in_notebook.reading.listing import list_partitions, reading
+from nbflow.in_notebook.reading.listing import list_partitions
 from nbflow.in_notebook.saving.columns import conform
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.formats import FORMATS
-from nbflow.in_notebook.saving.partitions import Level
-from nbflow.in_notebook.saving.storage import open_storage
+from nbflow.in_notebook.saving.partitions import NULL_TEXT, Level
+from nbflow.in_notebook.saving.storage import open_storage, read_errors
 from nbflow.in_notebook.saving.widening import Clash, portable, widen_schema
 from nbflow.model.errors import NbflowError
 from nbflow.model.listings import Listing, Selection, StoredPartition, check_axes, may_hold
+from nbflow.model.locations import with_login
 from nbflow.model.receipts import DataSet, Partition
 
 _THREADS = 8
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "int": int,
     "date": date.fromisoformat,
@@ -70,7 +70,7 @@ def read(
     ranks = {name: {text: rank for rank, text in enumerate(typed[name])} for name in names}
     chosen.sort(key=lambda stored: [ranks[name][text] for name, text in stored.partition.items()])
     # With nothing selected, another partition still shows the columns.
-    tables = _read_all(listing.data_set, source.resolved(), chosen or listing.partitions[:1], column)
+    tables = _read_all(listing.data_set, source.resolved(), chosen or listing.partitions[:1], column=column)
     counts = [sum(count for _, count in own) for own in tables] if chosen else []
     table = _joined(listing.data_set, [table for own in tables for table, _ in own])
     columns: dict[str, list[Any]] = {name: [] for name in names if name not in table.column_names}
@@ -85,12 +85,12 @@ def count_rows(data_set: DataSet, partitions: list[StoredPartition], url: str = 
     """The number of rows in each of these partitions, from `list_partitions`. Of Parquet it reads only the footers."""
     if data_set.format == "sql":
         return [int(stored.stamp) for stored in partitions]
-    location = url if url and "://" in data_set.location else data_set.location
+    location = with_login(data_set.location, url)
     return [sum(count for _, count in own) for own in _read_all(data_set, location, partitions, column="")]
 
 
 def _read_all(
-    data_set: DataSet, location: str, partitions: list[StoredPartition], column: str | None
+    data_set: DataSet, location: str, partitions: list[StoredPartition], *, column: str | None
 ) -> list[list[tuple[pa.Table, int]]]:
     """For each partition, the table and the number of rows of each of its files."""
 
@@ -116,7 +116,7 @@ def _read_all(
     def read_partition(stored: StoredPartition) -> list[tuple[pa.Table, int]]:
         return context.copy().run(list, map(read_file, stored.files))
 
-    with reading(data_set, location):
+    with read_errors(data_set, location):
         (storage, root), context = open_storage(location), contextvars.copy_context()
         if "://" not in location:
             return list(map(read_partition, partitions))
@@ -141,7 +141,7 @@ def _typed_values(listing: Listing) -> dict[str, dict[str, Any]]:
     """For each partition name, the value that each text stands for, from the least to the greatest."""
     typed = {}
     for depth, name in enumerate(listing.names or ()):
-        texts = {stored.partition[name] for stored in listing.partitions} - {_NULL}
+        texts = {stored.partition[name] for stored in listing.partitions} - {NULL_TEXT}
         values: dict[str, Any] = {text: text for text in sorted(texts)}
         noted = listing.kinds[depth] if listing.kinds else ""
         for kind in _KINDS.get(noted, (noted,)):
@@ -149,5 +149,5 @@ def _typed_values(listing: Listing) -> dict[str, dict[str, Any]]:
                 parsed = {text: _PARSERS[kind](text) for text in texts}
                 if all(Level.parse(name, value).text == text for text, value in parsed.items()):
                     values = dict(sorted(parsed.items(), key=lambda pair: pair[1]))
-        typed[name] = values | {_NULL: None}
+        typed[name] = values | {NULL_TEXT: None}
     return typed

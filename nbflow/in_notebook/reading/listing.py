@@ -1,18 +1,17 @@
 """The partitions that a data set holds now, whoever wrote them. For files it loads neither Arrow nor pandas."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
-from urllib.parse import unquote
 
 import msgspec
 
 from nbflow.in_notebook.saving.destination import Destination
-from nbflow.in_notebook.saving.storage import Storage, open_storage, rewritten, unfinished
-from nbflow.in_notebook.tracking import effects
+from nbflow.in_notebook.saving.partitions import parse_folders
+from nbflow.in_notebook.saving.storage import MANIFEST, Storage, open_storage, read_errors, rewritten, unfinished
 from nbflow.model.errors import NbflowError
 from nbflow.model.listings import FileStatus, Listing, StoredPartition, respelled
-from nbflow.model.locations import SUFFIXES, passwords
+from nbflow.model.locations import SUFFIXES, with_login
 from nbflow.model.receipts import DataSet
 
 
@@ -32,28 +31,13 @@ def list_partitions(data_set: DataSet, url: str = "", axes: Mapping[str, Sequenc
         axes: For a table, the columns to group by, each with any values whose spelling the result should keep.
             By default, those that `save` created it to be partitioned by.
     """
-    location = url if url and "://" in data_set.location else data_set.location
-    with reading(data_set, location):
+    location = with_login(data_set.location, url)
+    with read_errors(data_set, location):
         if data_set.format == "sql":
             from nbflow.in_notebook.saving.sql import reader
 
             return reader.list_partitions(Destination(location, "sql", table=data_set.table), axes)
         return _list_files(data_set, *open_storage(location))
-
-
-@contextmanager
-def reading(data_set: DataSet, location: str) -> Iterator[None]:
-    """Names the data set in any error, and keeps nbflow's own reads out of the task's effects."""
-    try:
-        with effects.ignored():
-            yield
-    except NbflowError:
-        raise
-    except Exception as error:  # each fsspec package has errors of its own
-        cause = str(error) or type(error).__name__
-        for password in passwords(location):
-            cause = cause.replace(password, "***")
-        raise NbflowError(f"Could not read {data_set}: {cause}") from None
 
 
 def _list_files(data_set: DataSet, storage: Storage, root: PurePosixPath) -> Listing:
@@ -66,13 +50,13 @@ def _list_files(data_set: DataSet, storage: Storage, root: PurePosixPath) -> Lis
             raise NbflowError(f"{data_set} is not a folder, nor a file whose name ends in .parquet, .csv or .jsonl.")
         return Listing(data_set, names=(), partitions=[StoredPartition({}, *files[""], files=("",))])
     folders = _by_folder(data_set, files)
-    layout = _layout(data_set, folders, manifest := storage.read(root / ".nbflow"))
+    layout = _layout(data_set, folders, manifest := storage.read(root / MANIFEST))
     if layout is None:
         return Listing(data_set)
     cut_off, widened, partitions = unfinished(storage, root), rewritten(storage, root), []
     for folder, paths in folders.items():
-        levels = [level.partition("=") for level in folder.split("/")] if folder else []
-        partition = {name: unquote(text) for name, equals, text in levels if equals}
+        levels = folder.split("/") if folder else []
+        partition = parse_folders(levels)
         if tuple(partition) != layout.partition or len(partition) != len(levels):
             raise _foreign(data_set, paths[0], layout)
         if not manifest:

@@ -81,8 +81,7 @@ class Source:
     def report(self, format: str, missing: Iterable[Partition] = ()) -> None:
         """Tells the driver that this task reads the data set."""
         if runtime().has_ledger:
-            url = "" if locations.on_disk(self.destination.resolved()) else self.destination.location
-            driver().tell(Read(runtime().task_id(), self.data_set(format), url, tuple(missing)))
+            driver().tell(Read(runtime().task_id(), self.data_set(format), self.destination.url, tuple(missing)))
 
 
 def _check_links(path: Path) -> None:

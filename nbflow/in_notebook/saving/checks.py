@@ -18,6 +18,7 @@ from nbflow.in_notebook.saving.plain_values import json_text, text
 from nbflow.in_notebook.saving.rows import Rows
 from nbflow.in_notebook.saving.widening import JSON
 from nbflow.model.errors import ExpectationFailed, NbflowError, describe, suggestion
+from nbflow.model.wording import counted
 
 if TYPE_CHECKING:
     import pandas
@@ -56,9 +57,9 @@ def check(rows: Rows, expected: list[Any]) -> None:
 def _count(rows: Rows, expect: Expect) -> Iterator[_Problem]:
     least, most = expect.rows
     if least is not None and rows.count < least:
-        yield _Problem(f"It has {_rows(rows.count)}, and at least {least:,} are expected.")
+        yield _Problem(f"It has {counted(rows.count, 'row')}, and at least {least:,} are expected.")
     if most is not None and rows.count > most:
-        yield _Problem(f"It has {_rows(rows.count)}, and at most {most:,} are expected.")
+        yield _Problem(f"It has {counted(rows.count, 'row')}, and at most {most:,} are expected.")
 
 
 def _nulls(rows: Rows, expect: Expect) -> Iterator[_Problem]:
@@ -76,7 +77,9 @@ def _nulls(rows: Rows, expect: Expect) -> Iterator[_Problem]:
         start += len(batch.table)
     for name, count in counts.items():
         if count:
-            yield _Problem(f"{name!r} is null in {_rows(count)} of {rows.count:,}.", places[name], columns=(name,))
+            yield _Problem(
+                f"{name!r} is null in {counted(count, 'row')} of {rows.count:,}.", places[name], columns=(name,)
+            )
 
 
 def _repeats(rows: Rows, expect: Expect) -> Iterator[_Problem]:
@@ -95,7 +98,9 @@ def _repeats(rows: Rows, expect: Expect) -> Iterator[_Problem]:
         repeated = np.flatnonzero(valid & (np.bincount(codes)[codes] > 1))
         if len(repeated):
             together = repeated[np.argsort(codes[repeated], kind="stable")][:SHOWN].tolist()
-            sentence = f"{' with '.join(map(repr, names))} repeats in {_rows(len(repeated))} of {rows.count:,}."
+            sentence = (
+                f"{' with '.join(map(repr, names))} repeats in {counted(len(repeated), 'row')} of {rows.count:,}."
+            )
             if len(names) == 1 and len(expect.keys) > 1:
                 sentence += ' For a combination of columns, write unique=[("a", "b")].'
             yield _Problem(sentence, together, columns=names)
@@ -141,7 +146,7 @@ def _by_function(rows: Rows, function: Any) -> Iterator[_Problem]:
             " for the table or for each of its rows."
         )
     if len(failed := np.flatnonzero(~truths)):
-        yield _Problem(f"{name} is false for {_rows(len(failed))} of {rows.count:,}.", failed[:SHOWN].tolist())
+        yield _Problem(f"{name} is false for {counted(len(failed), 'row')} of {rows.count:,}.", failed[:SHOWN].tolist())
 
 
 def _truths(result: Any, table: "pandas.DataFrame") -> Any:
@@ -199,7 +204,3 @@ def _cell(value: Any) -> str:
     if len(spelled) > _WIDEST_CELL:
         return f"<{len(spelled):,} characters>"
     return spelled if spelled.isprintable() else repr(spelled)
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"

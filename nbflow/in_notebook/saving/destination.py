@@ -122,6 +122,11 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
             return local.moved_to(os.path.realpath(os.path.expanduser(local.path)))  # noqa: PTH111
         return location.rstrip("/")
 
+    @property
+    def url(self) -> str:
+        """The URL of a server or bucket as it was given, or "" for this disk."""
+        return "" if locations.on_disk(self.resolved()) else self.location
+
     def data_set(self) -> DataSet:
         """The same record for every spelling of this folder, file or table, with no password."""
         return self._data_set

@@ -10,7 +10,6 @@ from contextlib import closing, suppress
 from functools import lru_cache, partial
 from pathlib import PurePosixPath
 from typing import IO, NamedTuple
-from urllib.parse import unquote
 
 import msgspec
 import pyarrow as pa
@@ -19,9 +18,9 @@ from nbflow.in_notebook.saving.columns import conform, values_of
 from nbflow.in_notebook.saving.disk import Content, draft_of
 from nbflow.in_notebook.saving.formats import FORMATS, Format
 from nbflow.in_notebook.saving.merge import check_key, merge
-from nbflow.in_notebook.saving.partitions import Levels
+from nbflow.in_notebook.saving.partitions import Levels, parse_folders
 from nbflow.in_notebook.saving.rows import Batch, Rows
-from nbflow.in_notebook.saving.storage import REWRITTEN, UNFINISHED, open_storage, rewritten, unfinished
+from nbflow.in_notebook.saving.storage import MANIFEST, REWRITTEN, UNFINISHED, open_storage, rewritten, unfinished
 from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
 from nbflow.model.errors import NbflowError
 from nbflow.model.listings import FileStatus
@@ -136,7 +135,7 @@ class _Writer:
             yield from self._contents(schema)
             for path in outdated:
                 yield path, self._content(schema, self._read(path))
-            self._storage.remove(self._root / ".nbflow")  # only now, so that a refusal leaves it
+            self._storage.remove(self._root / MANIFEST)  # only now, so that a refusal leaves it
 
         self._publish(contents())
         restamps = self._note_rewrites(before)
@@ -144,7 +143,7 @@ class _Writer:
             layout = (self._destination.format, self._destination.partition_names)
             kinds = (manifest and others and manifest.kinds) or tuple(level.kind for level in self._rows.partitions[0])
             content = msgspec.json.encode(Manifest(*layout, bytes(schema.serialize()), key_widenings, kinds))
-            self._storage.replace([(self._root / ".nbflow", content)])
+            self._storage.replace([(self._root / MANIFEST, content)])
         return self._finish(restamps)
 
     def _statuses(self, paths: list[PurePosixPath]) -> dict[PurePosixPath, FileStatus]:
@@ -204,13 +203,12 @@ class _Writer:
         return Written(tuple(receipts), restamps)
 
     def _restamp(self, path: PurePosixPath, before: str) -> Restamp:
-        levels = (folder.partition("=") for folder in path.relative_to(self._root).parts[:-1])
-        partition = {name: unquote(text) for name, _, text in levels}
+        partition = parse_folders(path.relative_to(self._root).parts[:-1])
         return Restamp(self._destination.data_set(), partition, before, self._storage.stamp(path))
 
     def _manifest(self) -> Manifest | None:
         # The only file of a data set is replaced whole, columns and all.
-        if self._destination.partition_names and (content := self._storage.read(self._root / ".nbflow")):
+        if self._destination.partition_names and (content := self._storage.read(self._root / MANIFEST)):
             with suppress(msgspec.DecodeError):
                 manifest = msgspec.json.decode(content, type=Manifest)
                 if (manifest.format, manifest.partition) == (

@@ -4,11 +4,15 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, time
 from typing import Self
+from urllib.parse import unquote
 
 import msgspec
 
 from nbflow.in_notebook.saving.plain_values import plain, text
 from nbflow.model.errors import NbflowError
+
+NULL_TEXT = "__HIVE_DEFAULT_PARTITION__"
+"""What other programs write in a folder's name for a null."""
 
 # Readers pass over folders that begin with "_" or ".", and not all of them unescape a name.
 _NAME = re.compile(r"[^\W_][\w -]*")
@@ -27,7 +31,7 @@ class Level(msgspec.Struct, frozen=True):
     @classmethod
     def parse(cls, name: object, value: object) -> Self:
         name, value = check_name(name), _settled(value)
-        if value is None or isinstance(value, dict | list | bytes) or value in ("", "__HIVE_DEFAULT_PARTITION__"):
+        if value is None or isinstance(value, dict | list | bytes) or value in ("", NULL_TEXT):
             raise NbflowError(f"Partition {name!r} can't be {value!r}. Give it one date, number or piece of text.")
         level = cls(name, text(value), type(value).__name__)
         if len(level.folder.encode()) > _LONGEST_FOLDER:
@@ -55,6 +59,12 @@ Levels = tuple[Level, ...]
 
 def folder_name(name: str, text: str) -> str:
     return f"{name}={_SPECIAL.sub(lambda match: f'%{ord(match[0]):02X}', text)}"
+
+
+def parse_folders(folders: Iterable[str]) -> dict[str, str]:
+    """The partition that folders like `date=2024-01-31` spell. Those with no `=` are left out."""
+    parts = (folder.partition("=") for folder in folders)
+    return {name: unquote(text) for name, equals, text in parts if equals}
 
 
 def levels(partition: Mapping[str, object]) -> Levels:

@@ -1,14 +1,12 @@
 """What a data set holds now, for comparing with the ledger. For local files it loads neither Arrow nor SQLAlchemy."""
 
-from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.partitions import folder_name
-from nbflow.in_notebook.saving.storage import open_storage, unfinished
+from nbflow.in_notebook.saving.storage import open_storage, read_errors, unfinished
 from nbflow.in_notebook.tracking import effects
-from nbflow.model.errors import NbflowError
-from nbflow.model.locations import PART
+from nbflow.model.locations import PART, with_login
 from nbflow.model.receipts import DataSet, Partition
 
 
@@ -18,23 +16,20 @@ def read(data_set: DataSet, partitions: list[Partition], url: str = "") -> list[
     A file's stamp is its size and time, or its ETag. In SQL it is the count of rows.
     `url` reaches a database or bucket that needs a password. Raises NbflowError if the data set can't be reached.
     """
-    with effects.ignored():
-        if data_set.format == "sql":
-            from nbflow.in_notebook.saving import sql
+    if data_set.format == "sql":
+        from nbflow.in_notebook.saving import sql
 
+        with effects.ignored():
             return sql.stamps(data_set, partitions, url)
-        try:
-            return list(_of_files(data_set, partitions, url))
-        except NbflowError:
-            raise
-        except Exception as error:  # each fsspec package has errors of its own
-            raise NbflowError(f"Could not read {data_set}: {error}") from None
+    location = with_login(data_set.location, url)
+    with read_errors(data_set, location):
+        return _of_files(data_set, partitions, location)
 
 
-def _of_files(data_set: DataSet, partitions: list[Partition], url: str) -> Iterator[str]:
+def _of_files(data_set: DataSet, partitions: list[Partition], location: str) -> list[str]:
     # The order of a partition's names need not be that of the folders.
     wanted = [frozenset(folder_name(name, text) for name, text in partition.items()) for partition in partitions]
-    storage, root = open_storage(url if "://" in data_set.location and url else data_set.location)
+    storage, root = open_storage(location)
     found: dict[frozenset[str], str] = {}
     if any(partitions) or not Destination(data_set.location, "parquet").is_one_file:
         for folders, stamp in storage.stamps(root, f"{PART}.{data_set.format}", frozenset().union(*wanted)):
@@ -43,4 +38,4 @@ def _of_files(data_set: DataSet, partitions: list[Partition], url: str) -> Itera
             found.pop(frozenset(PurePosixPath(folder).parts), None)
     else:
         found[frozenset()] = storage.stamp(root)
-    return (found.get(folders, "") for folders in wanted)
+    return [found.get(folders, "") for folders in wanted]

@@ -39,7 +39,7 @@ def save_rows(rows: Any, destination: Destination, *, schema: Any, expected: lis
                 checks.check(kept, expected)
             with effects.ignored():
                 written = _send(kept, refusal) if in_project else write(kept, refusal)
-            ledger.saved(written, "" if on_disk(destination.resolved()) else destination.location)
+            ledger.saved(written, destination.url)
     return sum(receipt.rows for receipt in written.receipts)
 
 

@@ -1,18 +1,25 @@
 """Where files are kept: the local disk, or the file system of an fsspec URL."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
 from nbflow.in_notebook.saving.disk import Disk
+from nbflow.in_notebook.tracking import effects
+from nbflow.model.errors import NbflowError
 from nbflow.model.listings import FileStatus
+from nbflow.model.locations import passwords
+from nbflow.model.receipts import DataSet
 
 if TYPE_CHECKING:
     from nbflow.in_notebook.saving.remote import Remote
 
 Storage: TypeAlias = "Disk | Remote"
 
+MANIFEST = ".nbflow"
 UNFINISHED = ".nbflow-unfinished"
 REWRITTEN = ".nbflow-rewritten"
 
@@ -25,6 +32,21 @@ def open_storage(place: str) -> tuple[Storage, PurePosixPath]:
 
     remote = Remote(place)
     return remote, remote.root
+
+
+@contextmanager
+def read_errors(data_set: DataSet, location: str) -> Iterator[None]:
+    """Names the data set in any error, and keeps nbflow's own reads out of the task's effects."""
+    try:
+        with effects.ignored():
+            yield
+    except NbflowError:
+        raise
+    except Exception as error:  # each fsspec package has errors of its own
+        cause = str(error) or type(error).__name__
+        for password in passwords(location):
+            cause = cause.replace(password, "***")
+        raise NbflowError(f"Could not read {data_set}: {cause}") from None
 
 
 def unfinished(storage: Storage, root: PurePosixPath) -> dict[str, bool]:

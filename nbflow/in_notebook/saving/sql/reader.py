@@ -69,7 +69,7 @@ def read(
             return None
         _check_axes(source, table, selection)
         if column is not None:
-            return {column: _candidates(source, table, column, selection, without or [])}
+            return {column: _candidates(source, table, column, selection=selection, without=without or [])}
         columns = list(table.columns.values())
         rows = [row for some in _filters(table, selection) for row in table.select(columns, some)]
         return {each.name: _values(each, (row[place] for row in rows)) for place, each in enumerate(columns)}
@@ -111,7 +111,7 @@ def _column(source: Destination, table: Table, name: str) -> Column:
 
 
 def _candidates(
-    source: Destination, table: Table, name: str, selection: Selection, without: list[Partition]
+    source: Destination, table: Table, name: str, *, selection: Selection, without: list[Partition]
 ) -> list[Any]:
     column = _column(source, table, name)
     names = sorted({name for partition in without for name in partition if table.column(name)})
