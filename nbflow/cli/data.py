@@ -37,14 +37,14 @@ def data(
     """Show each data set's rows, span, gaps, and failed and unusual partitions. SOURCE is a path, URL or table."""
     import msgspec
 
-    from nbflow.driver.destinations import Destinations
+    from nbflow.driver.data_sets.reconciler import Reconciler
     from nbflow.views import data_sets
 
     if source is None and (table or fine or not_fine or forget):
         raise NbflowError("Name the data set too, as in: nbflow data data/orders --fine 2024-12-25")
     with open_store() as store:
-        destinations = Destinations(store)
-        records = store.partitions.data_sets() if source is None else destinations.find(source, table)
+        reconciler = Reconciler(store)
+        records = store.partitions.data_sets() if source is None else reconciler.find(source, table)
         if len(records) > 1 and (fine or not_fine or forget):
             raise NbflowError(f"That names several data sets: {', '.join(each.name for each in records)}. Add --table.")
         if forget:
@@ -54,7 +54,7 @@ def data(
         problems = []
         for record in records:
             try:
-                destinations.compare(record)
+                reconciler.compare(record)
             except NbflowError as problem:
                 problems.append(str(problem))
                 continue
@@ -96,7 +96,7 @@ def _named(record: "DataSetRecord", known: list["KnownPartition"], text: str) ->
     """The partitions that have every part of a text like `2024-12-25` or `account=north/date=2024-12-25`."""
     import re
 
-    from nbflow.model.listings import check_axes
+    from nbflow.model.data_sets.listings import check_axes
     from nbflow.model.times import day_in
     from nbflow.views.data_sets import shown
 

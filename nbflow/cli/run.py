@@ -89,7 +89,7 @@ def run(
             raise NbflowError("--resume needs --date, to tell which run is the same. See also `nbflow resume FILE`.")
         params = typed_params(pairs, params_file)
         if from_python:
-            from nbflow.cli.python_caller import receive_params
+            from nbflow.cli.from_python import receive_params
 
             params |= receive_params()
         moment = parse_moment(day) if day else None

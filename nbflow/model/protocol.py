@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from nbflow.model.data_sets.listings import Selection
 from nbflow.model.dependencies import Dependency
-from nbflow.model.listings import Selection
 from nbflow.model.masking import Secrets
 from nbflow.model.receipts import DataSet, Mode, Partition, Receipt, Restamp
 from nbflow.model.replies import RepliesMessage

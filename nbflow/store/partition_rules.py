@@ -2,7 +2,7 @@
 
 import msgspec
 
-from nbflow.model.partition_rules import AxisRule, PartitionRule
+from nbflow.model.data_sets.partition_rules import AxisRule, PartitionRule
 from nbflow.store.database import Database
 
 _MOST_RULES = 200  # for each writer

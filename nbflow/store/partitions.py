@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from nbflow.model.data_sets.series import position
 from nbflow.model.receipts import DataSet, Partition, Receipt
-from nbflow.model.series import position
 from nbflow.store.database import Database
 
 UNCOUNTED, ADDED_TO = "?", "+"

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from nbflow.model.data_sets.series import DAY, gaps, speller
+from nbflow.model.data_sets.unusual import Profile, unusual
 from nbflow.model.receipts import UNUSUAL, Partition
-from nbflow.model.series import DAY, gaps, speller
-from nbflow.model.unusual import Profile, unusual
 from nbflow.model.wording import counted, from_to
 from nbflow.store import Store
 from nbflow.store.partitions import (

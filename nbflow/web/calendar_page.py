@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from nbflow.driver.destinations import Destinations
+from nbflow.driver.data_sets.reconciler import Reconciler
 from nbflow.store import Store
 from nbflow.store.calendar import NOTEBOOK, Calendar
 from nbflow.store.partitions import DataSetRecord
@@ -88,7 +88,7 @@ async def compare(request: Request) -> Response:
     sent = await fields(request)
 
     def work(_: Request, store: Store) -> str:
-        Destinations(store).compare(record := _record(store, sent.get("of", "")))
+        Reconciler(store).compare(record := _record(store, sent.get("of", "")))
         return calendar_link(record.name)
 
     return RedirectResponse(await with_store(request, work), 303)

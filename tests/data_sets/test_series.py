@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nbflow.model.partition_rules import ITEM, apply, learn, named_texts, narrow
+from nbflow.model.data_sets.partition_rules import ITEM, apply, learn, named_texts, narrow
+from nbflow.model.data_sets.series import gaps, position, speller
+from nbflow.model.data_sets.unusual import Profile, unusual
 from nbflow.model.receipts import DataSet, Receipt
-from nbflow.model.series import gaps, position, speller
-from nbflow.model.unusual import Profile, unusual
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.views.data_sets import judge

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbflow.model.periods import period_ends
+from nbflow.model.data_sets.periods import period_ends
 
 ZONES = st.sampled_from(["UTC", "Europe/Berlin", "America/Santiago", "Pacific/Auckland"]).map(ZoneInfo)
 

@@ -17,10 +17,10 @@ from nbflow.driver.digests import Digests
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.plans import project_params
 from nbflow.model import date_tokens
+from nbflow.model.data_sets.listings import Selection, respelled
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
-from nbflow.model.listings import Selection, respelled
 from nbflow.model.masking import Secrets
 from nbflow.model.tasks import Run
 from nbflow.project.folder import RUNS_FOLDER

@@ -15,8 +15,7 @@ from nbflow.driver.data_sets.registry import DataSetRegistry
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.receipts import Receipts
 from nbflow.driver.tree import TaskTree
-from nbflow.model.keys import digest
-from nbflow.model.partition_rules import (
+from nbflow.model.data_sets.partition_rules import (
     ITEM,
     LOGICAL_DATE,
     OUTER_ITEM,
@@ -31,9 +30,10 @@ from nbflow.model.partition_rules import (
     narrow,
     used_names,
 )
+from nbflow.model.data_sets.series import read_moment
+from nbflow.model.keys import digest
 from nbflow.model.protocol import Read, ReleasePartitions, Saved
 from nbflow.model.receipts import Partition
-from nbflow.model.series import read_moment
 from nbflow.model.tasks import Kind, Observer, Run, Status, Task, Values, source_of
 from nbflow.model.values import plain
 from nbflow.store import Store

@@ -11,7 +11,7 @@ from functools import cache
 from nbflow.driver.data_sets.reads import unsealed
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.run_state import RunState
-from nbflow.model.listings import may_hold
+from nbflow.model.data_sets.listings import may_hold
 from nbflow.model.protocol import FindHold, RecordWatermark, WatermarkHold
 from nbflow.model.tasks import Kind, Run, Task
 from nbflow.store.watermarks import Save, Watermark, WatermarkStore

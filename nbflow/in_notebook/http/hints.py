@@ -18,7 +18,7 @@ _PAGE_SECTIONS = ("paging", "pagination", "page", "pageinfo")
 _DEEPEST_SECTION = 8
 
 
-class Role(Enum):
+class HintRole(Enum):
     """What a field is for. The value matches its names, in lower case and without punctuation."""
 
     MORE = "(has|is)?more(results|records|items|pages|data|available)?|hasnext(page)?"
@@ -44,18 +44,18 @@ class Hint(NamedTuple):
         return f"{self.name} is {self.value!r}"
 
 
-def read_hints(response: Response, envelope: dict[str, Any], path: list[str]) -> dict[Role, Hint]:
+def read_hints(response: Response, envelope: dict[str, Any], path: list[str]) -> dict[HintRole, Hint]:
     """Finds the paging fields in the headers and around the records. `path` has the keys that lead to the records."""
-    hints: dict[Role, Hint] = {}
+    hints: dict[HintRole, Hint] = {}
     for section, name, given in (*_header_fields(response), *_body_fields(envelope, path)):
         role = _role(name.removeprefix("X-"))
-        if role is None or (role is Role.COUNT and plain_name(section) in _PAGE_SECTIONS):
+        if role is None or (role is HintRole.COUNT and plain_name(section) in _PAGE_SECTIONS):
             continue
         value = _value(role, given)
-        if value is None and role is not Role.NEXT:
+        if value is None and role is not HintRole.NEXT:
             continue
         # Of two totals the greater is the whole, and of two links the one that leads on counts.
-        if role not in hints or (value > hints[role].value if role in (Role.TOTAL, Role.PAGES) else value):
+        if role not in hints or (value > hints[role].value if role in (HintRole.TOTAL, HintRole.PAGES) else value):
             hints[role] = Hint(name, value)
     return hints
 
@@ -92,15 +92,15 @@ def is_section(name: str) -> bool:
     return bool(_SECTIONS.fullmatch(plain_name(name)))
 
 
-def _value(role: Role, given: Any) -> Any:
+def _value(role: HintRole, given: Any) -> Any:
     match role:
-        case Role.MORE:
+        case HintRole.MORE:
             return as_flag(given)
-        case Role.LAST | Role.TRUNCATED:
+        case HintRole.LAST | HintRole.TRUNCATED:
             return given if isinstance(given, bool) else None
-        case Role.TOTAL | Role.COUNT | Role.PAGES:
+        case HintRole.TOTAL | HintRole.COUNT | HintRole.PAGES:
             return as_count(given)
-        case Role.OFFSET:
+        case HintRole.OFFSET:
             return given if as_count(given) is None else as_count(given)
     return given
 
@@ -129,5 +129,5 @@ def _body_fields(
 
 
 @lru_cache(maxsize=4096)
-def _role(name: str) -> Role | None:
-    return next((role for role in Role if re.fullmatch(role.value, plain_name(name))), None)
+def _role(name: str) -> HintRole | None:
+    return next((role for role in HintRole if re.fullmatch(role.value, plain_name(name))), None)

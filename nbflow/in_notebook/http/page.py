@@ -15,7 +15,7 @@ from requests import Response
 
 from nbflow.in_notebook.http import formats
 from nbflow.in_notebook.http.errors import ApiError, reply_error
-from nbflow.in_notebook.http.hints import Hint, Role, read_hints
+from nbflow.in_notebook.http.hints import Hint, HintRole, read_hints
 from nbflow.model.errors import suggestion
 from nbflow.model.exactjson import loads
 
@@ -55,7 +55,7 @@ class Page:
             self.records = [found]
         self._listed = _listed(self._outline, self.select) or self.records
         self.size = len(self._listed)  # as the server counts rows, before `select` filters or flattens them
-        self.hints: dict[Role, Hint] = read_hints(response, self.envelope, self.path)
+        self.hints: dict[HintRole, Hint] = read_hints(response, self.envelope, self.path)
 
     @cached_property
     def document(self) -> Any:
@@ -78,7 +78,7 @@ class Page:
             return find(loads(self.records[-1]), inside) if self.records else None
         return find(self.document, path)
 
-    def hint(self, role: Role) -> Any:
+    def hint(self, role: HintRole) -> Any:
         return self.hints[role].value if role in self.hints else None
 
     def rows_text(self) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nbflow.in_notebook.http.errors import ApiError, reply_error
-from nbflow.in_notebook.http.hints import Hint, Role, as_count, as_flag
+from nbflow.in_notebook.http.hints import Hint, HintRole, as_count, as_flag
 from nbflow.in_notebook.http.page import Page
 from nbflow.in_notebook.http.paginators import Counting, Cursor, LinkHeader, Offset, Pages, Paginator, Query
 from nbflow.model.errors import closest
@@ -46,7 +46,7 @@ class Pagination:
         self._said_last = False  # the latest page said that it is the last
         self._said_more = False  # the latest flag, such as `has_more`, was true
         self._may_be_last = False  # the latest page seems the last, on evidence that is too weak to drop a repeat
-        self._announced: set[Role] = set()  # hints that have foretold a page, and so are in use at this server
+        self._announced: set[HintRole] = set()  # hints that have foretold a page, and so are in use at this server
         self._flags_wrong = False  # rows came after a page whose flag said that there were no more
 
     def ends_at_status(self, status: int) -> bool:
@@ -131,10 +131,10 @@ class Pagination:
         if self.pages == 1 and isinstance(self._paginator, Pages):
             self._first_page = page
         is_page_one = isinstance(self._paginator, Pages) and self._paginator.position(self._first) == 1
-        if is_page_one and self.pages == 1 and self._counts_apply and page.hint(Role.EARLIER) is True:
+        if is_page_one and self.pages == 1 and self._counts_apply and page.hint(HintRole.EARLIER) is True:
             raise reply_error(
                 page.response,
-                f"says that a page comes before it ({page.hints[Role.EARLIER]}). If the API numbers its pages from 0,"
+                f"says that a page comes before it ({page.hints[HintRole.EARLIER]}). If the API numbers its pages from 0,"
                 " pass the paginator start=0. If it doesn't, pass total=False.",
             )
 
@@ -160,11 +160,11 @@ class Pagination:
             self._total = total
 
     def _hinted_total(self, page: Page) -> int | None:
-        count = page.hint(Role.COUNT)
+        count = page.hint(HintRole.COUNT)
         # A `count` that is the page's size, or the size that was asked for, says nothing about the whole.
         if count is None or count <= page.size or str(count) in self._first.values():
-            return as_count(page.hint(Role.TOTAL))
-        return int(max(count, page.hint(Role.TOTAL) or 0))
+            return as_count(page.hint(HintRole.TOTAL))
+        return int(max(count, page.hint(HintRole.TOTAL) or 0))
 
     def _next_query(self, sent: Query, page: Page) -> Query | None:
         paginator = self._paginator
@@ -189,31 +189,31 @@ class Pagination:
 
     def _may_be_gap(self, page: Page) -> bool:
         """Whether rows may follow a numbered page that has none."""
-        if self._more(page) or (self._counts_apply and (page.hint(Role.PAGES) or 0) > self.pages):
+        if self._more(page) or (self._counts_apply and (page.hint(HintRole.PAGES) or 0) > self.pages):
             return True
         if self._empty_pages > _EMPTY_PAGES_PAST_THE_END or not self._rows:
             return False
         return self._rows_are_missing() or (page.lacks_list and not self._said_last)
 
     def _note_hints(self, page: Page) -> None:
-        more, has_next = self._more(page), bool(page.hint(Role.NEXT))
+        more, has_next = self._more(page), bool(page.hint(HintRole.NEXT))
         if more is not None:
             self._said_more = more
         if more:
-            self._announced.add(Role.MORE)
+            self._announced.add(HintRole.MORE)
         if has_next:
-            self._announced.add(Role.NEXT)
+            self._announced.add(HintRole.NEXT)
         if more or self._rows_are_missing():
             self._said_last = self._may_be_last = False
             return
         # Beside `hasPreviousPage: true`, a flag that was never true may be about the other direction.
-        by_flag = more is False and (Role.MORE in self._announced or not page.hint(Role.EARLIER))
-        by_link = not has_next and Role.NEXT in self._announced and bool(page.size)
+        by_flag = more is False and (HintRole.MORE in self._announced or not page.hint(HintRole.EARLIER))
+        by_link = not has_next and HintRole.NEXT in self._announced and bool(page.size)
         # On a first page that leads on, a total that equals its size is the count of that page.
         by_total = self._rows == self._total and not (self.pages == 1 and has_next)
         by_pages = self._counts_apply and self._page_count(page) == self.pages
         self._said_last = by_flag or by_link or by_total or by_pages or (self._said_last and not page.size)
-        by_count = page.hint(Role.COUNT) == self._rows and Role.NEXT in page.hints and not has_next
+        by_count = page.hint(HintRole.COUNT) == self._rows and HintRole.NEXT in page.hints and not has_next
         self._may_be_last = self._said_last or by_count or (isinstance(self._paginator, Pages) and not page.size)
 
     def _more(self, page: Page) -> bool | None:
@@ -223,17 +223,17 @@ class Pagination:
         hint = self._flag(page)
         if hint is None:
             return None
-        return not hint.value if hint is page.hints.get(Role.LAST) else bool(hint.value)
+        return not hint.value if hint is page.hints.get(HintRole.LAST) else bool(hint.value)
 
     def _flag(self, page: Page) -> Hint | None:
         if self._flags_wrong:
             return None
         if self._paginator.backwards:
-            return page.hints[Role.EARLIER] if isinstance(page.hint(Role.EARLIER), bool) else None
-        return page.hints.get(Role.LAST) or page.hints.get(Role.MORE)
+            return page.hints[HintRole.EARLIER] if isinstance(page.hint(HintRole.EARLIER), bool) else None
+        return page.hints.get(HintRole.LAST) or page.hints.get(HintRole.MORE)
 
     def _page_count(self, page: Page) -> int:
-        hint = page.hints.get(Role.PAGES)
+        hint = page.hints.get(HintRole.PAGES)
         # `page_count` is also a name for the rows of one page.
         if hint is None or ("count" in hint.name.lower() and hint.value == page.size):
             return 0
@@ -246,12 +246,12 @@ class Pagination:
         """Whether a reply with no list, before any list has come, means no rows rather than a wrong `select`."""
         if _holds_rows(page.envelope):
             return False
-        return self.query is not None or 0 in (page.hint(Role.TOTAL), page.hint(Role.COUNT), self._total)
+        return self.query is not None or 0 in (page.hint(HintRole.TOTAL), page.hint(HintRole.COUNT), self._total)
 
     def _check_end(self, page: Page) -> None:
         sign = self._sign_of_more(page)
         if not self._chosen and self.pages == 1 and (sign or self._rows_are_missing()):
-            sign = sign or page.hints.get(Role.TOTAL) or page.hints.get(Role.COUNT)
+            sign = sign or page.hints.get(HintRole.TOTAL) or page.hints.get(HintRole.COUNT)
             raise reply_error(
                 page.response,
                 f"says there is more ({sign}). Pass paginate= with Cursor, NextUrl,"
@@ -311,16 +311,16 @@ class Pagination:
             return Hint(paginator.more, True) if paginator.more else self._flag(page)
         if more is False or isinstance(paginator, Counting):
             return None
-        if page.hint(Role.TRUNCATED):
-            return page.hints[Role.TRUNCATED]
+        if page.hint(HintRole.TRUNCATED):
+            return page.hints[HintRole.TRUNCATED]
         if self._counts_apply and page.size and self._page_count(page) > self.pages:
-            return page.hints[Role.PAGES]
+            return page.hints[HintRole.PAGES]
         # After the first page the paginator has proved itself, and other cursors are no sign of a mistake.
         if self.pages > 1 or paginator.backwards:
             return None
-        if page.hint(Role.NEXT):
-            return page.hints[Role.NEXT]
-        if Role.NEXT in page.hints or not page.size or self._rows == self._total:
+        if page.hint(HintRole.NEXT):
+            return page.hints[HintRole.NEXT]
+        if HintRole.NEXT in page.hints or not page.size or self._rows == self._total:
             return None
         return self._unused_cursor(page)
 
@@ -333,8 +333,10 @@ class Pagination:
             for other, value in fields.items():
                 if value and isinstance(value, str | int) and closest(name, [other]):
                     return Hint(other, value)
-        offset = page.hint(Role.OFFSET)
-        for role in (Role.CURSOR, Role.OFFSET) if isinstance(offset, str) or offset == page.size else (Role.CURSOR,):
+        offset = page.hint(HintRole.OFFSET)
+        for role in (
+            (HintRole.CURSOR, HintRole.OFFSET) if isinstance(offset, str) or offset == page.size else (HintRole.CURSOR,)
+        ):
             if (
                 page.hint(role) not in (None, "", "0", 0, -1, {}, [])
                 and str(page.hint(role)) not in self._first.values()

@@ -12,7 +12,7 @@ from requests import PreparedRequest, RequestException, Response
 from nbflow.in_notebook.http import outages, retry, urls
 from nbflow.in_notebook.http.errors import ErrorInReply, answered, check_ok, reply_error
 from nbflow.in_notebook.http.formats import Format, ParseOptions
-from nbflow.in_notebook.http.hints import Role
+from nbflow.in_notebook.http.hints import HintRole
 from nbflow.in_notebook.http.page import Page
 from nbflow.in_notebook.http.pagination import Pagination
 from nbflow.in_notebook.http.paginators import Paginator, Query
@@ -125,7 +125,7 @@ class _PageReader:
         while pagination.query and (page := self._fetch(pagination, start)):
             self._select = self._select or page.select  # later pages may have no list to find it by
             if call.paginate is False:
-                if page.lacks_list and page.hint(Role.TOTAL) != 0:
+                if page.lacks_list and page.hint(HintRole.TOTAL) != 0:
                     raise page.no_records_error()
                 yield page
                 return

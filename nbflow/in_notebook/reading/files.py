@@ -20,8 +20,8 @@ from nbflow.in_notebook.saving.formats import FORMATS
 from nbflow.in_notebook.saving.partitions import NULL_TEXT, Level
 from nbflow.in_notebook.saving.storage import open_storage, read_errors
 from nbflow.in_notebook.saving.widening import Clash, portable, widen_schema
+from nbflow.model.data_sets.listings import Listing, Selection, StoredPartition, check_axes, may_hold
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import Listing, Selection, StoredPartition, check_axes, may_hold
 from nbflow.model.locations import with_login
 from nbflow.model.receipts import DataSet, Partition
 

@@ -9,8 +9,8 @@ import msgspec
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.partitions import parse_folders
 from nbflow.in_notebook.saving.storage import MANIFEST, Storage, open_storage, read_errors, rewritten, unfinished
+from nbflow.model.data_sets.listings import FileStatus, Listing, StoredPartition, respelled
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import FileStatus, Listing, StoredPartition, respelled
 from nbflow.model.locations import SUFFIXES, with_login
 from nbflow.model.receipts import DataSet
 

@@ -14,10 +14,10 @@ from nbflow.in_notebook.loops.item_lists import MOST_ITEMS
 from nbflow.in_notebook.reading.queries import ListPartitions
 from nbflow.in_notebook.reading.source import Source, axis_values, names_if_all_empty
 from nbflow.in_notebook.runtime import runtime
+from nbflow.model.data_sets.listings import Listing, StoredPartition, check_axes
+from nbflow.model.data_sets.periods import Key, period_ends, time_axes
 from nbflow.model.dependencies import DependencyKind
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import Listing, StoredPartition, check_axes
-from nbflow.model.periods import Key, period_ends, time_axes
 from nbflow.model.protocol import LedgerState, ReceiptSummary
 from nbflow.model.receipts import Partition
 from nbflow.model.times import Duration, day_in, seconds

@@ -7,8 +7,8 @@ import msgspec
 from nbflow.in_notebook.reading.listing import list_partitions
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.tracking import effects
+from nbflow.model.data_sets.listings import Listing, Selection
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.listings import Listing, Selection
 from nbflow.model.receipts import Partition
 from nbflow.model.values import decode, encode
 

@@ -17,9 +17,9 @@ from nbflow.in_notebook.saving.partitions import Level, check_name
 from nbflow.in_notebook.tracking import effects
 from nbflow.in_notebook.tracking.dependencies import on_driver
 from nbflow.model import locations
+from nbflow.model.data_sets.listings import Selection
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import Selection
 from nbflow.model.protocol import LedgerState, ListReceipts, Read, ReadInProject
 from nbflow.model.receipts import DataSet, Partition
 from nbflow.model.tasks import ANY_FILE

@@ -17,8 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 from typing import IO
 
+from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError, Outage
-from nbflow.model.listings import FileStatus
 
 Content = bytes | Callable[[IO[bytes]], None]
 """A file's bytes, or a function that writes them."""

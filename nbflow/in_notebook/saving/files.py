@@ -22,8 +22,8 @@ from nbflow.in_notebook.saving.partitions import Levels, parse_folders
 from nbflow.in_notebook.saving.rows import Batch, Rows
 from nbflow.in_notebook.saving.storage import MANIFEST, REWRITTEN, UNFINISHED, open_storage, rewritten, unfinished
 from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
+from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import FileStatus
 from nbflow.model.locations import PART, SUFFIXES
 from nbflow.model.receipts import Restamp, Written
 

@@ -12,8 +12,8 @@ import fsspec
 import platformdirs
 
 from nbflow.in_notebook.saving.disk import HIDDEN, Content, Disk, draft_of, write_content
+from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import FileStatus
 
 _ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
 _TIMES = ("mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created")

@@ -9,8 +9,8 @@ import msgspec
 
 from nbflow.in_notebook.saving.disk import Disk
 from nbflow.in_notebook.tracking import effects
+from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError
-from nbflow.model.listings import FileStatus
 from nbflow.model.locations import passwords
 from nbflow.model.receipts import DataSet
 

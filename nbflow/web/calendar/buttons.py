@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from nbflow.model.data_sets.series import TIME_NAME, read_moment
 from nbflow.model.date_tokens import expand
 from nbflow.model.errors import NbflowError
-from nbflow.model.series import TIME_NAME, read_moment
 from nbflow.model.tasks import Run, Task, day_of
 from nbflow.model.wording import counted
 from nbflow.scheduler.unfilled import slots_to_fill

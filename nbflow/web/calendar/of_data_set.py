@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from starlette.exceptions import HTTPException
 
-from nbflow.driver.destinations import Destinations
+from nbflow.driver.data_sets.reconciler import Reconciler
 from nbflow.model.errors import NbflowError
 from nbflow.model.locations import on_disk
 from nbflow.store import Store
@@ -69,7 +69,7 @@ class DataCalendar:
 
     def _compare(self, record: DataSetRecord) -> None:
         try:
-            Destinations(self._store).compare(record)
+            Reconciler(self._store).compare(record)
         except NbflowError as problem:
             self.unreachable = str(problem)
         self.summary = data_sets.summarize(self._store, record)

@@ -6,8 +6,8 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import groupby
 
+from nbflow.model.data_sets.series import gaps
 from nbflow.model.errors import NbflowError
-from nbflow.model.series import gaps
 from nbflow.model.tasks import LoopTask
 from nbflow.model.wording import counted, from_to
 from nbflow.scheduler.schedules import read_schedules

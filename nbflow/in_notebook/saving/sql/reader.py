@@ -11,8 +11,8 @@ from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.sql.column_types import spelling
 from nbflow.in_notebook.saving.sql.table import Column, Filter, Table
 from nbflow.in_notebook.saving.sql.writer import database
+from nbflow.model.data_sets.listings import Listing, Selection, StoredPartition, check_axes
 from nbflow.model.errors import NbflowError, suggestion
-from nbflow.model.listings import Listing, Selection, StoredPartition, check_axes
 from nbflow.model.receipts import DataSet, Partition
 
 _MIDNIGHT = " 00:00:00"

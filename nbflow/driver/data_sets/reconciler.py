@@ -11,8 +11,8 @@ from nbflow.driver.resuming.withheld import known_secrets
 from nbflow.in_notebook.reading.listing import list_partitions
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.model import locations
+from nbflow.model.data_sets.listings import Listing
 from nbflow.model.errors import NbflowError, closest
-from nbflow.model.listings import Listing
 from nbflow.model.receipts import DataSet
 from nbflow.store import Store
 from nbflow.store.partitions import DataSetRecord, KnownPartition, PartitionKey, key_of
@@ -21,7 +21,7 @@ from nbflow.views.data_sets import shown
 _SEALED = "[sealed:"
 
 
-class Destinations:
+class Reconciler:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._partitions = store.partitions

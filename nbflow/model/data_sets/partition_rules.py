@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from nbflow.model.data_sets.series import position, read_moment
 from nbflow.model.keys import digest
 from nbflow.model.receipts import Partition
-from nbflow.model.series import position, read_moment
 
 NamedTexts = dict[str, str]
 """The plain values that a task was given, by name. Those nearest to the task come first."""

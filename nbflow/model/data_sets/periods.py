@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 from itertools import pairwise
 
+from nbflow.model.data_sets.series import DAY, TIME_NAME
 from nbflow.model.errors import NbflowError
-from nbflow.model.series import DAY, TIME_NAME
 from nbflow.model.times import parse_moment
 
 Key = tuple[str, ...]
