@@ -109,7 +109,7 @@ class CellTracker(Observer):
             case protocol.IsBusy():
                 return bool(self._root.children)
             case protocol.DescribeCell():
-                return self._describe_loop(request.loop) if request.loop else self._describe_subtasks()
+                return self._describe_loop(request.loop) if request.loop else self._describe_subtasks(request.once)
         return self._handler.answer(request)
 
     def changed(self, task: Task, parent: Task | None) -> None:
@@ -167,7 +167,7 @@ class CellTracker(Observer):
             notebooks = cell.failed_notebooks(self._store, loop)
         return cell.describe([*lines, *self._message_lines(id)], notebooks, self._store, self._links_from)
 
-    def _describe_subtasks(self) -> tuple[str, str]:
+    def _describe_subtasks(self, once: bool) -> tuple[str, str]:
         self._tree.commit()
         subtasks = [task for task in self._started.values() if task.kind != Kind.LOOP]
         lines = cell.subtask_lines(self._store, subtasks)
@@ -178,7 +178,14 @@ class CellTracker(Observer):
             else:
                 causes = cell.failed_notebooks(self._store, task) if task.error else []
                 notebooks |= {each.id: each for each in causes or [task]}
-        return cell.describe([*lines, *self._message_lines("")], [*notebooks.values()], self._store, self._links_from)
+        lines += self._message_lines("")
+        if once:
+            for task in subtasks:
+                if not task.status.active:
+                    del self._started[task.id]
+            del self._messages[""]
+            self._message_counts[""] = 0
+        return cell.describe(lines, [*notebooks.values()], self._store, self._links_from)
 
     def _message_lines(self, panel: str) -> list[str]:
         """The panel's last notifications. New ones go to the panel that asks, since it is the one at work."""

@@ -13,7 +13,7 @@ import msgspec
 
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.definitions import TaskDefinition
-from nbflow.in_notebook.jupyter import Panel, explain_stop
+from nbflow.in_notebook.jupyter import Panel, explain_stop, in_kernel
 from nbflow.in_notebook.loops import stopping
 from nbflow.in_notebook.process.environment import changed_variables
 from nbflow.in_notebook.runtime import InteractiveRuntime, driver, runtime
@@ -178,7 +178,7 @@ def run(call: AnyCall) -> Task:
 def _show_until(answer: Future[Any], panel: Panel, parent: str) -> None:
     while not wait([answer], timeout=0.3).done:
         panel.update(*driver().ask(DescribeCell(parent)))
-    panel.finish(*driver().ask(DescribeCell(parent)))
+    panel.finish(*driver().ask(DescribeCell(parent, once=not in_kernel())))
 
 
 def _value_to_pass(name: str, path: NotebookPath) -> Any:

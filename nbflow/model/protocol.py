@@ -374,6 +374,7 @@ class DescribeCell(_Request, frozen=True):
     """By hand: answered with text and HTML that show what this cell has started."""
 
     loop: str = ""  # the id of one loop to show, in place of the subtasks
+    once: bool = False  # a script prints the answer, so later ones leave out what has ended
 
 
 class IsBusy(_Request, frozen=True):

@@ -427,6 +427,24 @@ def test_corrections_are_applied_again_once_their_table_has_been_reloaded(work, 
         assert database.execute("select city from shops").fetchall() == [("Mumbai",)]
 
 
+def test_a_script_tells_of_each_call_once(work):
+    work.write(
+        "job.py",
+        """
+        import nbflow
+
+        @nbflow.task(inputs=[])
+        def double(n):
+            nbflow.notify(f"doubling {n}")
+            return 2 * n
+
+        assert [double(n) for n in (1, 1, 2)] == [2, 2, 4]
+        """,
+    )
+    printed = work.nbflow("job.py", program="python").stdout
+    assert [printed.count(text) for text in ("✓ double", "It was skipped", "doubling 1")] == [3, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [([3], "takes paths"), (["postgresql://etl:hunter22@db/shop"], "name a table"), ([("data", "t")], "takes paths")],

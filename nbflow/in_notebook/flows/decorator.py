@@ -15,7 +15,7 @@ from nbflow.in_notebook.flows.functions import Decorated, Decorator, invoke
 from nbflow.in_notebook.flows.graph import FlowGraph, InvalidFlow, fill
 from nbflow.in_notebook.flows.results import NodeResult
 from nbflow.in_notebook.flows.runner import FlowRunner, storable
-from nbflow.in_notebook.jupyter import Panel, explain_stop, shell
+from nbflow.in_notebook.jupyter import Panel, explain_stop, in_kernel, shell
 from nbflow.in_notebook.outputs import TaskExit
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.in_notebook.tracking import effects
@@ -84,7 +84,7 @@ class Flow(Decorated):
         finally:
             driver().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, outcome.note))
             if panel:
-                panel.finish(*driver().ask(DescribeCell(parent)))
+                panel.finish(*driver().ask(DescribeCell(parent, once=not in_kernel())))
         if outcome.error:
             raise TaskFailed(outcome.error.passed_up(self.name))
         return outcome.value
