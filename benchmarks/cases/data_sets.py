@@ -9,7 +9,7 @@ from benchmarks.bench import PROGRAMS
 from benchmarks.cases import nightly
 from benchmarks.checks import expect
 from benchmarks.table import Row, grows
-from nbflow.model import unusual as model
+from nbflow.model.data_sets import unusual as model
 
 TUNED_TO = {"flights": "flights from New York, by airport", "page_views": "a blog's page views"}
 HELD_OUT = {

@@ -134,8 +134,8 @@ class Pagination:
         if is_page_one and self.pages == 1 and self._counts_apply and page.hint(HintRole.EARLIER) is True:
             raise reply_error(
                 page.response,
-                f"says that a page comes before it ({page.hints[HintRole.EARLIER]}). If the API numbers its pages from 0,"
-                " pass the paginator start=0. If it doesn't, pass total=False.",
+                f"says that a page comes before it ({page.hints[HintRole.EARLIER]}). If the API numbers its pages"
+                " from 0, pass the paginator start=0. If it doesn't, pass total=False.",
             )
 
     def _count(self, page: Page) -> None:
