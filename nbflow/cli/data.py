@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _LISTED, _LISTED_FOR_ONE = 8, 1000
 _COLOURS = {"failed": "red", "owed": "magenta", "missing": "magenta", "unusual": "yellow"}
-_PARTITION = "A date, or NAME=VALUE parts joined by /."
+_PARTITION = "Give a date, or NAME=VALUE parts joined by /."
 
 
 @click.command()

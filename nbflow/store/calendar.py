@@ -7,10 +7,11 @@ The table `dated` has a row for each task that stands for a date, and `days` has
 import sqlite3
 from collections.abc import Sequence
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
+from nbflow.model.keys import digest
 from nbflow.model.tasks import Status, Task, day_of
 from nbflow.store.database import Database
 
@@ -26,7 +27,10 @@ _WORST = "FROM dated WHERE series = ?1 AND day = days.day AND batch = days.batch
 _RESULT = f"SELECT days.day, (SELECT task {_WORST}), (SELECT status {_WORST}), iif(counted, rows, NULL), batch"
 _LATEST = f"""WITH RECURSIVE span(day) AS (SELECT ?2 UNION ALL SELECT date(day, '+1 day') FROM span WHERE day < ?3)
               {_RESULT} FROM span CROSS JOIN days ON series = ?1 AND days.day = span.day
-              AND batch = (SELECT batch FROM days WHERE series = ?1 AND day = span.day ORDER BY turn DESC)"""
+              AND batch = coalesce(
+                  (SELECT batch FROM unmended WHERE series = ?1 AND day = span.day),
+                  (SELECT batch FROM days WHERE series = ?1 AND day = span.day ORDER BY turn DESC)
+              )"""
 
 
 class DayResult(NamedTuple):
@@ -61,7 +65,7 @@ class Calendar:
         return (date.fromisoformat(first), date.fromisoformat(last)) if first else None
 
     def latest(self, series: str, first: date, last: date) -> dict[str, DayResult]:
-        """The latest result of each date that has one."""
+        """The latest result of each date that has one, or else a failure that no later run has mended."""
         rows = self._database.query(_LATEST, series, first.isoformat(), last.isoformat())
         return {row[0]: DayResult._make(row) for row in rows}
 
@@ -124,13 +128,15 @@ class CalendarWriter:
             self._record_items(connection, items)
 
     def remove(self, connection: sqlite3.Connection, task_ids: list[str]) -> None:
-        """Takes a task and those below it. When a whole run is cleaned away, each date keeps its latest result."""
+        """Takes a task and those below it. When a whole run is cleaned away, each date keeps what it shows."""
         self._ancestries.clear()
         keep_latest = bool(connection.execute("SELECT 1 FROM runs WHERE id = ?", task_ids[:1]).fetchone())
         query = """SELECT dated.* FROM json_each(?) CROSS JOIN dated ON task = value WHERE NOT ? OR batch != (
                        SELECT batch FROM days WHERE series = dated.series AND day = dated.day ORDER BY turn DESC
-                   )"""
-        _replace(connection, old=connection.execute(query, (_json(task_ids), keep_latest)).fetchall(), new=[])
+                   ) AND task NOT IN (SELECT task FROM unmended)"""
+        old = connection.execute(query, (_json(task_ids), keep_latest)).fetchall()
+        connection.executemany("DELETE FROM unmended WHERE task = ?", [row[:1] for row in old])
+        _replace(connection, old=old, new=[])
 
     def _record_items(self, connection: sqlite3.Connection, items: dict[str, Task]) -> None:
         # Through `tasks`, since this same transaction may have dropped an item again.
@@ -145,6 +151,8 @@ class CalendarWriter:
             if series and (day := day_of(item)) not in days_above:
                 new.append((item.id, series, day, item.run, None, *_outcome(item)))
         _replace(connection, old=old, new=new)
+        for id, series, day, *_ in new:
+            _record_mending(connection, items[id], series=series, day=day)
 
     def _ancestry(self, connection: sqlite3.Connection, item: Task) -> tuple[str | None, set[str]]:
         if known := self._ancestries.get(item.parent):
@@ -170,6 +178,42 @@ def _read_ancestry(connection: sqlite3.Connection, item: Task) -> tuple[str | No
             days.add(day)
     run = connection.execute("SELECT source FROM runs WHERE id = ?", (item.run,)).fetchone()
     return NOTEBOOK + (source or run[0]) if run else None, days
+
+
+def _record_mending(connection: sqlite3.Connection, item: Task, *, series: str, day: str) -> None:
+    """Enters an item that failed, or takes out the failure that it has mended."""
+    if item.status in (Status.FAILED, Status.CANCELLED):
+        row = (series, day, _variant(connection, item), item.id, item.run)
+        connection.execute("INSERT OR REPLACE INTO unmended VALUES (?, ?, ?, ?, ?)", row)
+    elif item.status.ok:
+        of_day = "FROM unmended WHERE series = ? AND day = ?"
+        if connection.execute(f"SELECT 1 {of_day}", (series, day)).fetchone():
+            mended = (series, day, _variant(connection, item), item.id)
+            connection.execute(f"DELETE {of_day} AND (variant = ? OR task = ?)", mended)
+
+
+def _variant(connection: sqlite3.Connection, item: Task) -> str:
+    """A digest of all but the dates in an item, the items and `for` variables around it, and its file's parameters."""
+    query = """SELECT parent, source, json_extract(CAST(record AS TEXT), '$.params'),
+               iif(kind = 'loop', json_extract(CAST(record AS TEXT), '$.evidence.identity'), NULL)
+               FROM tasks WHERE id = ?"""
+    given = [_without_dates(item.params)]
+    parent, source = item.parent, ""
+    while parent and not source:
+        parent, source, params, for_variables = connection.execute(query, (parent,)).fetchone()
+        given += [_without_dates(msgspec.json.decode(params or "{}")), for_variables]
+    return digest(given)
+
+
+def _without_dates(value: Any) -> Any:
+    """An encoded value without its dates. It is None if nothing else is left."""
+    from nbflow.model.data_sets.series import read_moment
+
+    if isinstance(value, dict):
+        return {key: kept for key in sorted(value) if (kept := _without_dates(value[key])) is not None} or None
+    if isinstance(value, list):
+        return [kept for kept in map(_without_dates, value) if kept is not None] or None
+    return None if isinstance(value, str) and read_moment(value.partition("[")[0]) else value
 
 
 def _record_slot(connection: sqlite3.Connection, root: Task) -> None:

@@ -115,6 +115,9 @@ class Ledger:
         rows, revised = self._database.query(query, path).fetchone()
         return rows, revised or 0
 
+    def has_receipts(self, run: str) -> bool:
+        return bool(self._database.query(f"SELECT 1 FROM receipts WHERE {_BELOW} LIMIT 1", run).fetchone())
+
     def has_saves_after(self, time: float) -> bool:
         return bool(self._database.query("SELECT 1 FROM receipts WHERE time > ? LIMIT 1", time).fetchone())
 
@@ -161,8 +164,9 @@ class Ledger:
         )
 
     def drop_outdated(self) -> None:
-        """Deletes the receipts of removed runs whose partition now has a later receipt."""
+        """Deletes the receipts of removed runs whose partition now has a later receipt, and what only they needed."""
         self._database.later(
             """DELETE FROM receipts AS old WHERE run NOT IN (SELECT id FROM runs)
                AND EXISTS (SELECT 1 FROM receipts WHERE target = old.target AND time > old.time)"""
         )
+        self._database.later("DELETE FROM cleaned_runs WHERE id NOT IN (SELECT run FROM receipts)")

@@ -14,8 +14,9 @@ from nbflow.store.database import Database
 UNCOUNTED, ADDED_TO = "?", "+"
 """The stamps of a partition after an upsert, whose rows are a lower bound: it brought the most so far, or fewer."""
 
-Usage = Literal["writes", "reads", "starts", "schedules"]
-"""How a file uses a data set, or leads to a write: as the file of a run, or as the name of its schedule."""
+Usage = Literal["writes", "reads", "completes", "starts", "schedules"]
+"""How a file uses a data set, or leads to a write: as the file of a run, or as the name of its schedule.
+One that calls `missing` on it completes it."""
 
 
 class State(StrEnum):

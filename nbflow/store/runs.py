@@ -136,7 +136,14 @@ class RunStore:
             task = replace(task, counts=self._tasks.count_by_status(id))
         self._tasks.put(task)
 
+    def get_even_if_cleaned(self, id: str) -> Run | None:
+        """A run, or one that was cleaned away and is still the last to have saved some partition."""
+        row = self._database.query("SELECT record FROM cleaned_runs WHERE id = ?", id).fetchone()
+        return msgspec.json.decode(row[0], type=Run) if row else self.get(id)
+
     def drop(self, id: str) -> None:
+        if self._ledger.has_receipts(id):
+            self._database.later("INSERT OR REPLACE INTO cleaned_runs SELECT id, record FROM runs WHERE id = ?", id)
         self._database.later("DELETE FROM runs WHERE id = ?", id)
 
     def _select(self, condition: str, *arguments: Any, limit: int = -1) -> list[Run]:

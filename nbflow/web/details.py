@@ -135,7 +135,8 @@ class TaskDetails:
 
     @property
     def same_day(self) -> list[DayResult]:
-        return Calendar(self._store.database).history(*self.place, limit=5) if self.place else []
+        results = Calendar(self._store.database).history(*self.place, limit=5) if self.place else []
+        return [result for result in results if self._store.tasks.get(result.task)]  # not those that were cleaned away
 
     def messages(self, limit: int) -> list[Notification]:
         """The task's notifications. A root task has its whole run's, and a loop also has its listed items'."""

@@ -43,9 +43,9 @@ def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, si
     os.kill(process.pid, signal.SIGKILL)
     process.wait()
     problems = tab.locator("#findings")
-    expect(problems.get_by_role("button", name="Resume, for 303 dates")).to_be_visible()
+    expect(problems.get_by_role("button", name="Resume, for at least 303 dates")).to_be_visible()
     expect(tab.locator(".headline")).to_contain_text("303 missing, 2 unusual")
-    expect(tab.get_by_title("2024-02-03: empty, 0 rows")).to_be_visible()
+    expect(tab.get_by_title("2024-02-03: unusual, 0 rows")).to_be_visible()
     expect(problems).to_contain_text(re.compile(r"6\d rows, where a Wednesday usually has 12\d"))
     problems.get_by_role("button", name="Mark as fine: 2024-02-03").click()
     expect(tab.locator("#day")).to_contain_text("Marked as fine")
@@ -64,7 +64,7 @@ def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, si
     before = len(work.words("fetched"))
     tab.goto(f"{site.base}/calendar")
     expect(tab.locator(".accounts [aria-current]")).to_contain_text("account=south")
-    expect(problems.get_by_role("button", name="Resume, for 13 dates")).to_be_visible()
+    expect(problems.get_by_role("button", name="Resume, for at least 13 dates")).to_be_visible()
     problems.get_by_role("link", name="More").click()
     problems.get_by_role("button", name="Redo this date: 2024-01-02 account=south").click()
     expect(tab.locator(".card:has(h2:text('Receipts'))")).to_contain_text("data/orders account=south/date=2024-01-02")
@@ -175,4 +175,47 @@ def test_loops_that_save_nothing_and_backfills_by_day(work, site):
     days = "nbflow.dates('2024-01-01', '2024-01-31')"
     work.notebook("stops.ipynb", f"import nbflow\nnbflow.loop(lambda day: 1 / (3 - day.day), {days}, on_error='stop')")
     work.run("stops.ipynb", status=1)
-    assert "Resume, for 29 dates" in site.get("/calendar?of=notebook:stops.ipynb").text
+    assert "Resume, for at least 29 dates" in site.get("/calendar?of=notebook:stops.ipynb").text
+
+
+def test_a_failed_date_stays_failed_until_the_same_account_succeeds_for_it(work, site):
+    upsert = """
+        import nbflow, os
+        for shop in os.environ["SHOPS"].split():
+            def fetch(day):
+                assert not os.path.exists("down")
+                nbflow.save([{"id": f"{account} {shop} {day}"}], "sqlite:///shop.db", table="orders", key="id")
+            nbflow.loop(fetch, nbflow.dates(start, "2024-01-02"))
+    """
+    work.notebook("job.ipynb", upsert, params='account = "eu"\nstart = "2024-01-02"')
+
+    def state_after(shop, *arguments, status=0):
+        work.env["SHOPS"] = shop
+        work.run("job.ipynb", *arguments, status=status)
+        return site.calendar("notebook:job.ipynb")["2024-01-02"].partition(",")[0]
+
+    down = work.write("down", "")
+    assert state_after("web", status=1) == "failed"
+    down.unlink()
+    assert state_after("web", "-p", "account", "us") == "failed"
+    work.nbflow("clean", "--older-than", "0s")
+    assert state_after("till") == "failed"
+    assert state_after("web", "-p", "start", "2024-01-01") == "succeeded"
+
+
+def test_after_a_clean_a_form_keeps_the_parameters_and_promises_nothing_that_missing_would_leave_out(work, site):
+    complete = """
+        import nbflow
+        def fetch(day):
+            nbflow.save([{"n": 1}] * (10 if day.day == 17 else 100), folder, partition={"date": day})
+        nbflow.loop(fetch, nbflow.missing(folder, date=nbflow.dates(start, end)))
+    """
+    work.notebook("job.ipynb", complete, params='folder = "trial"\nstart = "2024-01-01"\nend = "2024-01-31"')
+    work.run("job.ipynb", "-p", "folder", "real")
+    for _ in range(2):
+        work.nbflow("clean", "--older-than", "0s")
+    shutil.rmtree(work / "real/date=2024-01-09")
+    shown = site.get("/calendar").text
+    assert 'name="p.folder" value="real"' in shown
+    assert re.findall(r'name="p.start" value="(.*?)"', shown) == ["2024-01-09"]
+    assert "delete it to have it fetched again" in shown

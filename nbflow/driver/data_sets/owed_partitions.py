@@ -121,6 +121,7 @@ class OwedPartitions(Observer):
         key = self._registry.register(node, read.data_set, "reads", url=read.url)
         now = datetime.now().isoformat()
         if read.missing:
+            self._registry.register(node, read.data_set, "completes", url=read.url)
             self._wanted[key] += read.missing
         for partition in read.missing:
             if (wanted := self._key(key, partition)).moment < now:

@@ -33,7 +33,8 @@ def redo_button(task: str, what: str, *, count: int = 1, noun: str = "date") -> 
 
 
 def resume_button(run: str, count: int, noun: str = "date") -> Button:
-    return Button(f"Resume, for {counted(count, noun)}", f"/tasks/{run}/resume", {})
+    """The count is of what the run had begun. Code that it never reached, like a `for`'s next round, adds to it."""
+    return Button(f"Resume, for at least {counted(count, noun)}", f"/tasks/{run}/resume", {})
 
 
 def backfill_button(store: Store, schedule: str, *, first: datetime, last: datetime) -> tuple[Button, int] | None:
@@ -75,10 +76,18 @@ class RepairButtons:
                 return redo_button(
                     task.id, task.id, count=count, noun=noun if finding.first or count > 1 else str(task.kind)
                 )
+        if self.is_passed_over(finding):
+            return None
         with suppress(NbflowError):  # its notebook is gone, or lies outside the project
             if example := self._example(finding):
                 return self._backfill(example, finding) or self._start(example, finding)
         return None
+
+    def is_passed_over(self, finding: Finding) -> bool:
+        """Whether a new run would leave the partition as it is, because it fetches only what `missing` returns."""
+        completers = self._store.partitions.users(self._key, "completes")
+        is_there = finding.state in (State.UNUSUAL, State.THERE, State.EMPTY)
+        return is_there and bool(completers) and set(self._summary.written_by) <= set(completers)
 
     def _dates_of(self, task: Task, finding: Finding) -> int:
         """How many dates a redo of the task fetches, or 0 if that is not known."""
@@ -90,10 +99,10 @@ class RepairButtons:
         return int(not finding.first or (stored is not None and stored.rows == task.rows))
 
     def _example(self, finding: Finding) -> _Example | None:
-        partitions = self._store.partitions
+        partitions, runs = self._store.partitions, self._store.runs
         near = partitions.nearest_saved(self._key, finding.series, finding.first)
-        saver = self._store.runs.get(near.saved_by.partition("/")[0]) if near else None
-        run = self._store.runs.get(finding.run) or saver
+        saver = runs.get_even_if_cleaned(near.saved_by.partition("/")[0]) if near else None
+        run = runs.get_even_if_cleaned(finding.run) or saver
         source = run.source if run else next(iter(partitions.users(self._key, "starts")), None)
         if not source or (run and run.chain):
             return None
@@ -105,7 +114,8 @@ class RepairButtons:
         if saver and near and near.moment:
             days_back = (saver.moment.date() - datetime.fromisoformat(near.moment).date()).days
         days_back = days_back if days_back in range(_MOST_DAYS_BACK) else None
-        return _Example(source, run, schedule, texts | (typed_for(run) if run else {}), days_back)
+        like = runs.get(run.id) if run else None
+        return _Example(source, like, schedule, texts | (typed_for(run) if run else {}), days_back)
 
     def _backfill(self, example: _Example, finding: Finding) -> Button | None:
         """Only if each slot loads one of the dates, and none has been dealt with."""
@@ -124,9 +134,9 @@ class RepairButtons:
     def _start(self, example: _Example, finding: Finding) -> Button:
         label, typed = self._typed_dates(example, finding) if finding.first else ("Start a run", {})
         fields = {"notebook": example.source, **({"like": example.like.id} if example.like else {})}
-        if not example.like:  # what its schedule passes
+        if not example.like:  # what its schedule passes, or a cleaned run was given
             presets = {field.name: field.preset for field in self._form(example.source).fields}
-            fields |= {PREFIX + name: text for name, text in example.texts.items() if text != presets.get(name)}
+            fields |= {PREFIX + name: text for name, text in example.texts.items() if text != presets.get(name, text)}
         names = names_of(finding.series) if finding.first else finding.partition
         fields |= {PREFIX + name: text for name, text in _narrowed(example.texts, names).items()}
         return Button(f"{label}…", "/start", fields | typed, "get")

@@ -112,7 +112,7 @@ class DataCalendar:
         state = min(day.states.split(","), key=GRAVEST_FIRST.index) if "," in day.states else day.states
         if day.owed_by and day.owed_by.partition("/")[0] in self._active:
             return "pending"
-        return "empty" if state == State.UNUSUAL and not day.rows else _WORDS.get(state, state)
+        return _WORDS.get(state, state)
 
     @property
     def problems(self) -> list[Problem]:
@@ -152,15 +152,17 @@ class DataCalendar:
 
     def _problem(self, finding: Finding) -> Problem:
         needs_a_look, is_active = finding.state in data_sets.NEED_A_LOOK, finding.run in self._active
-        buttons = []
+        buttons, why = [], data_sets.explain(self._store, finding) if needs_a_look else ""
         if is_owner() and not is_active:
             buttons = [*filter(None, [self._repairs.button(finding)])]
+            if needs_a_look and not buttons and self._repairs.is_passed_over(finding):
+                why += ". Its notebook fetches only what is missing, so delete it to have it fetched again"
             buttons += [self._marking(finding, "Mark as fine", fine=True)] if needs_a_look else []
         return Problem(
             state="pending" if is_active and finding.state == State.OWED else _WORDS.get(finding.state, finding.state),
             title=data_sets.span(finding),
             link=calendar_link(self.name, finding.series, finding.first),
-            why=data_sets.explain(self._store, finding) if needs_a_look else "",
+            why=why,
             buttons=buttons,
             where=data_sets.series_title(finding.series),
             size=finding.size,

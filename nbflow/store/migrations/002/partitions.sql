@@ -93,3 +93,6 @@ CREATE TABLE partition_rules (
     record   BLOB NOT NULL,
     UNIQUE (writer, key)
 );
+
+-- How a run was started, while the ledger has a receipt of it, though the run itself has been cleaned away.
+CREATE TABLE cleaned_runs (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
