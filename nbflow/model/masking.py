@@ -37,6 +37,7 @@ _SECRET_NAME = re.compile(
     r"|_pwd$|(?-i:_PASS)$",  # as in DB_PASS; `first_pass` is no secret
     re.IGNORECASE,
 )
+_BASIC_LOGIN = re.compile(r"Basic ((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?)")
 _URL_PASSWORD = re.compile(r"\w://[^/@:\s]*:([^/\s]+)@")
 
 
@@ -188,7 +189,7 @@ class Secrets:
 
     def text(self, text: str) -> str:
         """Mask each secret, and each part of one that is left where a display has cut it short."""
-        if not self.known or not (matches := [*self._index.matches(text), *self._parts(text)]):
+        if not self.known or not (matches := [*self._index.matches(text), *self._parts(text), *self._logins(text)]):
             return text
         # Masks stay as they are, so that masking twice changes nothing.
         masked = {at for mask in MASK.finditer(text) if mask[0] in self._masks for at in range(*mask.span())}
@@ -198,6 +199,13 @@ class Secrets:
                 pieces += [text[done:start], placeholder(self.known[secret])]
                 done = end
         return "".join(pieces) + text[done:]
+
+    def _logins(self, text: str) -> Iterator[_Match]:
+        """The Base64 of Authorization headers that hold a secret."""
+        for login in _BASIC_LOGIN.finditer(text) if "Basic " in text else ():
+            decoded = b64decode(login[1] + "==")
+            for inner in self._index.matches(f"{decoded.decode('latin-1')} {decoded.decode(errors='replace')}"):
+                yield _Match(*login.span(1), inner.secret)
 
     def _parts(self, text: str) -> Iterator[_Match]:
         """The starts of secrets that end in an ellipsis, and the ends that follow one."""

@@ -7,6 +7,7 @@ from urllib.parse import quote, quote_plus
 
 import pandas
 import pytest
+import requests
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -95,3 +96,10 @@ def test_masking_takes_linear_time_in_the_number_of_tokens(shape):
         return time.process_time() - start
 
     assert seconds(2400) < 30 * seconds(240)
+
+
+@pytest.mark.parametrize("user", ["", "a", "ab", "abc"])
+def test_a_secret_in_a_basic_authorization_header_is_masked(user):
+    header = requests.Request("GET", "http://localhost", auth=(user, "hünter22")).prepare().headers["Authorization"]
+    secrets = Secrets({"hünter22": "PW"})
+    assert secrets.text(f"'{header}', Basic plan") == "'Basic [secret:PW]', Basic plan"

@@ -125,3 +125,10 @@ def test_lost_outputs_of_a_task_that_inputs_skipped_are_made_again(work, call):
     work.write("fixed", "")
     work.resume()
     assert (work / "rows.csv").exists()
+
+
+def test_a_body_that_clears_its_own_folder_is_skipped_unasked(work):
+    work.notebook("sub.ipynb", "import os; os.makedirs('out', exist_ok=True)", TRIP, ARROW, params="name = ''")
+    body = "def body(name):\n    shutil.rmtree(f'old/{name}', True)\n\n    nbflow.invoke('sub.ipynb', name=name)"
+    work.notebook("a.ipynb", "import shutil, nbflow", body, "nbflow.loop(body, ['a', 'b'])")
+    assert resumed_files(work) == ["a", "b"]

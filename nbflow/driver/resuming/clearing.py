@@ -54,12 +54,14 @@ def check_not_cleared(tree: TaskTree, receipts: Receipts, node: AttemptNode) -> 
         except NbflowError:
             return ""
 
-    lineage = node.lineage()
+    lineage, body = node.lineage(), node.task.name if node.task.kind == Kind.LOOP else ""
     clearings = [
         (caller.task.name, clearing)
         for below, caller in pairwise(lineage)
         if caller.task.kind == Kind.NOTEBOOK and tree.restarted(caller.task.id, since=0)
-        for clearing in _clearings(text(caller.step), whole=isinstance(below.task, StepTask) and below.task.follows)
+        for clearing in _clearings(
+            text(caller.step), whole=isinstance(below.task, StepTask) and below.task.follows, body=body
+        )
     ]
     for task in tree.tasks.subtree(node.task.id, stale=True) if clearings else ():
         if not (isinstance(task, StepTask) and task.kind == Kind.NOTEBOOK and task.status.ok):
@@ -74,9 +76,12 @@ def check_not_cleared(tree: TaskTree, receipts: Receipts, node: AttemptNode) -> 
 
 
 @lru_cache(maxsize=64)
-def _clearings(text: str, *, whole: bool) -> list[_Clearing]:
-    """The statements that clear a table or files. Without `whole`, only those before the last call of a subtask."""
-    text = _COMMENT.sub("", text)
+def _clearings(text: str, *, whole: bool, body: str) -> list[_Clearing]:
+    """The statements that clear a table or files. Without `whole`, only those before the last call of a subtask.
+
+    Those in a loop's `body` function are left out, since a skipped item doesn't run them.
+    """
+    text = re.sub(rf"(?m)^def {re.escape(body)}\(.*(\n([ \t].*)?$)*", "", _COMMENT.sub("", text))
     calls = [call.start() for call in _CALL.finditer(text)]
     return list(_statements(text[: calls[-1]] if calls and not whole else text))
 
