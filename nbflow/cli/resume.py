@@ -68,7 +68,7 @@ def resume(
             asyncio.run(deliver(project, notify, hurry=True))
             click.echo(f"Run {run.id} has finished. `nbflow redo NAME` runs a task or a date of it again.", err=True)
             return report(store, store.runs.root(run), as_json)
-        if run.schedule and _mended_run(store, run, take=False):
+        if run.schedule and _replacement_run(store, run, take=False):
             command = project.command("schedules", "--fill", run.schedule)
             click.echo(f"{_CHANGED}, and a resume keeps the old ones. For the new ones: {command}", err=True)
     run, asked = replace(run, replay_failed=replay), Resume(redo=redo, drop=drop, keep=keep, force=force)
@@ -96,11 +96,11 @@ def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple
         run = store.runs.find(run_id) if run_id else latest_with(store, name)
         _check_not_by_hand(run)
         ids = [task.id for task in named(store, run, name)]
-        mended = _mended_run(store, run, take=True) if run.schedule else None
-    if mended:
+        replacement = _replacement_run(store, run, take=True) if run.schedule else None
+    if replacement:
         click.echo(f"{_CHANGED}, so the slot gets a new run.", err=True)
-        mended = replace(mended, as_of=None) if force else mended
-        sys.exit(_resume_run(project, mended, Resume(), pairs=(), notify=notify, as_json=as_json))
+        replacement = replace(replacement, as_of=None) if force else replacement
+        sys.exit(_resume_run(project, replacement, Resume(), pairs=(), notify=notify, as_json=as_json))
     asked = Resume(redo=(name,), alone=True, force=force)
     status = _resume_run(project, run, asked, pairs=pairs, notify=notify, as_json=as_json)
     if status == 1:
@@ -111,10 +111,10 @@ def redo(name: str, run_id: str | None, force: bool, pairs: Pairs, notify: tuple
     sys.exit(status)
 
 
-def _mended_run(store: "Store", run: "Run", *, take: bool) -> "Run | None":
-    from nbflow.scheduler.slot_runs import mended_run
+def _replacement_run(store: "Store", run: "Run", *, take: bool) -> "Run | None":
+    from nbflow.scheduler.slot_runs import replacement_run
 
-    return mended_run(store, run, take=take)
+    return replacement_run(store, run, take=take)
 
 
 def _redo_succeeded(store: "Store", run: "Run", redone: "list[Task | None]", *, began: float) -> bool:

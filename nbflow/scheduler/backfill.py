@@ -54,7 +54,7 @@ class Backfill:
         self._redo = redo
         self._echo = echo
         self._fills = fill is not None
-        self._runs = SlotRuns(store.project, asked.schedule, asked.settings, given)
+        self._runs = SlotRuns(store.project, asked.schedule, asked.settings, given=given)
         self._adopt_former_slots()
         self._slots.record_versions()
         self._planned = asked.slots(self._slots, int(time.time())) if fill is None else fill
@@ -122,10 +122,9 @@ class Backfill:
                 self._log(slot)
                 return True
         protects = (self._fills or slot.stale) and not self._redo
-        run = self._runs.new(slot, as_of=(slot.as_of or slot.time) if protects else None)
+        new = self._runs.new(slot, as_of=(slot.as_of or slot.time) if protects else None)
         stored = None if self._redo or is_outdated(self._slots, slot) else self._store.runs.get(slot.run)
-        if stored and self._runs.can_resume(stored, run):
-            run = self._runs.resumed(stored, run)
+        run = self._runs.resumed_or_new(stored, new)
         if not (taken := dispatcher.take(schedule, slot, run, record=record)):
             return False
         try:

@@ -17,7 +17,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.settings import Settings
 from nbflow.model.tasks import Run, Status, Task
 from nbflow.scheduler.schedules import CheckedSchedule
-from nbflow.scheduler.slot_runs import started
+from nbflow.scheduler.slot_runs import started_slot
 from nbflow.scheduler.spark_warming import SparkUses, SparkWarmer
 from nbflow.store import Store
 from nbflow.store.slots import Slot, SlotStatus, SlotStore
@@ -84,7 +84,7 @@ class SlotDispatcher:
 
     def take(self, schedule: CheckedSchedule, slot: Slot, run: Run, *, record: Slot | None) -> Slot | None:
         """Marks the slot as running. Returns None if someone else has changed it since `record` was read."""
-        taken = replace(started(self._slots, schedule, slot, run), owner=self._owner)
+        taken = replace(started_slot(self._slots, schedule, slot, run=run), owner=self._owner)
         return taken if self._slots.swap(record, taken) else None
 
     async def drive(self, run: Run, settings: Settings) -> None:

@@ -106,7 +106,8 @@ class SlotQueue:
                     await self._run_again(schedule, settings, slot, healing=True)
                 finally:
                     self._healing.remove((name, slot.time))
-                failures += not self._has_finished(slot)
+                if not self._has_finished(slot):
+                    failures += 1
             if self._dispatcher.stopping:
                 return
         await self._run_due(schedule, settings, due)
@@ -155,11 +156,11 @@ class SlotQueue:
             return
         runs = SlotRuns(self._store.project, schedule, settings)
         stored = None if is_outdated(self._slots, slot) else self._store.runs.get(slot.run)
-        heals = slot.heals + (not slot.stale)
+        heals = slot.heals if slot.stale else slot.heals + 1
         try:
-            runs.check(run := runs.new(slot, as_of=slot.as_of or slot.time))
-            if stored and runs.can_resume(stored, run):
-                run = runs.resumed(stored, run)
+            new = runs.new(slot, as_of=slot.as_of or slot.time)
+            runs.check(new)
+            run = runs.resumed_or_new(stored, new)
         except Exception as refusal:
             if self._slots.swap(slot, refused := replace(slot, request="", stale=False, heals=heals)):
                 self._end_without_run(schedule, settings, refused, problem=describe(refusal))

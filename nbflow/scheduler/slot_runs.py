@@ -21,7 +21,7 @@ class SlotRuns:
     """The runs of one schedule's slots. `given` are parameters from the command line."""
 
     def __init__(
-        self, project: Project, schedule: CheckedSchedule, settings: Settings, given: Values | None = None
+        self, project: Project, schedule: CheckedSchedule, settings: Settings, *, given: Values | None = None
     ) -> None:
         self._project = project
         self._schedule = schedule
@@ -62,6 +62,9 @@ class SlotRuns:
         run = restore(self._project, stored, secrets, settings=self._settings)
         return replace(run, retries=new.retries, timeout=new.timeout)
 
+    def resumed_or_new(self, stored: Run | None, new: Run) -> Run:
+        return self.resumed(stored, new) if stored and self.can_resume(stored, new) else new
+
     def can_resume(self, stored: Run, new: Run) -> bool:
         """A resume keeps its files and parameters, so a slot that now has others starts anew."""
         if (stored.source, stored.chain) != (new.source, new.chain):
@@ -89,7 +92,7 @@ class SlotRuns:
         return differs_only_in_secrets(stored.params[name], new.params[name])  # the settings may rotate a secret
 
 
-def started(slots: SlotStore, schedule: CheckedSchedule, slot: Slot, run: Run) -> Slot:
+def started_slot(slots: SlotStore, schedule: CheckedSchedule, slot: Slot, *, run: Run) -> Slot:
     """The slot's record once this run has been started or resumed for it."""
     record = replace(slot, status=SlotStatus.RUNNING, note="", run=run.id, starts=slot.starts + 1, request="")
     if run.id == slot.run:
@@ -105,7 +108,7 @@ def is_outdated(slots: SlotStore, slot: Slot) -> bool:
     return upstream is not None and upstream.version != slot.upstream_version
 
 
-def mended_run(store: Store, run: Run, *, take: bool) -> Run | None:
+def replacement_run(store: Store, run: Run, *, take: bool) -> Run | None:
     """A new run in place of a failed slot's, if nbflow.toml has other files or parameters for its schedule by now.
 
     With `take`, the slot now stands for the new run, which the caller must drive.
@@ -125,5 +128,7 @@ def mended_run(store: Store, run: Run, *, take: bool) -> Run | None:
     if take:
         runs.check(new)
         # Its status follows the run, once that is stored.
-        return new if slots.swap(slot, replace(started(slots, schedule, slot, new), status=slot.status)) else None
+        return (
+            new if slots.swap(slot, replace(started_slot(slots, schedule, slot, run=new), status=slot.status)) else None
+        )
     return new

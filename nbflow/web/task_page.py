@@ -9,7 +9,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.reuse import Resume
 from nbflow.model.tasks import day_of
 from nbflow.model.values import Typed, encode
-from nbflow.scheduler.slot_runs import mended_run
+from nbflow.scheduler.slot_runs import replacement_run
 from nbflow.store import Store, locks
 from nbflow.store.notifications import NotificationStore
 from nbflow.web.details import TaskDetails
@@ -67,8 +67,8 @@ async def resume(request: Request) -> Response:
             return run.id  # someone else was quicker
         if not redo and not await with_store(request, lambda _, store: store.runs.is_unfinished(run.id)):
             raise NbflowError(f"Run {run.id} has finished, so there is nothing to resume.")
-        if redo and (mended := await with_store(request, lambda _, store: mended_run(store, run, take=True))):
-            return str(await started.start(mended))
+        if redo and (replacement := await with_store(request, lambda _, store: replacement_run(store, run, take=True))):
+            return str(await started.start(replacement))
         if run.withheld and not secrets:
             raise _SecretsNeeded("")
         typed = {name: encode(Typed(text)) for name, text in secrets.items() if text}
