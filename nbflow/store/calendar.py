@@ -7,6 +7,7 @@ The table `dated` has a row for each task that stands for a date, and `days` has
 import sqlite3
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -201,8 +202,13 @@ def _variant(connection: sqlite3.Connection, item: Task) -> str:
     parent, source = item.parent, ""
     while parent and not source:
         parent, source, params, for_variables = connection.execute(query, (parent,)).fetchone()
-        given += [_without_dates(msgspec.json.decode(params or "{}")), for_variables]
+        given += [_digest_without_dates(params or "{}"), for_variables]
     return digest(given)
+
+
+@lru_cache(maxsize=16)  # each item of a loop asks, and the parameters may list all their dates
+def _digest_without_dates(params: str) -> str:
+    return digest(_without_dates(msgspec.json.decode(params)))
 
 
 def _without_dates(value: Any) -> Any:

@@ -104,3 +104,14 @@ def test_tables_upserts_secrets_and_a_source_that_cannot_be_reached(work, data):
     assert "data/users" in broken.stdout
     assert "missing" not in broken.stdout
     assert "Could not read sqlite:///" in broken.stderr
+
+
+def test_a_parameter_is_not_taken_for_the_date_of_the_items_that_missing_returned(work, data):
+    latest_first = """
+        import nbflow
+        gaps = nbflow.missing("data/orders", account=["north", "south"], date=nbflow.dates(first, last))
+        nbflow.loop(lambda item: 1 / 0, gaps[::-1])
+    """
+    work.notebook("load.ipynb", latest_first, params='first = "2024-01-01"\nlast = "2024-01-03"')
+    work.run("load.ipynb", status=1)
+    assert len(data()["data/orders"]["failed"]) == 6

@@ -200,9 +200,14 @@ class OwedPartitions(Observer):
         values = [self._values(group, member) for member in group.members.values()]
         own = {text for name, text in values[0].items() if name.startswith(ITEM)}
         texts = set(values[0].values())
+
+        def likeness(partition: Partition) -> tuple[int, int]:
+            """The item's own values count first, since a parameter such as the first date names a partition too."""
+            return len(own.intersection(partition.values())), len(texts.intersection(partition.values()))
+
         for data_set, wanted in self._wanted.items():
             if alike := [each for each in wanted if own.intersection(each.values())]:
-                axes = learn(values[0], [max(alike, key=lambda each: len(texts.intersection(each.values())))])
+                axes = learn(values[0], [max(alike, key=likeness)])
                 named = _labels(each for some in values for each in apply(axes, some) or [{}])
                 if named <= _labels(wanted):
                     group.hinted[data_set] = axes

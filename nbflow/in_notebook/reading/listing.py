@@ -47,7 +47,10 @@ def _list_files(data_set: DataSet, storage: Storage, root: PurePosixPath) -> Lis
         return Listing(data_set, exists=False)
     if "" in files:  # the root is a file
         if root.suffix.lower() not in SUFFIXES:
-            raise NbflowError(f"{data_set} is not a folder, nor a file whose name ends in .parquet, .csv or .jsonl.")
+            raise NbflowError(
+                f"{data_set} is not a folder, nor a file whose name ends in .parquet, .csv or .jsonl."
+                " A database is named by its URL, like sqlite:///shop.db."
+            )
         return Listing(data_set, names=(), partitions=[StoredPartition({}, *files[""], files=("",))])
     folders = _by_folder(data_set, files)
     layout = _layout(data_set, folders, manifest := storage.read(root / MANIFEST))
