@@ -10,7 +10,8 @@ from nbflow.model.errors import NbflowError
 
 if TYPE_CHECKING:
     from nbflow.store import Store
-    from nbflow.store.partitions import DataSetRecord, Finding, KnownPartition
+    from nbflow.store.partitions import DataSetRecord, KnownPartition
+    from nbflow.store.series import Finding
     from nbflow.views.data_sets import DataSetSummary
 
 _LISTED, _LISTED_FOR_ONE = 8, 1000
@@ -87,7 +88,7 @@ def _mark(store: "Store", record: "DataSetRecord", *, fine: tuple[str, ...], not
         for text in texts
     ]
     for text, is_fine, partitions in asked:
-        count = data_sets.mark_fine(store, record.key, partitions, is_fine)
+        count = data_sets.mark_fine(store, record.key, partitions, fine=is_fine)
         done = "marked as fine" if is_fine else "no longer marked as fine"
         click.echo(f"{text}: {count:,} {plural('partition', count)} {done}.", err=True)
 
@@ -115,6 +116,7 @@ def _named(record: "DataSetRecord", known: list["KnownPartition"], text: str) ->
 
 
 def _lines(store: "Store", summary: "DataSetSummary", most: int) -> Iterator[str]:
+    from nbflow.store.series import SeriesStore
     from nbflow.views import data_sets
 
     yield click.style(summary.name, bold=True)
@@ -122,10 +124,8 @@ def _lines(store: "Store", summary: "DataSetSummary", most: int) -> Iterator[str
     for verb, sources in (("Written", summary.written_by), ("Read", summary.read_by)):
         if sources:
             yield f"  {verb} by {', '.join(sources)}."
-    findings, command = (
-        store.partitions.findings(summary.record.key, limit=most + 1),
-        store.project.command("data", summary.name),
-    )
+    findings = SeriesStore(store.database).findings(summary.record.key, limit=most + 1)
+    command = store.project.command("data", summary.name)
     for finding in findings[:most]:
         count = f" ({finding.size:,})" if finding.size > 1 else ""
         where = " ".join(filter(None, [data_sets.series_title(finding.series), data_sets.span(finding)]))

@@ -1,8 +1,7 @@
-"""What is known now of each data set and partition, as stored. `views.data_sets` draws the conclusions."""
+"""What is known now of each data set and partition, as stored. What follows from it is in `series.py`."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from enum import StrEnum
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -17,16 +16,6 @@ UNCOUNTED, ADDED_TO = "?", "+"
 Usage = Literal["writes", "reads", "completes", "starts", "schedules"]
 """How a file uses a data set, or leads to a write: as the file of a run, or as the name of its schedule.
 One that calls `missing` on it completes it."""
-
-
-class State(StrEnum):
-    THERE = "there"
-    EMPTY = "empty"  # it was fetched, and had no rows
-    UNUSUAL = "unusual"
-    FAILED = "failed"  # the last task that was to save it failed
-    OWED = "owed"  # it is not there, and a run that has not finished was to save it
-    MISSING = "missing"  # it was deleted, was asked for, or is a gap in its series
-    EXCUSED = "excused"  # it is not there, and someone has marked that as fine
 
 
 class DataSetRecord(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -75,54 +64,9 @@ class KnownPartition(NamedTuple):
         return PartitionKey(data_set, self.series, self.moment, self.label)
 
 
-class SeriesSums(NamedTuple):
-    series: str
-    first: str
-    last: str
-    rows: int
-    partitions: int
-    missing: int
-    failed: int
-    unusual: int
-
-    @property
-    def problems(self) -> int:
-        return self.missing + self.failed + self.unusual
-
-
-class Finding(NamedTuple):
-    """A row of `findings`."""
-
-    series: str
-    state: str
-    first: str
-    last: str
-    label: str
-    size: int
-    run: str
-    task: str
-    unusual: str
-
-    @property
-    def partition(self) -> Partition:
-        return _decode_partition(self.label)
-
-
-class DaySums(NamedTuple):
-    """The partitions of one day of a series."""
-
-    day: str
-    states: str  # joined by commas
-    rows: int | None
-    owed_by: str
-
-
-GRAVEST_FIRST = (State.FAILED, State.OWED, State.MISSING, State.UNUSUAL, State.THERE, State.EMPTY, State.EXCUSED)
-
 _decode_partition = msgspec.json.Decoder(Partition).decode
 _decode_record = msgspec.json.Decoder(DataSetRecord).decode
 _COLUMNS = ", ".join(KnownPartition._fields)
-_SUMS = ", ".join(SeriesSums._fields)
 _KEY = "data_set = ?1 AND series = ?2 AND moment = ?3 AND label = ?4"
 _OF_SERIES = "data_set = ?1 AND series = ?2"
 _SETTLED = "failed_by = '', owed_by = '', wanted = 0, passed = 0"
@@ -144,11 +88,6 @@ def key_of(data_set: str, partition: Partition) -> PartitionKey:
     if not moment:
         return PartitionKey(data_set, "", "", label)
     return PartitionKey(data_set, _json(series), moment.isoformat(), label)
-
-
-def names_of(series: str) -> Partition:
-    """What the partitions of a series share, such as their account."""
-    return _decode_partition(series or "{}")
 
 
 def _json(value: object) -> str:
@@ -188,15 +127,15 @@ class PartitionStore:
         )  # fmt: skip
 
     def want(self, key: PartitionKey) -> None:
-        self._set(key, "wanted", 1, "wanted = NOT present")
+        self._set(key, "wanted", 1, otherwise="wanted = NOT present")
 
     def owe(self, key: PartitionKey, task: str) -> None:
-        self._set(key, "owed_by", task, "owed_by = ?5")
+        self._set(key, "owed_by", task, otherwise="owed_by = ?5")
 
     def fail(self, key: PartitionKey, task: str) -> None:
         """Has no effect on a partition that another task of the same run has saved."""
         others = "present AND saved_by != ?5 AND instr(saved_by, substr(?5, 1, instr(?5, '/'))) = 1"
-        self._set(key, "failed_by", task, f"failed_by = ?5, owed_by = '', fine = 0 WHERE NOT ({others})")
+        self._set(key, "failed_by", task, otherwise=f"failed_by = ?5, owed_by = '', fine = 0 WHERE NOT ({others})")
 
     def mark_empty(self, key: PartitionKey, task: str) -> None:
         """Notes that the task succeeded without saving anything."""
@@ -262,7 +201,7 @@ class PartitionStore:
             self._database.later(f"DELETE FROM {table} WHERE data_set IN ({keys})", *arguments)
         self._database.later(f"DELETE FROM data_sets WHERE key IN ({keys})", *arguments)
 
-    # What is derived from that.
+    # Judging which are unusual.
 
     def unjudged(self) -> list[tuple[str, str, str, str]]:
         """Each series with new rows: its data set, its name, and the first and last such moment."""
@@ -270,7 +209,7 @@ class PartitionStore:
                    WHERE NOT judged GROUP BY data_set, series"""
         return self._database.query(query).fetchall()
 
-    def step(self, data_set: str, series: str, moment: str, steps: int) -> str:
+    def step(self, data_set: str, series: str, moment: str, *, steps: int) -> str:
         """The moment that is so many partitions after this one, or before it. Past the series' end, one beyond all."""
         later, order = (">", "ASC") if steps > 0 else ("<", "DESC")
         row = self._database.query(
@@ -280,12 +219,12 @@ class PartitionStore:
         ).fetchone()  # fmt: skip
         return str(row[0]) if row else "9" if steps > 0 else ""
 
-    def profiles(self, data_set: str, series: str, first: str, last: str) -> Iterator[tuple[KnownPartition, str]]:
+    def profiles(self, data_set: str, series: str, span: tuple[str, str]) -> Iterator[tuple[KnownPartition, str]]:
         """The partitions that are there, each with the JSON of its nulls."""
         rows = self._database.query(
             f"""SELECT {_COLUMNS}, nulls FROM partitions WHERE {_OF_SERIES} AND moment BETWEEN ?3 AND ?4 AND present
                 ORDER BY moment""",
-            data_set, series, first, last,
+            data_set, series, *span,
         )  # fmt: skip
         return ((KnownPartition._make(row[:-1]), row[-1]) for row in rows)
 
@@ -295,36 +234,6 @@ class PartitionStore:
     def set_judged(self, data_set: str, series: str) -> None:
         query = f"UPDATE partitions INDEXED BY partitions_to_judge SET judged = 1 WHERE {_OF_SERIES} AND NOT judged"
         self._database.later(query, data_set, series)
-
-    def outdated(self, data_set: str) -> list[str]:
-        query = "SELECT series FROM series INDEXED BY series_outdated WHERE data_set = ? AND outdated"
-        return [series for (series,) in self._database.query(query, data_set)]
-
-    def set_states(self, data_set: str, sums: SeriesSums, states: Iterable[tuple[str, str, State | None]]) -> None:
-        """Takes each changed partition's moment, label and state. One with no state is deleted."""
-        for moment, label, state in sorted(states, key=lambda change: change[2] is None):
-            key = (data_set, sums.series, moment, label)
-            if state is None:
-                self._database.later(f"DELETE FROM partitions WHERE {_KEY}", *key)
-            else:
-                self._database.later(_setting("state", "state = ?5"), *key, state.value)
-        if sums.partitions or sums.problems or sums.first:
-            insert = f"INSERT OR REPLACE INTO series (data_set, outdated, {_SUMS}) VALUES (?, 0{', ?' * len(sums)})"
-            self._database.later(insert, data_set, *sums)
-        else:
-            self._database.later(f"DELETE FROM series WHERE {_OF_SERIES}", data_set, sums.series)
-
-    def set_findings(self, data_set: str, series: str, findings: Iterable[Finding]) -> None:
-        for table in ("findings", "run_backlogs"):
-            self._database.later(f"DELETE FROM {table} WHERE {_OF_SERIES}", data_set, series)
-        for each in findings:
-            rank = GRAVEST_FIRST.index(State(each.state))
-            self._database.later(f"INSERT INTO findings VALUES (?{', ?' * 10})", data_set, series, rank, *each[1:])
-        self._database.later(
-            f"""INSERT INTO run_backlogs SELECT run, data_set, series, sum(count) FROM findings
-                WHERE {_OF_SERIES} AND run != '' AND state != 'unusual' GROUP BY run""",
-            data_set, series,
-        )  # fmt: skip
 
     # Questions.
 
@@ -339,10 +248,6 @@ class PartitionStore:
         query = "SELECT source FROM data_set_users WHERE data_set = ? AND role = ?"
         return [source for (source,) in self._database.query(query, data_set, role)]
 
-    def series(self, data_set: str) -> list[SeriesSums]:
-        query = f"SELECT {_SUMS} FROM series WHERE data_set = ? ORDER BY series"
-        return list(map(SeriesSums._make, self._database.query(query, data_set)))
-
     def get(self, key: PartitionKey) -> KnownPartition | None:
         return next(iter(self._select(_KEY, *key)), None)
 
@@ -355,11 +260,6 @@ class PartitionStore:
         condition = f"{_OF_SERIES} AND moment BETWEEN ?3 AND ?4 ORDER BY moment LIMIT ?5"
         return self._select(condition, data_set, series, first, last, limit)
 
-    def days(self, data_set: str, series: str, first: str, last: str) -> list[DaySums]:
-        query = f"""SELECT substr(moment, 1, 10), group_concat(state), sum(rows) FILTER (WHERE present), max(owed_by)
-                    FROM partitions WHERE {_OF_SERIES} AND moment BETWEEN ?3 AND ?4 || 'U' AND state != '' GROUP BY 1"""
-        return list(map(DaySums._make, self._database.query(query, data_set, series, first, last)))
-
     def nearest_saved(self, data_set: str, series: str, moment: str) -> KnownPartition | None:
         """The last partition up to that moment that a task has saved, or else the first one after it."""
         for side in ("<= ?3 ORDER BY moment DESC", "> ?3 ORDER BY moment"):
@@ -368,18 +268,6 @@ class PartitionStore:
             ):
                 return found[0]
         return None
-
-    def findings(self, data_set: str, series: str | None = None, *, limit: int, skip: int = 0) -> list[Finding]:
-        """The gravest first, and of those the latest first."""
-        where = "INDEXED BY findings_in_order WHERE data_set = ?1" if series is None else f"WHERE {_OF_SERIES}"
-        query = f"""SELECT series, state, first, last, label, count, run, task, unusual FROM findings {where}
-                    ORDER BY rank, first DESC LIMIT ?3 OFFSET ?4"""
-        return list(map(Finding._make, self._database.query(query, data_set, series, limit, skip)))
-
-    def count_left(self, run: str) -> int:
-        """How many partitions the run has failed to save, still owes or has lost, in the data set with the most."""
-        query = "SELECT sum(count) FROM run_backlogs WHERE run = ? GROUP BY data_set"
-        return max((count for (count,) in self._database.query(query, run)), default=0)
 
     def count_failed(self, task: str) -> int:
         """Of how many moments the task has failed to save a partition."""
@@ -391,12 +279,6 @@ class PartitionStore:
         """How many of the partitions that `missing` returned are still not there."""
         query = "SELECT count(*) FROM partitions INDEXED BY partitions_wanted WHERE data_set = ? AND wanted"
         return int(self._database.query(query, data_set).fetchone()[0])
-
-    def dated_writers(self) -> set[str]:
-        """The files that write a data set with dates."""
-        query = """SELECT source FROM data_set_users AS user WHERE role = 'writes'
-                   AND EXISTS (SELECT 1 FROM series WHERE data_set = user.data_set AND series != '')"""
-        return {source for (source,) in self._database.query(query)}
 
     def unusual_of_run(self, run: str) -> list[PartitionKey]:
         rows = self._database.query(
@@ -410,18 +292,17 @@ class PartitionStore:
         query = f"SELECT {_COLUMNS} FROM partitions WHERE {condition}"
         return list(map(KnownPartition._make, self._database.query(query, *arguments)))
 
-    def _set(self, key: PartitionKey, column: str, value: object, otherwise: str) -> None:
-        self._change(_setting(column, otherwise), key, value)
+    def _set(self, key: PartitionKey, column: str, value: object, *, otherwise: str) -> None:
+        """Adds a partition with one value. `otherwise` is what to set if it is known already."""
+        self._change(
+            f"""INSERT INTO partitions (data_set, series, moment, label, {column}) VALUES (?1, ?2, ?3, ?4, ?5)
+                ON CONFLICT DO UPDATE SET {otherwise}""",
+            key, value,
+        )  # fmt: skip
 
     def _change(self, statement: str, key: PartitionKey, *values: object) -> None:
         self._database.later(statement, *key, *values)
         self._database.at_commit(_mark_outdated, key[:2])
-
-
-def _setting(column: str, otherwise: str) -> str:
-    """Adds a partition with one value. `otherwise` is what to set if it is known already."""
-    return f"""INSERT INTO partitions (data_set, series, moment, label, {column}) VALUES (?1, ?2, ?3, ?4, ?5)
-               ON CONFLICT DO UPDATE SET {otherwise}"""
 
 
 def _mark_outdated(connection: sqlite3.Connection, series: Sequence[tuple[str, str]]) -> None:

@@ -17,18 +17,15 @@ from nbflow.store import Store
 from nbflow.store.partitions import (
     ADDED_TO,
     DataSetRecord,
-    Finding,
     KnownPartition,
     PartitionKey,
-    SeriesSums,
-    State,
     key_of,
-    names_of,
 )
+from nbflow.store.series import Finding, PartitionState, SeriesStore, SeriesSums, names_of
 from nbflow.views.text import gist, rows
 
-NEED_A_LOOK = (State.FAILED, State.OWED, State.MISSING, State.UNUSUAL)
-WORDS: dict[str, str] = {State.OWED: "missing", State.EXCUSED: "fine"}
+NEED_A_LOOK = (PartitionState.FAILED, PartitionState.OWED, PartitionState.MISSING, PartitionState.UNUSUAL)
+WORDS: dict[str, str] = {PartitionState.OWED: "missing", PartitionState.EXCUSED: "fine"}
 """What people are shown in place of some states."""
 
 _MOST_WARNINGS = 8
@@ -57,28 +54,34 @@ class DataSetSummary(NamedTuple):
 
 def summarize(store: Store, record: DataSetRecord) -> DataSetSummary:
     """Brings the states of a data set's partitions up to date with the ledger, and returns their sums."""
-    partitions = store.partitions
+    derived = SeriesStore(store.database)
     judge(store)
-    for series in partitions.outdated(record.key):
+    for series in derived.outdated(record.key):
         with store.database.isolated():
             _update_states(store, record.key, series)
-    users = (partitions.users(record.key, role) for role in ("writes", "reads"))
-    return DataSetSummary(record, partitions.series(record.key), *users)
+    users = (store.partitions.users(record.key, role) for role in ("writes", "reads"))
+    return DataSetSummary(record, derived.sums(record.key), *users)
 
 
-def state_of(stored: KnownPartition) -> State | None:
+def state_of(stored: KnownPartition) -> PartitionState | None:
     """A partition's state, or None if nothing but a gap in its series could give it one."""
     if stored.failed_by and not stored.fine:
-        return State.FAILED
+        return PartitionState.FAILED
     if stored.present:
-        return State.UNUSUAL if is_unusual(stored) else State.THERE if stored.rows else State.EMPTY
+        return (
+            PartitionState.UNUSUAL
+            if is_unusual(stored)
+            else PartitionState.THERE
+            if stored.rows
+            else PartitionState.EMPTY
+        )
     if stored.fine:
-        return State.EXCUSED
+        return PartitionState.EXCUSED
     if stored.owed_by:
-        return State.OWED
+        return PartitionState.OWED
     if stored.passed:
-        return State.EMPTY
-    return State.MISSING if stored.wanted else None
+        return PartitionState.EMPTY
+    return PartitionState.MISSING if stored.wanted else None
 
 
 def is_unusual(stored: KnownPartition) -> bool:
@@ -91,7 +94,7 @@ def _update_states(store: Store, data_set: str, series: str) -> None:
     known = [each for each in stored if states[each.moment, each.label]]
     if series and (lacking := gaps([*map(datetime.fromisoformat, dict.fromkeys(each.moment for each in known))])):
         spell = speller([each.partition for each in (*known[:300], *known[-300:])])
-        states |= {key_of(data_set, spell(moment))[2:]: State.MISSING for moment in lacking}
+        states |= {key_of(data_set, spell(moment))[2:]: PartitionState.MISSING for moment in lacking}
     before = {(each.moment, each.label): each.state for each in stored}
     counts = Counter(states.values())
     sums = SeriesSums(
@@ -100,29 +103,30 @@ def _update_states(store: Store, data_set: str, series: str) -> None:
         last=known[-1].moment if known else "",
         rows=sum(each.rows or 0 for each in known if each.present),
         partitions=sum(each.present for each in known),
-        missing=counts[State.MISSING] + counts[State.OWED],
-        failed=counts[State.FAILED],
-        unusual=counts[State.UNUSUAL],
+        missing=counts[PartitionState.MISSING] + counts[PartitionState.OWED],
+        failed=counts[PartitionState.FAILED],
+        unusual=counts[PartitionState.UNUSUAL],
     )
     changes = [(*place, state) for place, state in states.items() if state != before.get(place)]
-    store.partitions.set_states(data_set, sums, changes)
-    store.partitions.set_findings(data_set, series, _findings(series, states, stored))
+    derived = SeriesStore(store.database)
+    derived.set_states(data_set, sums, changes)
+    derived.set_findings(data_set, series, _findings(series, states, stored))
 
 
 def _findings(
-    series: str, states: dict[tuple[str, str], State | None], stored: list[KnownPartition]
+    series: str, states: dict[tuple[str, str], PartitionState | None], stored: list[KnownPartition]
 ) -> Iterator[Finding]:
     """Absent partitions in a row make one finding, if the same run is to blame for them, or none."""
     details = {(each.moment, each.label): each for each in stored}
 
-    def single(moment: str, label: str, state: State) -> Finding:
+    def single(moment: str, label: str, state: PartitionState) -> Finding:
         if each := details.get((moment, label)):
             return finding_of(each._replace(state=state.value))
         return Finding(series, state.value, moment, moment, label, 1, "", "", "")
 
     singles = (single(*place, state) for place, state in sorted(states.items()) if state)
     for (state, _), group in groupby(singles, key=lambda each: (each.state, each.run)):
-        if series and state in (State.OWED, State.MISSING):
+        if series and state in (PartitionState.OWED, PartitionState.MISSING):
             first, *others = group
             yield first._replace(last=others[-1].last if others else first.last, size=1 + len(others))
         elif state in NEED_A_LOOK:
@@ -131,14 +135,14 @@ def _findings(
 
 def finding_of(stored: KnownPartition) -> Finding:
     """One partition, with the task that failed to save it, owes it, or else saved it."""
-    blamed: dict[str, str] = {State.FAILED: stored.failed_by, State.OWED: stored.owed_by}
+    blamed: dict[str, str] = {PartitionState.FAILED: stored.failed_by, PartitionState.OWED: stored.owed_by}
     run, _, task = blamed.get(stored.state, stored.saved_by).partition("/")
     return Finding(
         stored.series, stored.state, stored.moment, stored.moment, stored.label, 1, run, task, stored.unusual
     )
 
 
-def mark_fine(store: Store, data_set: str, partitions: Iterable[KnownPartition], fine: bool = True) -> int:
+def mark_fine(store: Store, data_set: str, partitions: Iterable[KnownPartition], *, fine: bool = True) -> int:
     """Marks those of the partitions that need a look as fine, or takes that back. Returns how many there were."""
     chosen = [each for each in partitions if (each.state in NEED_A_LOOK if fine else each.fine)]
     for each in chosen:
@@ -151,16 +155,19 @@ def as_json(store: Store, summary: DataSetSummary) -> dict[str, Any]:
     """What `nbflow data --json` says of a data set."""
     total, listed = summary.total, defaultdict[str, list[Partition]](list)
     for each in store.partitions.of_data_set(summary.record.key):
-        if each.state != State.THERE:
+        if each.state != PartitionState.THERE:
             partition = {name: shown(text) for name, text in each.partition.items()}
-            listed[State.MISSING if each.state == State.OWED else each.state].append(partition)
-            if each.state == State.UNUSUAL and not each.rows:
-                listed[State.EMPTY].append(partition)
+            listed[PartitionState.MISSING if each.state == PartitionState.OWED else each.state].append(partition)
+            if each.state == PartitionState.UNUSUAL and not each.rows:
+                listed[PartitionState.EMPTY].append(partition)
     return {
         "source": summary.name,
         "rows": total.rows,
         "partitions": total.partitions,
-        **{state.value: listed[state] for state in (State.MISSING, State.FAILED, State.UNUSUAL, State.EMPTY)},
+        **{
+            state.value: listed[state]
+            for state in (PartitionState.MISSING, PartitionState.FAILED, PartitionState.UNUSUAL, PartitionState.EMPTY)
+        },
         "first": spell_moment(total.first) or None,
         "last": spell_moment(total.last) or None,
         "written_by": summary.written_by,
@@ -184,12 +191,12 @@ def headline(summary: DataSetSummary) -> str:
 
 def explain(store: Store, finding: Finding) -> str:
     """Why a finding needs a look, as a sentence without its full stop."""
-    if finding.state == State.UNUSUAL:
+    if finding.state == PartitionState.UNUSUAL:
         return finding.unusual
-    if finding.state == State.MISSING:
+    if finding.state == PartitionState.MISSING:
         return "Saved once, but no longer there" if finding.run else "Never saved"
     task = store.tasks.get(finding.task)
-    if finding.state == State.FAILED:
+    if finding.state == PartitionState.FAILED:
         return gist(task.error) if task and task.error else f"Failed in run {finding.run}"
     root = store.tasks.get(finding.run)
     if root and (root.status.active or root.retrying):
@@ -223,11 +230,11 @@ def _judge_series(store: Store, data_set: str, series: str, *, span: tuple[str, 
     def widened(steps: int) -> tuple[str, str]:
         first, last = (datetime.fromisoformat(moment) for moment in span)
         return (
-            min((first - DAY * steps).isoformat(), store.partitions.step(data_set, series, span[0], -steps)),
-            max((last + DAY * steps).isoformat(), store.partitions.step(data_set, series, span[1], steps)),
+            min((first - DAY * steps).isoformat(), store.partitions.step(data_set, series, span[0], steps=-steps)),
+            max((last + DAY * steps).isoformat(), store.partitions.step(data_set, series, span[1], steps=steps)),
         )
 
-    there = list(store.partitions.profiles(data_set, series, *widened(2 * _REACH)))
+    there = list(store.partitions.profiles(data_set, series, widened(2 * _REACH)))
     moments = [datetime.fromisoformat(stored.moment) for stored, _ in there]
     period = _period(moments)
     profiles = [

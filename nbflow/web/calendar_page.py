@@ -12,6 +12,7 @@ from nbflow.driver.data_sets.reconciler import Reconciler
 from nbflow.store import Store
 from nbflow.store.calendar import NOTEBOOK, Calendar
 from nbflow.store.partitions import DataSetRecord
+from nbflow.store.series import SeriesStore
 from nbflow.views import data_sets
 from nbflow.web.calendar.months import MARKS, PROBLEMS_LISTED
 from nbflow.web.calendar.of_data_set import DATA, SERIES_LISTED, Choice, DataCalendar, calendar_link
@@ -24,7 +25,7 @@ _CONSTANTS = {"MARKS": MARKS, "PROBLEMS_LISTED": PROBLEMS_LISTED, "SERIES_LISTED
 def calendar(request: Request, store: Store) -> Response:
     asked, records = request.query_params, store.partitions.data_sets()
     # A notebook that saves dates as partitions is shown by its data.
-    writers = {NOTEBOOK + source for source in store.partitions.dated_writers()}
+    writers = {NOTEBOOK + source for source in SeriesStore(store.database).dated_writers()}
     of_runs = [series for series in Calendar(store.database).series() if series not in writers]
     chosen = asked.get("of", "")
     if chosen in writers or not chosen:

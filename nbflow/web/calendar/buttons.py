@@ -15,7 +15,8 @@ from nbflow.model.tasks import Run, Task, day_of
 from nbflow.model.wording import counted
 from nbflow.scheduler.unfilled import slots_to_fill
 from nbflow.store import Store
-from nbflow.store.partitions import Finding, PartitionKey, State, names_of
+from nbflow.store.partitions import PartitionKey
+from nbflow.store.series import Finding, PartitionState, SeriesStore, names_of
 from nbflow.views.data_sets import DataSetSummary
 from nbflow.web.calendar.months import Button
 from nbflow.web.forms import PREFIX, Form, typed_for
@@ -68,8 +69,8 @@ class RepairButtons:
     def button(self, finding: Finding) -> Button | None:
         run, noun = self._store.runs.get(finding.run), "date" if finding.first else "partition"
         if run and not run.by_hand:
-            if finding.state == State.OWED and self._store.runs.is_unfinished(run.id):
-                return resume_button(run.id, self._store.partitions.count_left(run.id), noun)
+            if finding.state == PartitionState.OWED and self._store.runs.is_unfinished(run.id):
+                return resume_button(run.id, SeriesStore(self._store.database).count_left(run.id), noun)
             task = self._store.tasks.get(finding.task) if finding.size == 1 else None
             if task and (count := self._dates_of(task, finding)):
                 # A task without a date may save much else besides.
@@ -86,14 +87,14 @@ class RepairButtons:
     def is_passed_over(self, finding: Finding) -> bool:
         """Whether a new run would leave the partition as it is, because it fetches only what `missing` returns."""
         completers = self._store.partitions.users(self._key, "completes")
-        is_there = finding.state in (State.UNUSUAL, State.THERE, State.EMPTY)
+        is_there = finding.state in (PartitionState.UNUSUAL, PartitionState.THERE, PartitionState.EMPTY)
         return is_there and bool(completers) and set(self._summary.written_by) <= set(completers)
 
     def _dates_of(self, task: Task, finding: Finding) -> int:
         """How many dates a redo of the task fetches, or 0 if that is not known."""
         if day_of(task):
             return 1
-        if finding.state == State.FAILED:
+        if finding.state == PartitionState.FAILED:
             return self._store.partitions.count_failed(f"{task.run}/{task.id}")
         stored = self._store.partitions.get(PartitionKey(self._key, finding.series, finding.first, finding.label))
         return int(not finding.first or (stored is not None and stored.rows == task.rows))
@@ -162,7 +163,7 @@ class RepairButtons:
         named = [name for name in formats if name not in starts and (len(formats) == 1 or TIME_NAME.fullmatch(name))]
         if named:
             return one, _prefixed({named[0]: first.strftime(formats[named[0]])})
-        is_absent = finding.state in (State.FAILED, State.OWED, State.MISSING)
+        is_absent = finding.state in (PartitionState.FAILED, PartitionState.OWED, PartitionState.MISSING)
         writer_also_reads = any(source in self._summary.read_by for source in self._summary.written_by)
         if is_absent and writer_also_reads and (wanted := self._store.partitions.count_wanted(self._key)):
             return f"Fetch what is missing, {counted(wanted, 'date')}", {}

@@ -12,7 +12,8 @@ from nbflow.driver.data_sets.reconciler import Reconciler
 from nbflow.model.errors import NbflowError
 from nbflow.model.locations import on_disk
 from nbflow.store import Store
-from nbflow.store.partitions import GRAVEST_FIRST, DataSetRecord, DaySums, Finding, KnownPartition, SeriesSums, State
+from nbflow.store.partitions import DataSetRecord, KnownPartition
+from nbflow.store.series import GRAVEST_FIRST, DaySums, Finding, PartitionState, SeriesStore, SeriesSums
 from nbflow.views import data_sets
 from nbflow.views.text import rows
 from nbflow.web.calendar.buttons import RepairButtons, resume_button
@@ -27,7 +28,7 @@ MOST_COMPARED = 5000
 """Up to this many partitions on the local disk, each visit compares the data set with its destination."""
 
 _PAUSE = 0.002  # seconds for each partition, between two such comparisons
-_WORDS: dict[str, str] = data_sets.WORDS | {State.THERE: "saved"}
+_WORDS: dict[str, str] = data_sets.WORDS | {PartitionState.THERE: "saved"}
 
 
 class Choice(NamedTuple):
@@ -48,6 +49,7 @@ def calendar_link(name: str, series: str = "", day: str = "") -> str:
 class DataCalendar:
     def __init__(self, store: Store, record: DataSetRecord, choice: Choice) -> None:
         self._store = store
+        self._derived = SeriesStore(store.database)
         self._key = record.key
         self._choice = choice
         self.name = record.name
@@ -63,7 +65,7 @@ class DataCalendar:
         self._active = {run.id for run in store.runs.newest(active=True)}
         self._repairs = RepairButtons(store, self.summary)
         skip = choice.problems_skipped
-        self._findings = store.partitions.findings(record.key, choice.series, limit=PROBLEMS_LISTED + 1, skip=skip)
+        self._findings = self._derived.findings(record.key, choice.series, limit=PROBLEMS_LISTED + 1, skip=skip)
         self.has_more_problems = len(self._findings) > PROBLEMS_LISTED
         self.series = self._chosen_series()
 
@@ -81,7 +83,7 @@ class DataCalendar:
             raise HTTPException(404, f"{self.summary.name} has no partitions of {self._choice.series}.")
         if self._choice.series is not None:
             return known[self._choice.series]
-        gravest = self._store.partitions.findings(self._key, limit=1)
+        gravest = self._derived.findings(self._key, limit=1)
         return (
             known.get(gravest[0].series) if gravest else max(known.values(), key=lambda each: each.last, default=None)
         )
@@ -104,7 +106,7 @@ class DataCalendar:
         around = self._choice.day or (date.fromisoformat(gravest.first[:10]) if gravest else None)
         window = Window.of(span, self._choice.start, around)
         link = f"{calendar_link(self.name, series.series)}&from={window.first}&day="
-        sums = self._store.partitions.days(self._key, series.series, str(window.first), str(window.last))
+        sums = self._derived.days(self._key, series.series, first=str(window.first), last=str(window.last))
         days = {each.day: Day(self._state_of_day(each), each.rows, link + each.day) for each in sums}
         return Months(window, days, str(self._choice.day))
 
@@ -117,13 +119,15 @@ class DataCalendar:
     @property
     def problems(self) -> list[Problem]:
         listed = self._findings[:PROBLEMS_LISTED]
-        owing = {each.run for each in listed if each.state == State.OWED}  # those have the button already
-        failed = dict.fromkeys(each.run for each in listed if each.state == State.FAILED and each.run not in owing)
+        owing = {each.run for each in listed if each.state == PartitionState.OWED}  # those have the button already
+        failed = dict.fromkeys(
+            each.run for each in listed if each.state == PartitionState.FAILED and each.run not in owing
+        )
         return [*filter(None, map(self._whole_run, failed)), *map(self._problem, listed)]
 
     def _whole_run(self, id: str) -> Problem | None:
         """One entry for a run that has left several partitions, ahead of theirs."""
-        run, count = self._store.runs.get(id), self._store.partitions.count_left(id)
+        run, count = self._store.runs.get(id), self._derived.count_left(id)
         if not run or run.by_hand or id in self._active or count < 2 or not is_owner():
             return None
         return Problem("failed", f"Run {id}", url(f"/runs/{id}"), "", [resume_button(id, count)])
@@ -145,7 +149,7 @@ class DataCalendar:
         if stored.fine:
             facts.append(f"Marked as fine{stored.unusual and f': {stored.unusual}'}")
             problem.buttons.append(self._marking(finding, "Not fine", fine=False))
-        elif stored.state == State.EMPTY and not stored.present:
+        elif stored.state == PartitionState.EMPTY and not stored.present:
             facts.append("Its task succeeded without saving")
         link = url(f"/tasks/{finding.task}") if self._store.tasks.get(finding.task) else ""
         return problem._replace(why=". ".join(filter(None, [*facts, problem.why])), link=link)
@@ -159,7 +163,9 @@ class DataCalendar:
                 why += ". Its notebook fetches only what is missing, so delete it to have it fetched again"
             buttons += [self._marking(finding, "Mark as fine", fine=True)] if needs_a_look else []
         return Problem(
-            state="pending" if is_active and finding.state == State.OWED else _WORDS.get(finding.state, finding.state),
+            state="pending"
+            if is_active and finding.state == PartitionState.OWED
+            else _WORDS.get(finding.state, finding.state),
             title=data_sets.span(finding),
             link=calendar_link(self.name, finding.series, finding.first),
             why=why,

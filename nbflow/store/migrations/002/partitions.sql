@@ -1,4 +1,4 @@
--- What is known of each data set and partition now. It outlives the runs. The records are in nbflow/store/partitions.py.
+-- What is known of each data set and partition now. It outlives the runs. See store/partitions.py and series.py.
 
 CREATE TABLE data_sets (
     key     TEXT PRIMARY KEY,  -- as in `receipts`
@@ -35,7 +35,7 @@ CREATE TABLE partitions (
     series      TEXT NOT NULL,
     moment      TEXT NOT NULL,  -- ISO; empty if it has no time
     label       TEXT NOT NULL,  -- JSON of all its names and values
-    state       TEXT NOT NULL DEFAULT '',  -- see `State`
+    state       TEXT NOT NULL DEFAULT '',  -- see `PartitionState`
     present     INTEGER NOT NULL DEFAULT 0,
     rows        INTEGER,
     stamp       TEXT NOT NULL DEFAULT '',  -- what its destination had when `rows` was right
