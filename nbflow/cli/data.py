@@ -75,8 +75,8 @@ def data(
 
 
 def _mark(store: "Store", record: "DataSetRecord", *, fine: tuple[str, ...], not_fine: tuple[str, ...]) -> None:
+    from nbflow.model.wording import counted
     from nbflow.views import data_sets
-    from nbflow.views.text import plural
 
     if not fine and not not_fine:
         return
@@ -90,7 +90,7 @@ def _mark(store: "Store", record: "DataSetRecord", *, fine: tuple[str, ...], not
     for text, is_fine, partitions in asked:
         count = data_sets.mark_fine(store, record.key, partitions, fine=is_fine)
         done = "marked as fine" if is_fine else "no longer marked as fine"
-        click.echo(f"{text}: {count:,} {plural('partition', count)} {done}.", err=True)
+        click.echo(f"{text}: {counted(count, 'partition')} {done}.", err=True)
 
 
 def _named(record: "DataSetRecord", known: list["KnownPartition"], text: str) -> list["KnownPartition"]:

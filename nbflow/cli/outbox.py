@@ -20,6 +20,7 @@ def outbox(only_list: bool, notify: tuple[str, ...], move: str | None, drop: str
     The exit status is 1 if some could not be sent.
     """
     from nbflow.model.errors import NbflowError
+    from nbflow.model.wording import counted
     from nbflow.notifications import delivery
     from nbflow.store.notifications import Outbox
 
@@ -27,7 +28,7 @@ def outbox(only_list: bool, notify: tuple[str, ...], move: str | None, drop: str
         raise NbflowError("--move needs --notify URL, to say where the messages go.")
     with open_store() as store:
         if drop:
-            click.echo(f"Dropped {delivery.count_messages(delivery.move(store, drop, ()))}.")
+            click.echo(f"Dropped {counted(delivery.move(store, drop, ()), 'message')}.")
         if move:
             delivery.move(store, move, notify)
         sending = not (only_list or drop)

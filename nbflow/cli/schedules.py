@@ -42,10 +42,10 @@ def schedules(
 
     With NAME, lists all such slots of that schedule.
     """
+    from nbflow.model.wording import counted
     from nbflow.scheduler.status import pause
     from nbflow.scheduler.unfilled import dismiss
     from nbflow.store.slots import SlotStore
-    from nbflow.views.text import plural
 
     if to_fill and to_dismiss:
         raise NbflowError("Give --fill or --dismiss, not both.")
@@ -58,7 +58,7 @@ def schedules(
         SlotStore(store).record_versions()
         if to_dismiss:
             count = dismiss(store, to_dismiss, first, last)
-            click.echo(f"Dismissed {count:,} {plural('slot', count)} of {to_dismiss}.", err=True)
+            click.echo(f"Dismissed {counted(count, 'slot')} of {to_dismiss}.", err=True)
     if to_fill:
         _fill(to_fill, first, last, as_json=as_json)
     else:

@@ -6,13 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from nbflow.model.keys import keyed_digest
-from nbflow.model.masking import SHORTEST, Secrets, placeholder
+from nbflow.model.masking import SEALED, SHORTEST, Secrets, placeholder
 from nbflow.project.folder import Project
 
 Names = dict[str, str]
 """Secrets that are known by their names, so that a new value is the same input: each value, and its name."""
-
-_SEALED = re.compile(r"\[sealed:([^\]:]*):([0-9a-f]{20})\]")
 
 
 def add_name(names: Names, name: str, encoded: Any, whole: bool = True) -> None:
@@ -56,26 +54,26 @@ class Digests:
     def sealed_forms(self, sealed: Iterable[str], texts: Iterable[str]) -> dict[str, str]:
         """For each of the texts that one of the sealed texts stands for, that sealed text."""
         values = {self.exact(value): value for value in (*self._secrets.known, *texts)}
-        return {_SEALED.sub(lambda match: values.get(match[2], match[0]), each): each for each in sealed}
+        return {SEALED.sub(lambda match: values.get(match[2], match[0]), each): each for each in sealed}
 
     def unseal(self, text: str, candidates: Iterable[str], rotated: bool = False) -> str | None:
         """None unless each secret is among the known ones or the candidates. With `rotated`, its successor will do."""
-        if not _SEALED.search(text):
+        if not SEALED.search(text):
             return text
         candidates = [*self._secrets.known, *candidates]
         values = {self.exact(value): value for value in candidates if value.isprintable()}
-        if all(digest in values for _, digest in _SEALED.findall(text)):
-            return _SEALED.sub(lambda match: values[match[2]], text)
+        if all(digest in values for _, digest in SEALED.findall(text)):
+            return SEALED.sub(lambda match: values[match[2]], text)
         if not rotated:
             return None
-        plain_parts = _SEALED.split(text)[::3]
+        plain_parts = SEALED.split(text)[::3]
         shape = re.compile(".+".join(map(re.escape, plain_parts)))
         # A URL that is sealed whole has no shape: any text at all would fit it.
         if any(plain_parts) and (same_but_for_secrets := next(filter(shape.fullmatch, candidates), None)):
             return same_but_for_secrets
         current = self._project.variables() | {name: value for value, name in self.names.items()}
-        if all(digest in values or name in current for name, digest in _SEALED.findall(text)):
-            return _SEALED.sub(lambda match: values.get(match[2]) or current[match[1]], text)
+        if all(digest in values or name in current for name, digest in SEALED.findall(text)):
+            return SEALED.sub(lambda match: values.get(match[2]) or current[match[1]], text)
         return None
 
 

@@ -26,6 +26,9 @@ SHORTEST = 4
 MASK = re.compile(r"\[secret:([^\[\]\n]{0,200})\]")
 """What `placeholder` makes. The group is the secret's name."""
 
+SEALED = re.compile(r"\[sealed:([^\]:]*):([0-9a-f]{20})\]")
+"""What `Digests.seal` stores in place of a secret. The groups are the secret's name and its keyed digest."""
+
 _ANCHOR = 8  # characters
 _SHORTEST_END = 8  # ordinary text after an ellipsis often starts as some password ends: with a year, say
 _FEW = 100  # up to so many anchors, searching a text for each is quicker than reading it once in Python
@@ -39,6 +42,10 @@ _SECRET_NAME = re.compile(
 )
 _BASIC_LOGIN = re.compile(r"Basic ((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?)")
 _URL_PASSWORD = re.compile(r"\w://[^/@:\s]*:([^/\s]+)@")
+
+
+def is_sealed(text: str) -> bool:
+    return "[sealed:" in text
 
 
 def is_secret_name(name: str) -> bool:

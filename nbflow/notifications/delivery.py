@@ -10,6 +10,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
 from nbflow.model.settings import Settings
+from nbflow.model.wording import counted
 from nbflow.notifications.channel_urls import COMMAND_LINE, ChannelUrl, all_urls, channel_urls, conceal
 from nbflow.notifications.formatting import notification
 from nbflow.notifications.sender import Sender, drain
@@ -83,7 +84,7 @@ def send_all(store: Store, urls: Sequence[str]) -> list[str]:
     connect(channel_urls(settings, (), urls), store.project, secrets)
     senders = _start_senders(store, known_channels(store.project, settings, secrets, urls), hurry=True, patient=True)
     asyncio.run(drain(senders, patience=35, limit=math.inf))
-    lines = [f"Sent {count_messages(sender.sent)} to {sender.channel.label}." for sender in senders if sender.sent]
+    lines = [f"Sent {counted(sender.sent, 'message')} to {sender.channel.label}." for sender in senders if sender.sent]
     lines += dict.fromkeys(sender.problem for sender in senders if sender.problem)
     return lines + [f"{sender.channel.label}: {sender.crash}" for sender in senders if sender.crash]
 
@@ -109,11 +110,7 @@ def move(store: Store, name: str, urls: Sequence[str]) -> int:
 
 
 def describe(outbox: Outbox, channel: ChannelState) -> str:
-    return f"{channel.label} has {count_messages(outbox.backlog(channel.id))} unsent. {channel.error}".rstrip()
-
-
-def count_messages(count: int) -> str:
-    return "1 message" if count == 1 else f"{count:,} messages"
+    return f"{channel.label} has {counted(outbox.backlog(channel.id), 'message')} unsent. {channel.error}".rstrip()
 
 
 def _start_senders(store: Store, channels: Sequence["Channel"], hurry: bool, *, patient: bool = False) -> list[Sender]:

@@ -12,6 +12,7 @@ from nbflow.model.receipts import UNUSUAL
 from nbflow.model.tasks import LoopTask, Run, Status, StepTask, Task
 from nbflow.model.times import spell
 from nbflow.model.values import brief
+from nbflow.model.wording import counted
 from nbflow.notifications.templates import render
 from nbflow.project.folder import Project
 from nbflow.store.notifications import Level, MessageKind, NewNotification, Notification
@@ -88,7 +89,7 @@ class NotificationFormatter:
             extra = {"loop": task.name, "failures": "\n".join(lines), "result": tally}
             body = render(template, kind, self._values(task) | values | extra)
         else:
-            saved = "" if task.rows is None else f"Saved {text.rows(task.rows)}."
+            saved = "" if task.rows is None else f"Saved {counted(task.rows, 'row')}."
             details = [tally and f"Items: {tally}.", task.note, saved]
             took = f" after {spell(seconds)}" if (seconds := facts.seconds(task)) else ""
             paragraph = " ".join(filter(None, [f"{subject} {task.status}{took}.", *details]))

@@ -1,6 +1,5 @@
 """The state of each data set and partition. The terminal, `--json`, the page and notifications all ask here."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -11,6 +10,7 @@ import msgspec
 
 from nbflow.model.data_sets.series import DAY, gaps, speller
 from nbflow.model.data_sets.unusual import Profile, unusual
+from nbflow.model.masking import SEALED, is_sealed
 from nbflow.model.receipts import UNUSUAL, Partition
 from nbflow.model.wording import counted, from_to
 from nbflow.store import Store
@@ -22,7 +22,7 @@ from nbflow.store.partitions import (
     key_of,
 )
 from nbflow.store.series import Finding, PartitionState, SeriesStore, SeriesSums, names_of
-from nbflow.views.text import gist, rows
+from nbflow.views.text import gist
 
 NEED_A_LOOK = (PartitionState.FAILED, PartitionState.OWED, PartitionState.MISSING, PartitionState.UNUSUAL)
 WORDS: dict[str, str] = {PartitionState.OWED: "missing", PartitionState.EXCUSED: "fine"}
@@ -30,7 +30,6 @@ WORDS: dict[str, str] = {PartitionState.OWED: "missing", PartitionState.EXCUSED:
 
 _MOST_WARNINGS = 8
 _REACH = 91  # how many days, and at least how many partitions, a new one may change the verdict on
-_SEALED = re.compile(r"\[sealed:([^\]:]*):[0-9a-f]{20}\]")
 _decode_nulls = msgspec.json.Decoder(dict[str, float]).decode
 
 
@@ -177,7 +176,7 @@ def as_json(store: Store, summary: DataSetSummary) -> dict[str, Any]:
 
 def headline(summary: DataSetSummary) -> str:
     """A data set's size, span and problems, in a sentence or two."""
-    total, words = summary.total, rows(summary.total.rows)
+    total, words = summary.total, counted(summary.total.rows, "row")
     if total.first or total.partitions > 1:
         words += f" in {counted(total.partitions, 'partition')}"
     if total.first:
@@ -279,7 +278,7 @@ def warnings_of_run(store: Store, run: str) -> Iterator[str]:
 
 def shown(text: str) -> str:
     """A stored name or value for people: a sealed secret is masked."""
-    return _SEALED.sub(r"[secret:\1]", text) if "[sealed:" in text else text
+    return SEALED.sub(r"[secret:\1]", text) if is_sealed(text) else text
 
 
 def title(partition: Partition) -> str:

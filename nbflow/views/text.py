@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from nbflow.model.tasks import Failure, Kind, LoopTask, Status, StepTask, Task, notebook_of, source_of
 from nbflow.model.times import spell
 from nbflow.model.values import brief
+from nbflow.model.wording import counted
 from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
 from nbflow.views import facts
@@ -47,7 +48,7 @@ def result(task: Task, others: Iterable[Task] = ()) -> str:
         return f"{facts.state(task)}: {task.note}".removesuffix(": ")
     value = task.outputs.get("result")
     if task.rows is not None and value in (None, task.rows):
-        return rows(task.rows)
+        return counted(task.rows, "row")
     return "succeeded" if value is None else brief(value)
 
 
@@ -73,22 +74,14 @@ def label(task: Task) -> str:
     return _without_middle(brief(task.params["item"], 10_000))
 
 
-def plural(noun: str, count: int) -> str:
-    return noun if count == 1 else f"{noun}s"
-
-
-def rows(count: int) -> str:
-    return f"{count:,} {plural('row', count)}"
-
-
 def saved(store: Store, root: Task, most: int = 10) -> list[str]:
     """How many rows the run has saved: in all, and in each data set if there are several."""
     counts = store.ledger.rows_by_data_set(root.run)
     if not counts:
-        return [] if root.rows is None else [f"Saved {rows(root.rows)}."]
-    lines = [f"Saved {rows(sum(counts.values()))}."]
+        return [] if root.rows is None else [f"Saved {counted(root.rows, 'row')}."]
+    lines = [f"Saved {counted(sum(counts.values()), 'row')}."]
     if len(counts) > 1:
-        lines += [f"  {name}: {rows(count)}" for name, count in sorted(counts.items())[:most]]
+        lines += [f"  {name}: {counted(count, 'row')}" for name, count in sorted(counts.items())[:most]]
     if len(counts) > most:
         lines.append(f"  … and {len(counts) - most:,} more data sets")
     return lines

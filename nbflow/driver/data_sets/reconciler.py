@@ -13,12 +13,11 @@ from nbflow.in_notebook.saving.destination import Destination
 from nbflow.model import locations
 from nbflow.model.data_sets.listings import Listing
 from nbflow.model.errors import NbflowError, closest
+from nbflow.model.masking import is_sealed
 from nbflow.model.receipts import DataSet
 from nbflow.store import Store
 from nbflow.store.partitions import DataSetRecord, KnownPartition, PartitionKey, key_of
 from nbflow.views.data_sets import shown
-
-_SEALED = "[sealed:"
 
 
 class Reconciler:
@@ -78,7 +77,7 @@ class Reconciler:
             stored = known[key]
             if there and {*map(str.lower, stored.partition)} != {*map(str.lower, listing.names or ())}:
                 self._partitions.drop(key)  # the data set is partitioned in another way
-            elif stored.present and stored.stamp and (all(keys) or _SEALED not in key.label):
+            elif stored.present and stored.stamp and (all(keys) or not is_sealed(key.label)):
                 self._partitions.lose(key, before=began)
         self._partitions.set_checked(record.key, began)
         self._store.database.flush()
@@ -87,7 +86,7 @@ class Reconciler:
         self, record: DataSetRecord, listing: Listing, known: dict[PartitionKey, KnownPartition]
     ) -> list[PartitionKey | None]:
         """The key of each listed partition, or None if it may hold a secret and matches no known one."""
-        sealed = {text for key, each in known.items() if _SEALED in key.label for text in each.partition.values()}
+        sealed = {text for key, each in known.items() if is_sealed(key.label) for text in each.partition.values()}
         if not sealed:
             return [key_of(record.key, each.partition) for each in listing.partitions]
         texts = {text for each in listing.partitions for text in each.partition.values()}
@@ -105,12 +104,12 @@ class Reconciler:
         for each in known:
             for name, text in each.partition.items():
                 if name in names:
-                    axes[name] += [] if _SEALED in text else [text]
+                    axes[name] += [] if is_sealed(text) else [text]
         return {name: list(dict.fromkeys(texts)) for name, texts in axes.items()}
 
     def _unsealed(self, record: DataSetRecord) -> tuple[DataSet, str]:
         candidates: list[str] = []
-        if _SEALED in record.url + record.data_set.location:
+        if is_sealed(record.url) or is_sealed(record.data_set.location):
             sources = [
                 source for role in ("writes", "reads", "starts") for source in self._partitions.users(record.key, role)
             ]

@@ -16,6 +16,7 @@ from nbflow.driver.node import AttemptNode
 from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError
 from nbflow.model.locations import passwords
+from nbflow.model.masking import is_sealed
 from nbflow.model.protocol import Saved
 from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt
 from nbflow.model.tasks import Run
@@ -162,7 +163,7 @@ class Receipts:
 
     def unseal(self, sealed: str, texts: Sequence[str]) -> str | None:
         """None if a secret in it can't be found again."""
-        location = self._digests.unseal(sealed, self._candidates(texts) if "[sealed:" in sealed else ())
+        location = self._digests.unseal(sealed, self._candidates(texts) if is_sealed(sealed) else ())
         return location and self.locations.absolute(location)
 
     async def _read_stamps(self, group: list[StoredReceipt], texts: Sequence[str]) -> dict[str, str]:
@@ -229,6 +230,4 @@ class Receipts:
 
     def _is_sealed(self, group: list[StoredReceipt]) -> bool:
         receipts = (stored.entry.receipt for stored in group)
-        return any(
-            "[sealed:" in text for each in receipts for text in (each.data_set.location, *each.partition.values())
-        )
+        return any(is_sealed(text) for each in receipts for text in (each.data_set.location, *each.partition.values()))

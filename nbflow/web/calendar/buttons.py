@@ -11,6 +11,7 @@ import msgspec
 from nbflow.model.data_sets.series import TIME_NAME, read_moment
 from nbflow.model.date_tokens import expand
 from nbflow.model.errors import NbflowError
+from nbflow.model.masking import is_sealed
 from nbflow.model.tasks import Run, Task, day_of
 from nbflow.model.wording import counted
 from nbflow.scheduler.unfilled import slots_to_fill
@@ -176,7 +177,7 @@ def _narrowed(texts: dict[str, str], names: dict[str, str]) -> dict[str, str]:
     """The parameters that choose one account, or list several, set to the finding's own."""
     narrowed = {}
     for axis, value in names.items():
-        if "[sealed:" in value:
+        if is_sealed(value):
             continue
         if axis in texts:
             narrowed[axis] = value

@@ -11,11 +11,11 @@ from starlette.exceptions import HTTPException
 from nbflow.driver.data_sets.reconciler import Reconciler
 from nbflow.model.errors import NbflowError
 from nbflow.model.locations import on_disk
+from nbflow.model.wording import counted
 from nbflow.store import Store
 from nbflow.store.partitions import DataSetRecord, KnownPartition
 from nbflow.store.series import GRAVEST_FIRST, DaySums, Finding, PartitionState, SeriesStore, SeriesSums
 from nbflow.views import data_sets
-from nbflow.views.text import rows
 from nbflow.web.calendar.buttons import RepairButtons, resume_button
 from nbflow.web.calendar.months import PROBLEMS_LISTED, Button, Day, Months, Problem, Window
 from nbflow.web.visitor import is_owner, url
@@ -145,7 +145,11 @@ class DataCalendar:
         finding = data_sets.finding_of(stored)
         problem = self._problem(finding)
         when = f", saved {time.strftime('%Y-%m-%d %H:%M', time.localtime(stored.saved))}" if stored.saved else ""
-        facts = [rows(stored.rows or 0) + (when or ", not saved by a run of this project")] if stored.present else []
+        facts = (
+            [counted(stored.rows or 0, "row") + (when or ", not saved by a run of this project")]
+            if stored.present
+            else []
+        )
         if stored.fine:
             facts.append(f"Marked as fine{stored.unusual and f': {stored.unusual}'}")
             problem.buttons.append(self._marking(finding, "Not fine", fine=False))
