@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nbflow.model.date_tokens import is_token
 from nbflow.model.errors import NbflowError
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
@@ -18,6 +17,8 @@ def fill_variables(value: Any, variables: Callable[[], Mapping[str, str]], *, ke
     """Fills in the variables in a value's texts. `$${LAKE}` stands for the text `${LAKE}`; date tokens stay."""
 
     def fill(match: re.Match[str]) -> str:
+        from nbflow.model.date_tokens import is_token  # every command reads settings, and few have a ${...}
+
         escaped, name, default = match.groups()
         if is_token(name):
             return match[0]
