@@ -29,9 +29,9 @@ from nbflow.in_notebook.outputs import exit as exit
 from nbflow.in_notebook.outputs import output as output
 from nbflow.in_notebook.outputs import skip as skip
 from nbflow.in_notebook.pod import Pod as Pod
+from nbflow.in_notebook.reading.latest import latest as latest
+from nbflow.in_notebook.reading.load import load as load
 from nbflow.in_notebook.reading.missing import missing as missing
-from nbflow.in_notebook.reading.rows import latest as latest
-from nbflow.in_notebook.reading.rows import load as load
 from nbflow.in_notebook.saving.expect import Expect as Expect
 from nbflow.in_notebook.saving.saver import save as save
 from nbflow.in_notebook.spark import dates as dates

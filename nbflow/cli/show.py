@@ -35,8 +35,8 @@ def runs(limit: int, status: str | None, as_json: bool) -> None:
     import msgspec
 
     from nbflow.model.times import spell
-    from nbflow.views.data import summary
     from nbflow.views.facts import facts
+    from nbflow.views.run_json import summary
 
     with open_store() as store:
         found = [(run, store.runs.root(run)) for run in store.runs.newest(status=status, limit=limit)]
@@ -89,7 +89,7 @@ def show(run_id: str | None, as_json: bool) -> None:
 @click.option("--notebook", metavar="PATH", help="The notebook for readers. Implies --no-code. Default: the run's own.")
 def report(run_id: str | None, output: Path | None, no_code: bool, notebook: str | None) -> None:
     """Write a run as one self-contained HTML file. Default: the latest."""
-    from nbflow.rendering.readers import ReaderReport, find_notebook
+    from nbflow.rendering.reader_report import ReaderReport, find_notebook
     from nbflow.web.report import render_report
 
     with open_store() as store:
@@ -113,7 +113,7 @@ def report(run_id: str | None, output: Path | None, no_code: bool, notebook: str
 def print_json(store: "Store", root: "Task") -> None:
     import msgspec
 
-    from nbflow.views.data import tree
+    from nbflow.views.run_json import tree
 
     click.echo(msgspec.json.encode(tree(store, root)))
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nbflow.driver.digests import Digests
 from nbflow.driver.masked_records import masked_task
 from nbflow.driver.node import AttemptNode
-from nbflow.driver.owed_items import owed_items
+from nbflow.driver.resuming.owed_items import owed_items
 from nbflow.model.errors import DiskError, NbflowError
 from nbflow.model.masking import Secrets
 from nbflow.model.receipts import UNUSUAL

@@ -38,7 +38,7 @@ _BY_NAME = {
     "Api": "nbflow.in_notebook.http",
     "save": "nbflow.in_notebook.saving.saver",
     "missing": "nbflow.in_notebook.reading.missing",
-    "latest": "nbflow.in_notebook.reading.rows",
+    "latest": "nbflow.in_notebook.reading.latest",
     "load": "pandas",
     "sql": "nbflow.in_notebook.spark",
     "spark": "nbflow.in_notebook.spark",

@@ -216,7 +216,7 @@ class RunNotifier(Observer):
     def _report(self, root: Task, source: str, readers: list["Channel"]) -> Iterator[Addressed]:
         """The mail for a notebook's readers, or else a warning for those who get the alerts."""
         from nbflow.notifications import reports
-        from nbflow.rendering.readers import NotInRun, find_notebook
+        from nbflow.rendering.reader_report import NotInRun, find_notebook
 
         try:
             task = find_notebook(self._store, self._run, source)

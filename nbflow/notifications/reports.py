@@ -12,7 +12,7 @@ from nbflow.model.keys import digest
 from nbflow.model.tasks import Run, StepTask
 from nbflow.notifications.batching import Attachment, Message
 from nbflow.notifications.formatting import notification
-from nbflow.rendering.readers import ReaderReport
+from nbflow.rendering.reader_report import ReaderReport
 from nbflow.store import Store
 from nbflow.store.notifications import NewNotification
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
+from nbflow.model.env_variables import UnsetVariable, fill_variables
 from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.settings import Section, Settings
-from nbflow.model.variables import UnsetVariable, fill_variables
 
 SETTINGS_FILE = "nbflow.toml"
 RUNS_FOLDER = "nbflow-runs"

@@ -76,7 +76,7 @@ def render_frame(path: Path, surroundings: Surroundings, *, watch: str = "") -> 
 
 
 def render_for_readers(notebook: dict[str, Any], surroundings: Surroundings, *, title: str, about: str) -> str:
-    """A file that shows a notebook from which `readers.without_code` has removed what readers must not see."""
+    """A file that shows a notebook from which `ReaderReport` has removed what readers must not see."""
     try:
         cells, libraries = _cells(notebook, surroundings, for_readers=True)
     except MALFORMED:

@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSimError
 from msgspec import Struct
 
+from nbflow.model.env_variables import UnsetVariable
 from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.settings import Schedule, Settings
 from nbflow.model.tasks import Values
 from nbflow.model.times import seconds
 from nbflow.model.values import encode_all
-from nbflow.model.variables import UnsetVariable
 from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.timetable import NICKNAMES, Timetable, label
 from nbflow.store.cleaning import age

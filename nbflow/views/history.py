@@ -13,7 +13,7 @@ from nbflow.model.values import brief, encode
 from nbflow.project.folder import Project
 from nbflow.store import Store
 from nbflow.views.cell import failed_notebooks, notebook_link
-from nbflow.views.data import summary
+from nbflow.views.run_json import summary
 from nbflow.views.text import gist
 
 COLUMNS = (

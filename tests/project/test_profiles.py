@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbflow.model.env_variables import fill_variables
 from nbflow.model.errors import NbflowError
 from nbflow.model.masking import Secrets
-from nbflow.model.variables import fill_variables
 from nbflow.project.folder import Project
 from nbflow.scheduler.problems import current_problems
 from nbflow.sources.parameters import Origin, Parameter, bind

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbflow.rendering import charts, readers, terminal
+from nbflow.rendering import charts, reader_report, terminal
 from nbflow.rendering.documents import render_frame
 from nbflow.rendering.markdown import latex_to_html, markdown_to_html
 from nbflow.rendering.outputs import OutputRenderer
@@ -62,7 +62,9 @@ def test_prices_stay_text_beside_formulas():
 def test_readers_get_a_plot_without_the_text_of_its_objects():
     texts = ["Text(0.5, 1.0, 'Levels')", "<Axes: xlabel='t'>", "[<matplotlib.lines.Line2D at 0x7f>]", "[42]"]
     outputs = [{"output_type": "execute_result", "data": {"text/plain": text}} for text in texts]
-    assert readers._for_readers({"cell_type": "code", "metadata": {}, "outputs": outputs})["outputs"] == outputs[3:]
+    assert (
+        reader_report._for_readers({"cell_type": "code", "metadata": {}, "outputs": outputs})["outputs"] == outputs[3:]
+    )
 
 
 def test_bare_addresses_become_links_once():

@@ -6,8 +6,8 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from nbflow.driver.digests import Digests
-from nbflow.driver.locations import Locations
 from nbflow.driver.resuming.withheld import known_secrets
+from nbflow.driver.stored_locations import StoredLocations
 from nbflow.in_notebook.reading.listing import list_partitions
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.model import locations
@@ -25,7 +25,7 @@ class Reconciler:
         self._store = store
         self._partitions = store.partitions
         self._digests = Digests(store.project, known_secrets(store.project))
-        self._locations = Locations(store.project, self._digests)
+        self._locations = StoredLocations(store.project, self._digests)
         self._given: list[str] = []  # URLs from the user, which may hold a password
 
     def find(self, source: str, table: str | None) -> list[DataSetRecord]:

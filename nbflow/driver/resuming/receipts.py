@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.driver.locations import Locations
 from nbflow.driver.node import AttemptNode
+from nbflow.driver.stored_locations import StoredLocations
 from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError
 from nbflow.model.locations import passwords
@@ -49,7 +49,7 @@ class Receipts:
         self._digests = tree.digests
         self._written: set[str] = set()  # the targets of this session's saves
         self._skipped: tuple[int, list[tuple[list[str], str]]] = 0, []  # as of an attempt of the run
-        self.locations = Locations(store.project, tree.digests)
+        self.locations = StoredLocations(store.project, tree.digests)
         self.data_set_key = lru_cache(maxsize=1024)(self.locations.key)
 
     def target(self, data_set: DataSet, partition: Partition) -> str:

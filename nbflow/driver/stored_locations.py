@@ -13,7 +13,7 @@ from nbflow.store.partitions import DataSetRecord
 _URL = re.compile(r"\w+://[^\s'\"\\]+")
 
 
-class Locations:
+class StoredLocations:
     def __init__(self, project: Project, digests: Digests) -> None:
         self._project = project
         self._digests = digests

@@ -1,44 +1,18 @@
-"""`load` and `latest`: what was saved, and the greatest value in it."""
+"""`latest`: the greatest saved value of a column, as a watermark."""
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from nbflow.in_notebook.reading import columns
-from nbflow.in_notebook.reading.queries import FindGreatest, ReadRows
-from nbflow.in_notebook.reading.source import Source, names_if_all_empty, selection_of
+from nbflow.in_notebook.reading.queries import FindGreatest
+from nbflow.in_notebook.reading.source import Source, selection_of
 from nbflow.in_notebook.runtime import driver, runtime
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import FindHold, LedgerState, RecordWatermark, WatermarkHold
+from nbflow.model.protocol import FindHold, RecordWatermark, WatermarkHold
 from nbflow.model.values import decode, encode
-
-if TYPE_CHECKING:
-    import pandas
-
-
-def load(source: str | os.PathLike[str], table: str | None = None, **partition: Any) -> "pandas.DataFrame":
-    """Return what was saved, with exact types.
-
-        orders = nbflow.load("data/orders", date=nbflow.dates("2024-01-01", "2024-01-31"))
-
-    Args:
-        source: A folder, a file, an fsspec URL, or a database URL.
-        table: The table, for a database URL.
-        partition: A value or a list that selects partitions, such as `date=days`.
-    """
-    place = Source(source, table)
-    query = ReadRows(place.destination, selection_of(partition))
-    place.note_dependency(query.selection)
-    format, found = place.ask(query)
-    place.report(format)
-    if found is None and (asked := place.ask_ledger()):
-        names = names_if_all_empty(msgspec.convert(asked.result(), LedgerState))
-        found = None if names is None else {name: [] for name in names}
-    if found is None:
-        raise NbflowError(f"{place.data_set(format)} does not exist. Check the name, or save to it first.")
-    return columns.frame(found)
 
 
 def latest(
