@@ -59,6 +59,7 @@ def test_a_stopped_run_owes_the_dates_and_accounts_that_it_never_began(work, sta
     work.write("hang_north_2024-01-03", "")
     process = work.start("run", "load.ipynb")
     wait_until(lambda: (work / "hanging").exists() and _is_owed(states, "south 2024-01-04"))
+    wait_until(lambda: not _is_owed(states, "north 2024-01-02"))  # a kill loses what is not committed yet
     os.kill(process.pid, how)
     process.wait()
     owed = ["north 2024-01-03", "north 2024-01-04", *(f"south 2024-01-0{day}" for day in range(1, 5))]
