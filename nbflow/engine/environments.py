@@ -21,7 +21,7 @@ from nbflow.project.folder import read_text
 
 FOLDER_VARIABLE = "NBFLOW_ENV_DIR"
 
-_CLIENT_NEEDS = {"cloudpickle": "cloudpickle>=3", "msgspec": "msgspec>=0.19", "zstandard": "zstandard>=0.23"}
+_CLIENT_NEEDS = {"cloudpickle": "cloudpickle>=3", "msgspec": "msgspec>=0.21", "zstandard": "zstandard>=0.23"}
 _PROBE = f"""
 import importlib.util, json, sys, sysconfig
 lacks = [name for name in {list(_CLIENT_NEEDS)} if not importlib.util.find_spec(name)]
