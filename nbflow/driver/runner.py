@@ -81,21 +81,20 @@ class TaskRunner:
             node.redo = stored is not None and stored.evidence.reopened == "redo"
             return node
 
-        changed, was_skipped = "", stored is not None and stored.cached_from and not stored.evidence.reopened
+        changed = ""
         if stored and call.inputs and not stored.cached_from and not self._tree.resume.alone:
             changed = await self._state.cache.changed_input(new_node(stored), plan)
         if changed:
             pending = replace(pending, reason=f"It ran again, because {changed}.")
-        elif parent and call.inputs is not None and (not stored or was_skipped):
+        elif parent and call.inputs is not None and _may_use_cache(stored):
             node = new_node(next_attempt(pending, stored))
-            last_success = await self._state.cache.find(node, plan)
-            if isinstance(last_success, StepTask):
-                if stored and stored.cached_from == last_success.id:
-                    return self._reuse.keep(stored, pending, parent)
-                self._state.cache.skip(node, last_success)
-                self._record_own_code(node, Outcome())
-                return self._close(node, Status.SUCCEEDED)
-            pending = replace(pending, reason=last_success and f"It ran, because {last_success}.")
+            found = await self._state.cache.find(node, plan)
+            if isinstance(found, StepTask) and stored and stored.cached_from == found.id:
+                return self._reuse.keep(stored, pending, parent)
+            if isinstance(found, StepTask):
+                return self._answer_from_cache(node, found)
+            if found:
+                pending = replace(pending, reason=f"It ran, because {found}.")
         elif stored and parent and stored.status.ok and not stored.cached_from:
             answer = await self._reuse.answer(stored, new_node(pending), parent)
             if isinstance(answer, StepTask):
@@ -132,6 +131,11 @@ class TaskRunner:
             else:
                 return task
             stored = self._tree.tasks.step(pending.id)
+
+    def _answer_from_cache(self, node: AttemptNode, last_success: StepTask) -> StepTask:
+        self._state.cache.skip(node, last_success)
+        self._record_own_code(node, Outcome())
+        return self._close(node, Status.SUCCEEDED)
 
     async def _pause(self, task: StepTask, parent: AttemptNode | None, seconds: float) -> None:
         """Between attempts a task holds neither a process nor a worker."""
@@ -244,6 +248,11 @@ class TaskRunner:
             if child.error:
                 return Failure(child.error.passed_up(child.name))
         return None
+
+
+def _may_use_cache(stored: StepTask | None) -> bool:
+    """A task that has run in this run, or is to be redone, is judged as in any resume."""
+    return stored is None or (bool(stored.cached_from) and not stored.evidence.reopened)
 
 
 def _deadline(call: AnyCall, until: float) -> float | None:
