@@ -15,21 +15,27 @@ def call(*command, **options):
     subprocess.run(list(map(str, command)), check=True, **options)
 
 
+def checksums(environment):
+    """Of nbflow's installed files and metadata, without the installer's notes on where they came from."""
+    (record,) = environment.glob("lib/*/site-packages/nbflow-*.dist-info/RECORD")
+    return sorted(line for line in record.read_text().splitlines() if ".json," not in line or "dist-info" not in line)
+
+
 @pytest.mark.timeout(480)  # a new installation compiles its libraries and starts Spark with no class archive
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_init_and_run(work, tmp_path_factory, source):
+def test_a_git_url_and_a_wheel_install_the_same_files_which_init_and_run(work, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("install")
     copy, environment = scratch / "checkout", scratch / "environment"
     shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "nbflow-runs", "__pycache__"))
-    if source == "wheel":
-        call(BIN / "uv", "build", "--quiet", "--wheel", copy)
-        (package,) = copy.glob("dist/*.whl")
-    else:
-        for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
-            call("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *step, cwd=copy)
-        package = f"git+{copy.as_uri()}"
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        call("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *step, cwd=copy)
+    call(BIN / "uv", "build", "--quiet", "--wheel", copy)
+    (wheel,) = copy.glob("dist/*.whl")
     call(BIN / "uv", "venv", "--quiet", "--python", sys.executable, environment)
-    call(BIN / "uv", "pip", "install", "--quiet", "--python", environment, package)
+    install = (BIN / "uv", "pip", "install", "--quiet", "--python", environment)
+    call(*install, f"git+{copy.as_uri()}")
+    from_git = checksums(environment)
+    call(*install, "--no-deps", "--reinstall", wheel)
+    assert checksums(environment) == from_git
     shutil.rmtree(copy)
     installed = {"program": environment / "bin/nbflow"}
     work.write("lookback.ipynb", "mine")
