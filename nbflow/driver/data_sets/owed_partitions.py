@@ -5,8 +5,9 @@ items of its loop, and of later runs of the same code. All is stored before the 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -45,15 +46,20 @@ ByDataSet = dict[str, list[Partition]]
 _MOST_CONSTANTS = 100  # in a stored rule
 
 
-class _Member(msgspec.Struct, eq=False):
-    """An item or a step that has not succeeded yet."""
+class _Member(msgspec.Struct, eq=False, gc=False):
+    """An item or a step that has not succeeded yet. A loop may have millions, so they share their empty values."""
 
     value: Any = None  # an item's
     failed: bool = False
-    owed: list[PartitionKey] = []
-    saves: ByDataSet = {}  # what it and the tasks inside it have saved, or are to
-    delegated: set[str] = set()  # the data sets for which tasks inside it answer
-    unfinished: set[PartitionKey] = set()  # its saves that failed, or that only added rows
+    owed: Sequence[PartitionKey] = ()
+    saves: Mapping[str, list[Partition]] = MappingProxyType({})  # what it and the tasks inside it have saved, or are to
+    delegated: frozenset[str] = frozenset()  # the data sets for which tasks inside it answer
+    unfinished: set[PartitionKey] | frozenset[PartitionKey] = frozenset()  # saves that failed, or only added rows
+
+    def saves_to(self, data_set: str) -> list[Partition]:
+        if data_set not in self.saves:
+            self.saves = {**self.saves, data_set: []}
+        return self.saves[data_set]
 
 
 class _Group(msgspec.Struct, eq=False):
@@ -110,11 +116,12 @@ class OwedPartitions(Observer):
     def _note_save(self, node: AttemptNode, key: str, partitions: Sequence[Partition], *, whole: bool) -> None:
         """Unless `whole`, the partitions count as failed if the task fails."""
         if member := self._member(node):
-            member.saves.setdefault(key, []).extend(partitions)
+            member.saves_to(key).extend(partitions)
             if not whole:
-                member.unfinished.update(self._key(key, partition) for partition in partitions)
+                member.unfinished = member.unfinished or set()
+                member.unfinished |= {self._key(key, partition) for partition in partitions}
             elif member.unfinished:
-                member.unfinished.difference_update(self._key(key, partition) for partition in partitions)
+                member.unfinished -= {self._key(key, partition) for partition in partitions}
         self._delegate(node, key, partitions)
 
     def read(self, node: AttemptNode, read: Read) -> None:
@@ -279,11 +286,11 @@ class OwedPartitions(Observer):
             if not (member := self._member(above)):
                 continue
             group = self._group(above)
-            saves = member.saves.setdefault(data_set, [])
+            saves = member.saves_to(data_set)
             if group.is_loop:
                 saves.extend(partitions)
             if data_set not in member.delegated:
-                member.delegated.add(data_set)
+                member.delegated |= {data_set}
                 self._assign(group, above.task.id, member)
             if data_set not in group.learned and node.task.kind == Kind.LOOP:
                 self._learn(group, member, final=False)
