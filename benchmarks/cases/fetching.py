@@ -53,7 +53,7 @@ def _load(bench, api, count, rate=None):
     folder = bench.folder()
     notebooks.write(
         folder / "load.ipynb",
-        f"import nbflow\napi = nbflow.Api({api.url!r}, rate={rate!r})\ndays = {days(count)}",
+        f"import nbflow, pyarrow.parquet\napi = nbflow.Api({api.url!r}, rate={rate!r})\ndays = {days(count)}",
         _FETCH,
         notebooks.timed(f"results = nbflow.loop(fetch, days, workers={WORKERS})"),
     )
