@@ -102,7 +102,7 @@ class ItemRunner:
     def plan(self, to_run: list[PlannedItem]) -> list[str]:
         """Tells the driver what is left to run, once all items are added. Returns the names of the owed items."""
         self._resumption.check_consumed()
-        dropped = (self._state.results.keys() | self._state.failures.keys()) - {planned.id for planned in to_run}
+        dropped = {*self._state.results, *self._state.failures}.difference(planned.id for planned in to_run)
         again = tuple(planned.id for planned in to_run if planned.stored and not planned.is_reused)
         reused = self.results.kept + sum(planned.is_reused for planned in to_run)
         values = {planned.id: planned.encoded for planned in to_run if not planned.is_reused}

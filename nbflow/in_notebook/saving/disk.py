@@ -12,10 +12,12 @@ import io
 import os
 import stat
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
-from typing import IO
+from typing import IO, ClassVar
 
 from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError, Outage
@@ -27,15 +29,18 @@ HIDDEN = (".", "_")
 """Readers pass over files and folders whose names begin so."""
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_SLOW_SYNC = 0.002  # seconds
 
 
 class _Turn(threading.local):
     """Has small writes take turns: side by side, each of their system calls is a switch of threads.
 
-    A write gives up its turn while it waits for the disk or for a lock, so that the disk syncs many at once.
+    A write gives up its turn while it waits for a lock or a slow disk, which then syncs many at once. On a quick disk
+    it keeps it: writes that end one by one let their workers go back to waiting for an API sooner.
     """
 
     _lock = threading.Lock()  # unlike `_held`, one for all threads
+    _file_syncs: ClassVar[deque[float]] = deque(maxlen=16)  # the seconds that the last ones took
     _held = False
 
     def __enter__(self) -> None:
@@ -52,6 +57,18 @@ class _Turn(threading.local):
         call(*arguments)
         if was_held:
             self.__enter__()
+
+    def sync(self, descriptor: int) -> None:
+        if min(self._file_syncs.copy(), default=0) < _SLOW_SYNC:
+            os.fsync(descriptor)
+        else:
+            self.wait_for(os.fsync, descriptor)
+
+    def sync_file(self, descriptor: int) -> None:
+        """Only a file's sync shows the disk's speed, since a folder's may have nothing to write."""
+        began = time.monotonic()
+        self.sync(descriptor)
+        self._file_syncs.append(time.monotonic() - began)
 
 
 turn = _Turn()
@@ -181,7 +198,7 @@ def _write(path: PurePosixPath, content: Content, like: PurePosixPath) -> None:
             os.fchmod(descriptor, os.stat(like).st_mode & 0o777)
         write_content(file, content)
         file.flush()
-        turn.wait_for(os.fsync, descriptor)
+        turn.sync_file(descriptor)
 
 
 def _open(path: PurePosixPath, flags: int, folder: PurePosixPath) -> int:
@@ -205,6 +222,6 @@ def _make(folder: PurePosixPath) -> None:
 def _sync(folder: PurePosixPath) -> None:
     descriptor = os.open(folder, _FOLDER)
     try:
-        turn.wait_for(os.fsync, descriptor)
+        turn.sync(descriptor)
     finally:
         os.close(descriptor)

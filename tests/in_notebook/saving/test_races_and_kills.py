@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -112,10 +114,19 @@ def test_the_file_and_every_new_folder_are_on_disk_before_save_returns(tmp_path,
     assert events == [root, shop, file.stat().st_ino, "rename", day]
 
 
-def test_a_small_save_lets_others_write_while_it_waits_for_the_disk(tmp_path, monkeypatch):
+def test_a_small_save_lets_others_write_once_the_disk_has_proved_slow(tmp_path, monkeypatch):
     locked = []
-    monkeypatch.setattr(os, "fsync", lambda descriptor: locked.append(disk.turn._lock.locked()))
+
+    def slow_sync(descriptor):
+        locked.append(disk.turn._lock.locked())
+        time.sleep(0.005)
+
+    monkeypatch.setattr(os, "fsync", slow_sync)
+    monkeypatch.setattr(disk._Turn, "_file_syncs", deque())
     save([{"id": 1}], tmp_path, {"day": 1})
+    assert locked[0]
+    locked.clear()
+    save([{"id": 1}], tmp_path, {"day": 2})
     assert set(locked) == {False}
 
 
