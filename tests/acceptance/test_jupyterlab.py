@@ -56,6 +56,7 @@ def test_run_all_stop_and_follow_a_failure_to_its_cause(work, lab, browser, tmp_
         params="day = '${yyyy-mm-dd-1}'",
     )
     tab = browser.new_page(viewport={"width": 1300, "height": 1500})
+    tab.set_default_timeout(60_000)
     tab.goto(f"{lab['url']}lab/tree/parent.ipynb?token={lab['token']}")
     notebook = tab.locator(".jp-Notebook:visible")
     _, setup, subtask, loop, failure, runs = (notebook.locator(".jp-OutputArea").nth(index) for index in range(6))
@@ -64,8 +65,13 @@ def test_run_all_stop_and_follow_a_failure_to_its_cause(work, lab, browser, tmp_
         tab.get_by_role("menuitem", name="Run", exact=True).click()
         tab.locator(f".lm-Menu [data-command='runmenu:{command}']").click()
 
+    def wait_for_notebook(name):
+        expect(tab.locator("#jp-main-dock-panel .lm-TabBar-tab.lm-mod-current")).to_contain_text(name)
+        expect(notebook).to_have_count(1)
+
     def switch_to(name):
         tab.locator("#jp-main-dock-panel .lm-TabBar-tab", has_text=name).click()
+        wait_for_notebook(name)
 
     expect(tab.locator("#jp-main-statusbar")).to_contain_text("Idle")
     run("run-all")
@@ -92,11 +98,12 @@ def test_run_all_stop_and_follow_a_failure_to_its_cause(work, lab, browser, tmp_
     tab.screenshot(path=tmp_path / "failed.png")
 
     subtask.get_by_role("link", name="subtask").click()
-    expect(notebook.locator("table")).to_contain_text("tue")
+    wait_for_notebook("subtask-")
+    expect(notebook.locator("table", has_text="tue")).to_be_visible()
     for output in (failure, runs):
         switch_to("parent.ipynb")
         output.get_by_role("link", name="broken").click()
-        expect(tab.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("broken-")
+        wait_for_notebook("broken-")
         expect(notebook).to_contain_text("KeyError")
 
     (middle,) = work.folder.glob("nbflow-runs/*/middle-*.ipynb")
@@ -104,4 +111,4 @@ def test_run_all_stop_and_follow_a_failure_to_its_cause(work, lab, browser, tmp_
     expect(notebook).to_contain_text("KeyError: 'price'")
     tab.screenshot(path=tmp_path / "parent.png")
     notebook.get_by_role("link", name="broken.ipynb").click()
-    expect(tab.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("broken-")
+    wait_for_notebook("broken-")

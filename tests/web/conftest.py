@@ -30,9 +30,20 @@ def browser():
 def tab(browser):
     """A browser tab. No script may fail in it."""
     with browser.new_context() as context:
-        tab, errors = context.new_page(), []
+        errors = []
         # Pages look for news every few seconds, and tests need not wait so long.
-        tab.add_init_script(HURRY)
-        tab.on("pageerror", errors.append)
-        yield tab
+        context.add_init_script(HURRY)
+        context.on("page", lambda page: page.on("pageerror", errors.append))
+        yield context.new_page()
     assert not errors
+
+
+def reopen(tab, url):
+    """Closes the tab, and returns a new one at `url`.
+
+    A page reloads itself once its run has changed or been cleaned, and that could undo a `goto` under way.
+    """
+    fresh = tab.context.new_page()
+    tab.close()
+    fresh.goto(url)
+    return fresh

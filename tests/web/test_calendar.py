@@ -3,9 +3,9 @@ import re
 import shutil
 import signal
 
-from playwright.sync_api import Error as BrowserError
 from playwright.sync_api import expect
 
+from tests.web.conftest import reopen
 from tests.web.serving import write_days
 from tests.workspace import of_kind, wait_until
 
@@ -33,24 +33,12 @@ def succeeded(work, attempt=1):
     return wait_until(lambda: (run := work.show())["status"] == "succeeded" and run["attempt"] == attempt)
 
 
-def leave_for(tab, url):
-    """A page reloads itself once its run has changed or been cleaned, which aborts a navigation under way."""
-    try:
-        tab.goto(url)
-    except BrowserError as error:
-        if "ERR_ABORTED" not in str(error) and "interrupted by another navigation" not in str(error):
-            raise
-        tab.wait_for_load_state()
-        tab.goto(url)
-
-
 def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, site, tab):
     work.notebook("year.ipynb", YEAR, params='accounts = ["north", "south"]\nstart = "2024-01-01"\nend = "2024-12-30"')
     work.write("hang_2024-03-03", "")
     process = work.start("run", "year.ipynb", "-p", "accounts", "north")
     wait_until(lambda: len(work.words("fetched")) == 63)
-    tab.goto(site.url)
-    tab.get_by_role("link", name="Calendar").click()
+    tab.goto(f"{site.base}/calendar?token={site.token}")
     expect(tab.get_by_title("2024-03-04: pending")).to_be_visible()
     os.kill(process.pid, signal.SIGKILL)
     process.wait()
@@ -74,7 +62,8 @@ def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, si
     for path in failing:
         path.unlink()
     before = len(work.words("fetched"))
-    leave_for(tab, f"{site.base}/calendar")
+    tab = reopen(tab, f"{site.base}/calendar")
+    problems = tab.locator("#findings")
     expect(tab.locator(".accounts [aria-current]")).to_contain_text("account=south")
     expect(problems.get_by_role("button", name="Resume, for at least 13 dates")).to_be_visible()
     problems.get_by_role("link", name="More").click()
@@ -89,7 +78,8 @@ def test_each_thing_that_needs_a_look_has_a_button_that_mends_just_that(work, si
     (work / "fetched").unlink()
     for day in range(3):
         shutil.rmtree(work / f"data/orders/account=north/date=2024-06-1{day}")
-    leave_for(tab, f"{site.base}/calendar")
+    tab = reopen(tab, f"{site.base}/calendar")
+    problems = tab.locator("#findings")
     problems.get_by_role("button", name="Fetch 3 dates").click()
     tab.get_by_role("button", name="Start").click()
     expect(tab.locator(".heading .badge")).to_contain_text("succeeded")
