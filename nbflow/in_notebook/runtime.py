@@ -84,9 +84,9 @@ class Runtime(ABC):
     def observe_task(self) -> None:
         """Starts to note the task's own files and requests. Call before its code runs."""
         self.effects = effects.TaskEffects(self.connection)
-        self.observe_items()
         if protocol.REPORT_VARIABLE in os.environ:
             self._dependencies = DependencyReporter(self.connection)
+        self.observe_items()
 
     def depends_on(self, kind: DependencyKind, name: str, **details: Any) -> None:
         """Notes what the task has read, for `inputs=`."""
@@ -107,7 +107,8 @@ class Runtime(ABC):
         """An audit hook can't be removed, so a process gets one at most."""
         if not self._observing:
             self._observing = True
-            effects.add_audit_hook(lambda: self.effects)
+            reporting = self._dependencies.audit_handlers() if self._dependencies else {}
+            effects.add_audit_hook(lambda: self.effects, also=reporting)
 
     def note_fetch(self) -> None:
         """Notes that an `Api` has sent a request from this process."""

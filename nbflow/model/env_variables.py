@@ -1,12 +1,13 @@
-"""Environment variables in nbflow.toml's parameters: `${LAKE}`, or `${LAKE:-default}`."""
+"""Environment variables: filling in `${LAKE:-default}` in nbflow.toml's parameters, and those that code names."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 from nbflow.model.errors import NbflowError
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
+_ENDING = re.compile(r"_[A-Z][A-Z0-9_]*")
 
 
 class UnsetVariable(NbflowError):
@@ -37,3 +38,10 @@ def fill_variables(value: Any, variables: Callable[[], Mapping[str, str]], *, ke
     if isinstance(value, dict):
         return {name: fill_variables(inner, variables, key=f"{key}.{name}") for name, inner in value.items()}
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
+
+
+def named_by(texts: Set[str], variables: Iterable[str]) -> list[str]:
+    """The variables whose name is one of the texts, or starts with one like "SHOP_", or ends with one like "_URL"."""
+    starts = tuple(text for text in texts if text.endswith("_") and text.strip("_"))
+    endings = tuple(filter(_ENDING.fullmatch, texts))
+    return [name for name in variables if name in texts or name.startswith(starts) or name.endswith(endings)]

@@ -3,7 +3,7 @@
 import re
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -22,6 +22,9 @@ from nbflow.store import Store
 from nbflow.store.cache import CacheKey, CacheStore
 
 MOST_DEPENDENCIES = 10_000
+
+_FRESH = 1.0
+"""For how many seconds the fingerprints from `find` serve `begin`. A task that has waited longer takes them again."""
 
 _CALL_NUMBER = re.compile(r"(__\d+)?(\[.*)?$")
 _TOO_MANY = Dependency(DependencyKind.UNCHECKABLE, f"it opens over {MOST_DEPENDENCIES:,} files outside its inputs")
@@ -52,6 +55,7 @@ class TaskCache:
         self._entries = CacheStore(store.database)
         self._fingerprints = Fingerprints(run, store, digests=tree.digests, secrets=tree.secrets)
         self._recordings: dict[AttemptNode, _Recording] = {}
+        self._checked: dict[str, tuple[float, dict[Dependency, str]]] = {}  # by task: when `find` took what
         self._began = run.created
 
     def new_cell(self) -> None:
@@ -77,21 +81,32 @@ class TaskCache:
         if entry.code != self._code(plan):
             return "its code, or a value that it takes from around it, has changed"
         inputs = [each.name for each in plan.call.inputs or ()]
-        dependencies = []
-        for sealed, fingerprint in entry.fingerprints:
-            dependency = self._unseal(sealed, inputs)
-            now = dependency and fingerprint and await self._fingerprints.of(dependency, node)
-            if not dependency or not now or now != fingerprint:
-                return self._explain(dependency or sealed, checked=bool(now))
-            dependencies.append(dependency)
-        for path, count in entry.receipts.items():
-            if reason := await self._receipts.why_not_intact(path, count, texts=inputs):
-                return reason
+        checked: dict[Dependency, str] = {}
+        if reason := await self._first_change(node, entry, inputs, checked=checked):
+            self._checked[node.task.id] = time.monotonic(), checked
+            return reason
         self._entries.mark_used(key, self._began)
-        await self.add(node, dependencies)
+        await self.add(node, checked, known=checked)
         for _, outer in self._around(node):
             outer.receipts |= entry.receipts
         return last
+
+    async def _first_change(
+        self, node: AttemptNode, entry: CacheEntry, inputs: list[str], *, checked: dict[Dependency, str]
+    ) -> str:
+        """A clause on the first dependency or save that has changed, or "". Adds each fingerprint to `checked`."""
+        for sealed, fingerprint in entry.fingerprints:
+            dependency = self._unseal(sealed, inputs)
+            now = dependency and fingerprint and await self._fingerprints.of(dependency, node)
+            if not dependency or not now:
+                return self._explain(dependency or sealed, checked=False)
+            checked[dependency] = now
+            if now != fingerprint:
+                return self._explain(dependency, checked=True)
+        for path, count in entry.receipts.items():
+            if reason := await self._receipts.why_not_intact(path, count, texts=inputs):
+                return reason
+        return ""
 
     async def changed_input(self, node: AttemptNode, plan: TaskPlan) -> str:
         """For a resume, a clause that names one of `inputs=` that has changed since the task's last attempt, or "".
@@ -153,7 +168,8 @@ class TaskCache:
             own.append(Dependency(DependencyKind.FILE, str(plan.folder / requirements)))
         if call.kind == Kind.SHELL:
             own.append(_ALWAYS_RUNS[Kind.SHELL])
-        await self.add(node, [*own, *(call.inputs or ())])
+        when, checked = self._checked.pop(node.task.id, (0, {}))
+        await self.add(node, [*own, *(call.inputs or ())], known=checked if time.monotonic() - when < _FRESH else {})
         if call.inputs:
             self._note_inputs(node, [self._recordings[node].fingerprints.get(each) for each in call.inputs])
         return True
@@ -171,12 +187,24 @@ class TaskCache:
         for _, recording in self._around(node):
             recording.silent.pop(node.task.id, None)
 
-    async def add(self, node: AttemptNode, dependencies: Iterable[Dependency], *, rewritten: bool = False) -> None:
-        """Notes these, as they are now, for the task and for those around it that have `inputs=`."""
+    async def add(
+        self,
+        node: AttemptNode,
+        dependencies: Iterable[Dependency],
+        *,
+        rewritten: bool = False,
+        known: Mapping[Dependency, str] = {},
+    ) -> None:
+        """Notes these, as they are now, for the task and for those around it that have `inputs=`.
+
+        `known` has fingerprints that were just taken. Those of `inputs=` are used, since a table is slow to read.
+        """
         for above, recording in self._around(node):
             for dependency in dependencies:
                 if len(recording.fingerprints) >= MOST_DEPENDENCIES:
                     recording.fingerprints[_TOO_MANY] = None
+                elif dependency.kind == DependencyKind.INPUT and dependency in known:
+                    recording.fingerprints.setdefault(dependency, known[dependency])
                 elif dependency not in recording.fingerprints:
                     recording.fingerprints[dependency] = None
                     recording.fingerprints[dependency] = await self._fingerprints.of(dependency, above)

@@ -11,14 +11,14 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from nbflow.driver.digests import Digests
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.plans import project_params
 from nbflow.model import date_tokens
-from nbflow.model.data_sets.listings import Selection, respelled
+from nbflow.model.data_sets.listings import Selection, may_hold, respelled
 from nbflow.model.dependencies import Dependency, DependencyKind
+from nbflow.model.env_variables import named_by
 from nbflow.model.errors import NbflowError
 from nbflow.model.keys import digest
 from nbflow.model.masking import Secrets
@@ -64,14 +64,9 @@ class Fingerprints:
         return [self.variables_named_in(text), date.today() if _READS_CLOCK.search(text) else None]
 
     def variables_named_in(self, text: str) -> list[tuple[str, str]]:
-        """Those whose name the text has in quotes, or its start like "SHOP_" or its end like "_URL"."""
-        names, endings = set(_QUOTED_NAME.findall(text)), tuple(_QUOTED_ENDING.findall(text))
-        prefixes = tuple(name for name in names if name.endswith("_"))
-        return sorted(
-            (name, value)
-            for name, value in self._variables.items()
-            if name in names or name.startswith(prefixes) or name.endswith(endings)
-        )
+        """The names and values of the environment variables that the text names in quotes."""
+        quoted = {*_QUOTED_NAME.findall(text), *_QUOTED_ENDING.findall(text)}
+        return sorted((name, self._variables[name]) for name in named_by(quoted, self._variables))
 
     @cached_property
     def _variables(self) -> dict[str, str]:
@@ -167,12 +162,14 @@ def _selection(dependency: Dependency) -> Selection:
 
 def _folder_filter(dependency: Dependency) -> Callable[[str], bool]:
     """Returns a test of a file's or folder's name, which fails only for the folders of other partitions."""
-    names, selected = _selection(dependency).keys(), set(dependency.selection)
+    from nbflow.in_notebook.saving.partitions import parse_folders
+
+    selection = {name: set(texts) for name, texts in _selection(dependency).items()}
 
     def is_selected(folder: str) -> bool:
-        name, equals, text = folder.partition("=")
-        spellings = (unquote(text), respelled(unquote(text)))
-        return not equals or name not in names or any((name, each) in selected for each in spellings)
+        partition = parse_folders([folder])
+        as_saved = {name: respelled(text) for name, text in partition.items()}
+        return may_hold(partition, selection) or may_hold(as_saved, selection)
 
     return is_selected
 

@@ -29,6 +29,7 @@ from nbflow.in_notebook.process.environment import changed_variables
 from nbflow.in_notebook.tracking import libraries
 from nbflow.in_notebook.tracking.bytecode import Usage, usage
 from nbflow.in_notebook.tracking.libraries import Verdict
+from nbflow.model.env_variables import named_by
 from nbflow.model.keys import digest
 
 _LONGEST_TEXT = 2000
@@ -103,8 +104,7 @@ class Captures:
         reads = bool(self.names & {"environ", "getenv", "expandvars"})
         if not (reads or self.names & _STARTS_TASKS):
             return
-        prefixes = tuple(text for text in self.texts if text.endswith("_") and len(text) > 2)
-        named = [name for name in os.environ if name in self.texts or name.startswith(prefixes)] if reads else []
+        named = named_by(self.texts, os.environ) if reads else []
         self._capture("os.environ", lambda: {name: os.environ.get(name) for name in named} | changed_variables())
 
     def _note(self, verdict: Verdict, name: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from nbflow.in_notebook.connection import DriverConnection, ProjectCopy
 from nbflow.in_notebook.tracking import effects, libraries
+from nbflow.in_notebook.tracking.effects import Access, AuditHandlers
 from nbflow.model import locations
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
@@ -27,7 +28,6 @@ class DependencyReporter:
         self._read: set[str] = set()
         self._created: set[str] = set()
         driver()  # by connecting, a process shows that it reports
-        sys.addaudithook(self._observe)
 
     def report(self, dependency: Dependency, *, rewritten: bool = False) -> None:
         """Waits for the driver's fingerprint, so that it is of what the task goes on to read."""
@@ -36,22 +36,29 @@ class DependencyReporter:
             with effects.ignored(), suppress(NbflowError):
                 self._driver().ask(DependsOn(self._driver().task_context.task, dependency, rewritten))
 
-    def _observe(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _HANDLERS or effects.current.get(...) is None:
-            return
-        with suppress(OSError, ValueError):  # the call itself is about to fail in the same way
-            _HANDLERS[event](self, *arguments)
+    def audit_handlers(self) -> AuditHandlers:
+        return {
+            "open": self._opened,
+            "os.listdir": self._listed,
+            "os.scandir": self._listed,
+            "exec": self._executed,
+            "http.client.send": self._sent,
+            "subprocess.Popen": self._started_program,
+            "os.system": self._started_program,
+            "os.forkpty": self._started_program,  # a notebook's `!command`
+        }
 
     def _opened(self, file: Any, _: Any, flags: int) -> None:
         path = effects.users_path(file)
         if not path or path in self._created or not effects.called_by_user():
             return
-        if not flags & (os.O_WRONLY | os.O_RDWR):
+        access = Access.of(flags)
+        if access == Access.READ:
             self._read.add(path)
             self._report_path(DependencyKind.FILE, path)
-        elif path in self._read or not flags & (os.O_TRUNC | os.O_APPEND | os.O_EXCL):
+        elif path in self._read or access == Access.UPDATE:
             self._report_path(DependencyKind.FILE, path, rewritten=True)
-        elif not flags & os.O_APPEND:
+        elif access != Access.APPEND:
             self._created.add(path)
 
     def _listed(self, folder: Any) -> None:
@@ -76,18 +83,6 @@ class DependencyReporter:
 
     def _report_path(self, kind: DependencyKind, path: str, *, rewritten: bool = False) -> None:
         self.report(on_driver(Dependency(kind, path)), rewritten=rewritten)
-
-
-_HANDLERS: dict[str, Callable[..., None]] = {
-    "open": DependencyReporter._opened,
-    "os.listdir": DependencyReporter._listed,
-    "os.scandir": DependencyReporter._listed,
-    "exec": DependencyReporter._executed,
-    "http.client.send": DependencyReporter._sent,
-    "subprocess.Popen": DependencyReporter._started_program,
-    "os.system": DependencyReporter._started_program,
-    "os.forkpty": DependencyReporter._started_program,  # a notebook's `!command`
-}
 
 
 def on_driver(dependency: Dependency) -> Dependency:

@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from enum import Enum, auto
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -25,6 +26,30 @@ _MOST_READS = 20
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/usr/share/", os.path.dirname(os.__file__))  # noqa: PTH120
 _LIBRARY_PARTS = ("-packages/", "/__pycache__", "/.cache/", "/.config/", "/.ipython/")
 _SAFE_METHODS = (b"GET ", b"HEAD ", b"OPTIONS ", b"CONNECT ")
+
+
+AuditHandlers = Mapping[str, Callable[..., None]]
+"""By the name of an audit event, a function of its arguments."""
+
+
+class Access(Enum):
+    """What a file is opened for."""
+
+    READ = auto()
+    APPEND = auto()
+    REPLACE = auto()  # its content is dropped
+    CREATE = auto()  # it must not exist
+    UPDATE = auto()  # any content stays, and may be written over
+
+    @classmethod
+    def of(cls, flags: int) -> "Access":
+        if not flags & (os.O_WRONLY | os.O_RDWR):
+            return cls.READ
+        if flags & os.O_APPEND:
+            return cls.APPEND
+        if flags & os.O_TRUNC:
+            return cls.REPLACE
+        return cls.CREATE if flags & os.O_EXCL else cls.UPDATE
 
 
 class Effects:
@@ -90,12 +115,15 @@ class Effects:
         path = users_path(file)
         if not path or path in self._written or not called_by_user():
             return
-        if not flags & (os.O_WRONLY | os.O_RDWR):
-            self.note_read(path)
-        elif flags & os.O_APPEND:
-            self.note_write(path, Mode.APPEND)
-        else:
-            self.note_write(path, Mode.UPDATE if not flags & os.O_TRUNC and Path(path).exists() else Mode.WRITE)
+        match Access.of(flags):
+            case Access.READ:
+                self.note_read(path)
+            case Access.APPEND:
+                self.note_write(path, Mode.APPEND)
+            case Access.UPDATE | Access.CREATE if Path(path).exists():
+                self.note_write(path, Mode.UPDATE)
+            case _:
+                self.note_write(path, Mode.WRITE)
 
     def listed(self, folder: Any) -> None:
         if (path := users_path(folder)) and called_by_user():
@@ -179,7 +207,7 @@ def _connected(what: str) -> Callable[..., None]:
     return note
 
 
-_HANDLERS: dict[str, Callable[..., None]] = {
+_HANDLERS: AuditHandlers = {
     "open": Effects.opened,
     "os.listdir": Effects.listed,
     "os.scandir": Effects.listed,
@@ -194,8 +222,9 @@ _HANDLERS: dict[str, Callable[..., None]] = {
 }
 
 
-def add_audit_hook(outside_items: Callable[[], Effects | None]) -> None:
-    """Sends each event to the running item's effects, or else to those that `outside_items` returns."""
+def add_audit_hook(outside_items: Callable[[], Effects | None], also: AuditHandlers) -> None:
+    """Sends each event to `also`, and to the running item's effects or else those that `outside_items` returns."""
+    events = {*_HANDLERS, *also}
 
     def wrote(file: Any) -> None:
         if effects := current.get(outside_items()):
@@ -205,10 +234,13 @@ def add_audit_hook(outside_items: Callable[[], Effects | None]) -> None:
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         nonlocal sees_pandas
-        if event in _HANDLERS:
+        if event in events:
             if effects := current.get(outside_items()):
                 with suppress(OSError, ValueError):  # the call itself is about to fail in the same way
-                    _HANDLERS[event](effects, *arguments)
+                    if event in also:
+                        also[event](*arguments)
+                    if event in _HANDLERS:
+                        _HANDLERS[event](effects, *arguments)
         elif not sees_pandas and event == "import":
             sees_pandas = report_parquet_writes(wrote)
 
