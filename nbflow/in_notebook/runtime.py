@@ -85,7 +85,7 @@ class Runtime(ABC):
         """Starts to note the task's own files and requests. Call before its code runs."""
         self.effects = effects.TaskEffects(self.connection)
         if protocol.REPORT_VARIABLE in os.environ:
-            self._dependencies = DependencyReporter(self.connection)
+            self._dependencies = DependencyReporter(self.connection, self.effects)
         self.observe_items()
 
     def depends_on(self, kind: DependencyKind, name: str, **details: Any) -> None:

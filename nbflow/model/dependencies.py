@@ -9,6 +9,8 @@ class DependencyKind(StrEnum):
     INPUT = "input"  # a file, folder, pattern, bucket or table that the user declared, or that `load` read
     FILE = "file"  # one that the task opened, or tried to
     FOLDER = "folder"  # one whose names it listed
+    EXISTENCE = "existence"  # a path that it tested for
+    STATUS = "status"  # one whose size or time it asked for, or those of its entries
     MODULE = "module"  # a Python file of the user's that it ran
     NOTEBOOK = "notebook"  # the task's own, or a subtask's, with the parameters that were not passed to it
     DATE = "date"  # a date token that it filled in

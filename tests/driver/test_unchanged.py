@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import nbflow
 from tests.workspace import walk
 
 
@@ -450,8 +451,65 @@ def test_a_script_tells_of_each_call_once(work):
     [([3], "takes paths"), (["postgresql://etl:hunter22@db/shop"], "name a table"), ([("data", "t")], "takes paths")],
 )
 def test_bad_inputs_are_refused(inputs, message):
-    import nbflow
-
     with pytest.raises(nbflow.NbflowError, match=message) as refusal:
         nbflow.notebook("report.ipynb", inputs=inputs)
     assert "hunter22" not in str(refusal.value)
+
+
+READS = {
+    "pandas": "import pandas; return int(pandas.read_parquet(path).n.sum())",
+    "arrow": "import pyarrow.dataset as ds; return ds.dataset(path).to_table()['n'][0].as_py()",
+    "polars": "import polars; return polars.scan_parquet(path + '/*.parquet').collect()['n'][0]",
+    "duckdb": "import duckdb; return duckdb.connect().execute(f\"from '{path}/*.parquet'\").fetchone()[0]",
+    "sqlite": "import sqlite3; return sqlite3.connect('a.db').execute(f'select n from {path}').fetchone()[0]",
+    "exists": "return 1 + pathlib.Path(path + '.flag').exists()",
+    "size": "return os.path.getsize(path + '.txt')",
+    "pool": "return len(next(ThreadPoolExecutor().map(pathlib.Path.read_text, [pathlib.Path(path + '.txt')])))",
+}
+
+
+def test_reads_that_bypass_python_are_followed(work, pipeline):
+    def fill(name, n):
+        nbflow.save([{"n": n}], work / name)
+        nbflow.save([{"n": n}], f"sqlite:///{work / 'a.db'}", table=name)
+        work.write(f"{name}.txt", "").write_text("x" * n)
+
+    functions = "\n".join(f"def by_{name}(path): {code}" for name, code in READS.items())
+    work.write("reads.py", f"import os, pathlib\nfrom concurrent.futures import ThreadPoolExecutor\n{functions}")
+    work.write(
+        "flow.py",
+        f"""
+        import nbflow, reads
+        from steps import ran
+
+        @nbflow.task(inputs=["declared", ("sqlite:///a.db", "declared")])
+        def read(name):
+            ran(name)
+            return [getattr(reads, "by_" + name)(path) for path in ("declared", "other")]
+
+        @nbflow.task(inputs=["declared"])
+        def copy():
+            import pyarrow.parquet as pq
+            ran("copy")
+            pq.write_table(pq.read_table("declared"), "copy.parquet")
+
+        @nbflow.task(inputs=[])
+        def connects():
+            import psycopg
+            ran("connects")
+
+        @nbflow.flow
+        def main():
+            copy(), connects()
+            return read.map({list(READS)})
+        """,
+    )
+    fill("declared", 1), fill("other", 1)
+    assert len(pipeline.run()) == len(READS) + 2
+    fill("declared", 1), fill("unrelated", 1)
+    assert [name for name in pipeline.run() if name != "size"] == ["connects"]
+    assert "it uses psycopg" in pipeline.reason("connects")
+    fill("other", 2), work.write("other.flag", ""), (work / "copy.parquet").unlink()
+    pipeline.run()
+    assert pipeline.tree["outputs"] == {"result": [[1, 2]] * len(READS)}
+    assert (work / "copy.parquet").exists()

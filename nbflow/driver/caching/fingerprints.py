@@ -83,6 +83,10 @@ class Fingerprints:
                 return await self._of_files(dependency) if Path(name).is_file() else "absent"
             case DependencyKind.FOLDER:
                 return _names_in(name) if Path(name).is_dir() else "absent"
+            case DependencyKind.EXISTENCE:
+                return [Path(name).exists(), Path(name).is_dir()]
+            case DependencyKind.STATUS:
+                return _sizes_and_times(name) if Path(name).exists() else "absent"
             case DependencyKind.MODULE:
                 text = Path(name).read_text(encoding="utf-8", errors="backslashreplace")
                 return [text, self.of_code(text)]
@@ -192,6 +196,11 @@ def _files(dependency: Dependency) -> Iterator[str]:
 
 def _names_in(folder: str) -> list[bytes]:
     return sorted(os.fsencode(name) for name in os.listdir(folder) if not _NOT_DATA.fullmatch(name))  # noqa: PTH208
+
+
+def _sizes_and_times(path: str) -> list[tuple[int, int]]:
+    entries = [Path(path, os.fsdecode(name)) for name in _names_in(path)] if Path(path).is_dir() else [Path(path)]
+    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, entries)]
 
 
 def _checksum(file: str) -> str:

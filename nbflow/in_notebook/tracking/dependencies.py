@@ -13,7 +13,8 @@ from nbflow.in_notebook.tracking.effects import Access, AuditHandlers
 from nbflow.model import locations
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import DependsOn
+from nbflow.model.protocol import ADDRESS_VARIABLE, DependsOn
+from nbflow.model.receipts import Mode
 
 _STARTING_PROGRAMS = frozenset(
     {"IPython", "ipykernel", "pexpect", "ptyprocess", "nbflow.in_notebook.process.task_hooks", *sys.stdlib_module_names}
@@ -22,12 +23,16 @@ _STARTING_PROGRAMS = frozenset(
 
 
 class DependencyReporter:
-    def __init__(self, driver: Callable[[], DriverConnection]) -> None:
+    def __init__(self, driver: Callable[[], DriverConnection], task_effects: effects.Effects) -> None:
+        from nbflow.in_notebook.tracking.native_code import NativeCodeObserver  # only for tasks with `inputs=`
+
         self._driver = driver
+        self._task_effects = task_effects
         self._reported: set[tuple[Dependency, bool]] = set()
         self._read: set[str] = set()
         self._created: set[str] = set()
         driver()  # by connecting, a process shows that it reports
+        self._native_code = NativeCodeObserver(self._read_natively, self._wrote_natively)
 
     def report(self, dependency: Dependency, *, rewritten: bool = False) -> None:
         """Waits for the driver's fingerprint, so that it is of what the task goes on to read."""
@@ -43,6 +48,8 @@ class DependencyReporter:
             "os.scandir": self._listed,
             "exec": self._executed,
             "http.client.send": self._sent,
+            "socket.connect": self._connected,
+            "import": self._native_code.loaded,
             "subprocess.Popen": self._started_program,
             "os.system": self._started_program,
             "os.forkpty": self._started_program,  # a notebook's `!command`
@@ -73,8 +80,21 @@ class DependencyReporter:
     def _sent(self, connection: Any, _: Any) -> None:
         self.report(Dependency(DependencyKind.UNCHECKABLE, f"it sends requests to {connection.host}"))
 
+    def _connected(self, _: Any, address: Any) -> None:
+        if address != os.environ.get(ADDRESS_VARIABLE):
+            host = address[0] if isinstance(address, tuple) else "a local server"
+            self.report(Dependency(DependencyKind.UNCHECKABLE, f"it sends requests to {host}"))
+
+    def _read_natively(self, dependency: Dependency) -> None:
+        if dependency.name not in self._created:
+            self.report(dependency if dependency.kind == DependencyKind.UNCHECKABLE else on_driver(dependency))
+
+    def _wrote_natively(self, path: str) -> None:
+        self._created.add(path)
+        (effects.current.get(None) or self._task_effects).note_write(path, Mode.WRITE)
+
     def _started_program(self, *_: Any) -> None:
-        """A library's own program, such as Spark's JVM, counts as part of that library."""
+        """A library's own program, such as one that lists fonts, counts as part of that library."""
         frame: FrameType | None = sys._getframe(2)
         while frame and libraries.listed(frame.f_globals.get("__name__", ""), _STARTING_PROGRAMS):
             frame = frame.f_back

@@ -25,6 +25,8 @@ CONSUMED = "moved or removed a file"
 _MOST_READS = 20
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/usr/share/", os.path.dirname(os.__file__))  # noqa: PTH120
 _LIBRARY_PARTS = ("-packages/", "/__pycache__", "/.cache/", "/.config/", "/.ipython/")
+_WRAPPERS = ("nbflow.compat.wrapping", "nbflow.in_notebook.tracking.native_code")
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # the user may hand them a library's function
 _SAFE_METHODS = (b"GET ", b"HEAD ", b"OPTIONS ", b"CONNECT ")
 
 
@@ -190,6 +192,10 @@ def note_read(path: str) -> None:
         effects.note_read(path)
 
 
+def is_ignored() -> bool:
+    return current.get(...) is None
+
+
 @contextmanager
 def ignored() -> Iterator[None]:
     """For nbflow's own files and requests, which the ledger and the recorded replies account for."""
@@ -234,14 +240,13 @@ def add_audit_hook(outside_items: Callable[[], Effects | None], also: AuditHandl
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         nonlocal sees_pandas
-        if event in events:
-            if effects := current.get(outside_items()):
-                with suppress(OSError, ValueError):  # the call itself is about to fail in the same way
-                    if event in also:
-                        also[event](*arguments)
-                    if event in _HANDLERS:
-                        _HANDLERS[event](effects, *arguments)
-        elif not sees_pandas and event == "import":
+        if event in events and (effects := current.get(outside_items())):
+            with suppress(OSError, ValueError):  # the call itself is about to fail in the same way
+                if event in also:
+                    also[event](*arguments)
+                if event in _HANDLERS:
+                    _HANDLERS[event](effects, *arguments)
+        if not sees_pandas and event == "import":
             sees_pandas = report_parquet_writes(wrote)
 
     sys.addaudithook(hook)
@@ -259,9 +264,10 @@ def called_by_user() -> bool:
     """Whether the event comes from the user's code, rather than from nbflow, an import or a logger."""
     frame: FrameType | None = sys._getframe(3)
     while frame:
-        if frame.f_globals.get("__name__", "").partition(".")[0] in ("nbflow", "importlib", "logging", "loguru"):
+        module = frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] in ("nbflow", "importlib", "logging", "loguru") and module not in _WRAPPERS:
             return False
-        if libraries.is_users_file(frame.f_code.co_filename):
+        if module in _POOLS or libraries.is_users_file(frame.f_code.co_filename):
             return True
         frame = frame.f_back
     return False

@@ -54,6 +54,14 @@ UNKNOWN_METHODS = _names("partition_cols plot read_sql read_sql_query read_sql_t
 UNSEEN_READS = _names("read_parquet read_feather read_orc")
 """Names by which pandas may read files without Python's knowledge."""
 
+NATIVE = _names("""
+    PIL argon2_cffi_bindings bottleneck brotli brotlicffi cffi_backend chardet charset_normalizer contourpy
+    cryptography cython dateutil debugpy fontTools greenlet jiter kiwisolver llvmlite lz4 markupsafe matplotlib
+    msgpack msgspec numba numexpr numpy orjson pandas pendulum psutil pydantic_core rapidfuzz regex rpds scipy shapely
+    simplejson sklearn sqlalchemy statsmodels tornado ujson wrapt xxhash yaml zmq zstandard
+""")
+"""Libraries with native code that opens files and connections only through Python."""
+
 VALUES = _names("""
     argparse array builtins collections configparser dataclasses datetime dateutil decimal enum fractions functools
     ipaddress nbflow numpy operator pandas._libs pathlib pendulum pyarrow.lib pytz re string time types urllib.parse
