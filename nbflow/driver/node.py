@@ -7,7 +7,7 @@ from typing import Any
 
 from nbflow.model.jobs import Interrupted
 from nbflow.model.keys import Keys
-from nbflow.model.protocol import ExitEarly
+from nbflow.model.protocol import ExitEarly, PackedItems
 from nbflow.model.receipts import Mode
 from nbflow.model.tasks import Kind, LoopTask, StepTask, Task, Then, Values, notebook_of
 
@@ -34,7 +34,7 @@ class AttemptNode:
     position: int = 0  # of its next child
     rows: int | None = None
     waits: int = 0  # children in other processes that its process is waiting for
-    to_run: Values = field(default_factory=dict)  # a loop's planned items, by id
+    to_run: PackedItems = field(default_factory=PackedItems)  # of a loop
     followers: list[Then] = field(default_factory=list)  # what its code has named with `then`
     outputs_so_far: Values = field(default_factory=dict)
     early_exit: ExitEarly | None = None

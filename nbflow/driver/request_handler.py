@@ -109,7 +109,7 @@ class RequestHandler:
                 self._state.owed.loop_begins(node, request.name, request.key | request.captured)
                 return _as_request(node, self._loops.begin(node, request))
             case protocol.PlanLoop():
-                self._state.owed.plan(node, request.to_run)
+                self._state.owed.plan(node, request)
                 return self._loops.plan(node, request)
             case protocol.KeepItem():
                 return self._loops.keep(node, request.item)

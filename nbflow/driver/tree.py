@@ -137,7 +137,7 @@ class TaskTree:
         if ended >= (loop.loop.total or 0):
             return ()
         recorded = self.tasks.child_ids(loop.task.id)
-        names = (brief(self.secrets.value(value)) for id, value in loop.to_run.items() if id not in recorded)
+        names = (brief(self.secrets.value(value)) for _, id, value in loop.to_run.unpack() if id not in recorded)
         return as_ranges(names, MOST_NOT_STARTED)
 
     def drop_unused_children(self, node: AttemptNode) -> None:

@@ -3,9 +3,10 @@
 A request travels as `[number, request]` and its answer as a `DriverReply`. Number 0 wants no answer.
 """
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 
 from nbflow.model.data_sets.listings import Selection
 from nbflow.model.dependencies import Dependency
@@ -240,6 +241,20 @@ class LastInputs(_Request, frozen=True):
     name: str
 
 
+class PackedItems(Struct, frozen=True):
+    """The items that a loop will run. They stay JSON until they are needed, which takes a tenth of the memory."""
+
+    columns: Raw = Raw(b"[[], [], []]")
+
+    @classmethod
+    def pack(cls, positions: list[int], ids: list[str], values: list[Any]) -> "PackedItems":
+        return cls(Raw(json.encode([positions, ids, values])))
+
+    def unpack(self) -> Iterator[tuple[int, str, Any]]:
+        """Each item's position, id and value."""
+        return zip(*json.decode(self.columns), strict=True)
+
+
 class PlanLoop(_Request, frozen=True):
     """Sent once a loop has listed its items. Answered with the names of failed items that the list no longer has."""
 
@@ -248,7 +263,7 @@ class PlanLoop(_Request, frozen=True):
     again: tuple[str, ...] = ()  # finished items that run again
     dropped: tuple[str, ...] = ()  # recorded items that it no longer has
     reason: str = ""
-    to_run: dict[str, Any] = {}  # each item that will run, by its id; none if they are too large to send at once
+    to_run: PackedItems = PackedItems()  # none if they are too large to send at once
 
 
 class KeepItem(_Request, frozen=True):

@@ -33,7 +33,7 @@ from nbflow.model.data_sets.partition_rules import (
 )
 from nbflow.model.data_sets.series import read_moment
 from nbflow.model.keys import digest
-from nbflow.model.protocol import Read, ReleasePartitions, Saved
+from nbflow.model.protocol import PackedItems, PlanLoop, Read, ReleasePartitions, Saved
 from nbflow.model.receipts import Partition
 from nbflow.model.tasks import Kind, Observer, Run, Status, Task, Values, source_of
 from nbflow.model.values import plain
@@ -68,7 +68,9 @@ class _Group(msgspec.Struct, eq=False):
     node: AttemptNode
     writer: str  # its code's key, from `_writer`
     variables: Values = {}  # what a loop's body captures
-    members: dict[str, _Member] = {}
+    members: dict[str, _Member] = {}  # an item is one once it has begun, or `planned` has been unpacked
+    planned: PackedItems | None = None
+    begun: bytearray = bytearray()  # while there is `planned`, a flag for each position
     values: NamedTexts | None = None
     settings: dict[str, str] | None = None
     learned: dict[str, PartitionRule] = {}  # by data set, from its own members
@@ -79,6 +81,17 @@ class _Group(msgspec.Struct, eq=False):
     @property
     def is_loop(self) -> bool:
         return self.node.task.kind == Kind.LOOP
+
+    def unpack_planned(self) -> None:
+        """Makes members of the items that have yet to begin. A loop that succeeds and saves nothing never needs to."""
+        if not self.planned:
+            return
+        members = {}
+        for position, id, value in self.planned.unpack():
+            if id in self.members or not self.begun[position]:
+                members[id] = self.members.get(id) or _Member()
+                members[id].value = value  # its record has it masked
+        self.members, self.planned = members | self.members, None
 
 
 class OwedPartitions(Observer):
@@ -95,10 +108,10 @@ class OwedPartitions(Observer):
     def loop_begins(self, parent: AttemptNode, name: str, variables: Values) -> None:
         self._variables[parent.task.id, name] = variables
 
-    def plan(self, loop: AttemptNode, items: dict[str, Any]) -> None:
+    def plan(self, loop: AttemptNode, request: PlanLoop) -> None:
         group = self._groups[loop.task.id]
-        group.members |= {id: _Member(value) for id, value in items.items()}
-        if items and self._wanted:
+        group.planned, group.begun = request.to_run, bytearray(request.total)
+        if self._wanted:
             self._learn_from_wanted(group)
         self._choose_rules(group)
 
@@ -144,8 +157,12 @@ class OwedPartitions(Observer):
             return
         if task.kind == Kind.ITEM and task.id not in group.members:
             group.members[task.id] = _Member(task.params.get("item"))
+            if group.planned:
+                group.begun[task.position] = True
         if task.status.active:
             return
+        if group.is_loop and not task.status.ok:
+            group.unpack_planned()
         if task.id in group.members:
             self._end(group, task)
         if task.kind != Kind.ITEM and not group.members:
@@ -204,7 +221,9 @@ class OwedPartitions(Observer):
 
     def _learn_from_wanted(self, group: _Group) -> None:
         """A loop whose items all name partitions that `missing` returned is there to save them."""
-        values = [self._values(group, member) for member in group.members.values()]
+        group.unpack_planned()
+        if not (values := [self._values(group, member) for member in group.members.values()]):
+            return
         own = {text for name, text in values[0].items() if name.startswith(ITEM)}
         texts = set(values[0].values())
 
@@ -250,6 +269,7 @@ class OwedPartitions(Observer):
     # What each member owes.
 
     def _assign_all(self, group: _Group) -> None:
+        group.unpack_planned()
         planned: ByDataSet = {data_set: [] for data_set in group.rules}
         for id, member in group.members.items():
             for data_set, partition in self._assign(group, id, member):
@@ -299,7 +319,9 @@ class OwedPartitions(Observer):
         return self._groups[str(node.task.parent) if node.task.kind == Kind.ITEM else node.task.id]
 
     def _member(self, node: AttemptNode) -> _Member | None:
-        return self._group(node).members.get(node.task.id)
+        group = self._group(node)
+        group.unpack_planned()
+        return group.members.get(node.task.id)
 
     def _owner(self, task: str) -> str:
         return f"{self._run.id}/{task}"

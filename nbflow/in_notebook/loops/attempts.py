@@ -33,7 +33,7 @@ _DIVERGED = (
 )
 
 
-class PlannedItem(Struct, frozen=True):
+class PlannedItem(Struct, frozen=True, gc=False):
     position: int
     id: str
     value: Any

@@ -21,7 +21,7 @@ from nbflow.in_notebook.tracking.captures import Captures
 from nbflow.model.errors import NbflowError, Outage, ResumeRefused
 from nbflow.model.keys import Keys
 from nbflow.model.masking import Secrets
-from nbflow.model.protocol import BeginLoop, EndLoop, LoopState, PlanLoop, RecordItem
+from nbflow.model.protocol import BeginLoop, EndLoop, LoopState, PackedItems, PlanLoop, RecordItem
 from nbflow.model.retry import RetryPolicy
 from nbflow.model.reuse import SKIP, Action, Facts, decide, forecast
 from nbflow.model.tasks import Failure, Status
@@ -105,10 +105,16 @@ class ItemRunner:
         dropped = {*self._state.results, *self._state.failures}.difference(planned.id for planned in to_run)
         again = tuple(planned.id for planned in to_run if planned.stored and not planned.is_reused)
         reused = self.results.kept + sum(planned.is_reused for planned in to_run)
-        values = {planned.id: planned.encoded for planned in to_run if not planned.is_reused}
-        if len(msgspec.json.encode(values)) > _LARGEST_PLAN:
-            values = {}
-        plan = PlanLoop(self.id, len(self.results), reused, again, tuple(dropped), self._resumption.reason(), values)
+        items = _packed([planned for planned in to_run if not planned.is_reused])
+        plan = PlanLoop(
+            self.id,
+            total=len(self.results),
+            reused=reused,
+            again=again,
+            dropped=tuple(dropped),
+            reason=self._resumption.reason(),
+            to_run=items if len(items.columns) <= _LARGEST_PLAN else PackedItems(),
+        )
         return list(self._driver.ask(plan))
 
     def run(self, planned: PlannedItem) -> Status:
@@ -209,6 +215,11 @@ class ItemRunner:
         self.results.kept += 1
         if stored.encoded is not None and not isinstance(stored.encoded, int):
             self._gives_data = True
+
+
+def _packed(items: list[PlannedItem]) -> PackedItems:
+    positions, ids = [item.position for item in items], [item.id for item in items]
+    return PackedItems.pack(positions, ids, [item.encoded for item in items])
 
 
 def _checksum(id: str, result: Any) -> int:
