@@ -61,11 +61,13 @@ class Checker:
             check_names("--then", followers, renames)
             for earlier, later in pairwise(sources):
                 if isinstance(earlier, Notebook) and (outputs := outputs_of_notebook(earlier)) is not None:
-                    passed_on(earlier.path.name, dict.fromkeys(sorted(outputs)), later, renames)
+                    passed_on(earlier.path.name, dict.fromkeys(sorted(outputs)), later, renames=renames)
 
     def _bound(self, source: Notebook | FlowFile, params: Values) -> Values:
         offered = {name: (value, Origin.COMMAND) for name, value in (self._shared | params).items()}
-        return bind(source.path.name, source.parameters or {}, offered, datetime.now().astimezone(), Secrets()).injected
+        return bind(
+            source.path.name, source.parameters or {}, offered, moment=datetime.now().astimezone(), secrets=Secrets()
+        ).injected
 
     def _visit(self, source: Notebook | FlowFile, params: Values, above: tuple[Path, ...]) -> None:
         """Checks a file and all that it calls. `above` holds the notebooks that always lead to it."""

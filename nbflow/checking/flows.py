@@ -34,7 +34,9 @@ class Findings:
 
 def _stand_in(flow: Flow) -> Pending:
     """A placeholder for a value that only a run would give."""
-    return Pending(FlowNode(FlowGraph(None, ""), flow, FlowCall(""), STAND_IN, -1, "", {}))
+    return Pending(
+        FlowNode(FlowGraph(None, ""), flow, FlowCall(""), name=STAND_IN, position=-1, where="", arguments={})
+    )
 
 
 def examine(file: FlowFile, params: dict[str, Any]) -> Findings:

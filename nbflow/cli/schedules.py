@@ -57,7 +57,7 @@ def schedules(
     with open_store() as store:
         SlotStore(store).record_versions()
         if to_dismiss:
-            count = dismiss(store, to_dismiss, first, last)
+            count = dismiss(store, to_dismiss, first=first, last=last)
             click.echo(f"Dismissed {counted(count, 'slot')} of {to_dismiss}.", err=True)
     if to_fill:
         _fill(to_fill, first, last, as_json=as_json)
@@ -133,9 +133,9 @@ def _fill(name: str, first: str | None, last: str | None, *, as_json: bool) -> N
     from nbflow.scheduler.unfilled import slots_to_fill
     from nbflow.store import Store
 
-    asked = schedule_range(Project.find(), name, first, last)
+    asked = schedule_range(Project.find(), name, first=first, last=last)
     with Launcher() as launcher, Store(asked.project, create=True) as store:
-        chosen = slots_to_fill(store, name, first, last)
+        chosen = slots_to_fill(store, name, first=first, last=last)
         work = Backfill(store, asked, {}, redo=False, echo=LineProgress().echo, fill=chosen)
         results, signalled = until_signalled(work.run(launcher, workers=1))
     click.echo(msgspec.json.encode(results) if as_json else _summary(results) if results else "No slot is unfilled.")
@@ -190,7 +190,7 @@ def backfill(name: str, first: str, last: str, pairs: Pairs, workers: int, redo:
         from nbflow.store import Store
 
         echo, given = LineProgress().echo, typed_params(pairs)
-        asked = read_range(name, first, last, given)
+        asked = read_range(name, first, last, given=given)
         if asked.ignores_dates(given):
             echo(f"{name} seems not to use its day. To pass it: -p PARAMETER '${{yyyy-mm-dd}}'")
         with Store(asked.project, create=True) as store:

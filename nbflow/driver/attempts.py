@@ -26,9 +26,11 @@ class AttemptRunner:
         if outcome.error or outcome.waiting or (node.early_exit and node.early_exit.status == Status.SKIPPED):
             return outcome
         if outcome.stopped_at and not node.early_exit and plan.notebook:
-            check_early_exit(plan.notebook, outcome.stopped_at, node.followers, node.task.outputs | node.params)
+            check_early_exit(
+                plan.notebook, outcome.stopped_at, node.followers, available=node.task.outputs | node.params
+            )
         for then in node.followers:  # before this attempt's outputs count as final
-            passed_by(then, node.task.name, node.task.outputs, node.params)
+            passed_by(then, node.task.name, node.task.outputs, params=node.params)
         node.task = replace(node.task, then=tuple(node.followers))
         return outcome
 

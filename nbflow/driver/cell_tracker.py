@@ -165,7 +165,7 @@ class CellTracker(Observer):
         if (loop := self._started.get(id)) and not loop.status.active:
             lines += [loop.reason] if loop.reason else []
             notebooks = cell.failed_notebooks(self._store, loop)
-        return cell.describe([*lines, *self._message_lines(id)], notebooks, self._store, self._links_from)
+        return cell.describe([*lines, *self._message_lines(id)], notebooks, self._store, folder=self._links_from)
 
     def _describe_subtasks(self, once: bool) -> tuple[str, str]:
         self._tree.commit()
@@ -185,7 +185,7 @@ class CellTracker(Observer):
                     del self._started[task.id]
             del self._messages[""]
             self._message_counts[""] = 0
-        return cell.describe(lines, [*notebooks.values()], self._store, self._links_from)
+        return cell.describe(lines, [*notebooks.values()], self._store, folder=self._links_from)
 
     def _message_lines(self, panel: str) -> list[str]:
         """The panel's last notifications. New ones go to the panel that asks, since it is the one at work."""

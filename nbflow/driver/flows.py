@@ -39,7 +39,7 @@ class FlowRecorder:
             mapped=request.mapped,
             upstream=graph_position.upstream if graph_position else (),
         )
-        self._tree.open(AttemptNode(task, parent, parent.folder, params, in_order=False))
+        self._tree.open(AttemptNode(task, parent, parent.folder, params=params, in_order=False))
         return id
 
     def omit(self, flow: AttemptNode, request: OmitTask) -> StepTask:

@@ -18,12 +18,12 @@ def plan_followers(
     """Plans what `then` named, in order, and then the next notebook of `--then`, with the rest of its chain."""
     task = node.step
     for then in task.then or ():
-        params = passed_by(then, task.name, task.outputs, node.params)
+        params = passed_by(then, task.name, task.outputs, params=node.params)
         call = NotebookCall(then.path, params, variables=then.environment)
         yield plan_task(call, node.folder, run=state.run, secrets=state.tree.secrets), ()
     if chain:
         path = state.project.folder / chain[0]
-        params = passed_on(task.name, task.outputs, read_source(path), state.run.renames)
+        params = passed_on(task.name, task.outputs, read_source(path), renames=state.run.renames)
         call = NotebookCall(str(path), params)
         yield plan_task(call, node.folder, run=state.run, secrets=state.tree.secrets, named=True), chain[1:]
 

@@ -36,7 +36,9 @@ async def serve(kernel: socket.socket, notebook: Path, dated_as: str = "") -> No
         async with open_session(project, launcher, run, settings=settings, secrets=secrets) as session:
             state = session.state
             state.store.runs.add(replace(run, params={}, origins={}))
-            task = StepTask(run.id, run.id, None, Kind.NOTEBOOK, notebook.name, Status.RUNNING, started=time.time())
+            task = StepTask(
+                run.id, run.id, None, kind=Kind.NOTEBOOK, name=notebook.name, status=Status.RUNNING, started=time.time()
+            )
             root = state.tree.open(AttemptNode(task, None, Path.cwd()))
             cells = CellTracker(state, session.handler, root, links_from=notebook.parent)
             state.tree.observers.append(cells)

@@ -18,13 +18,13 @@ from nbflow.sources.parameters import Binding, Origin, Parameter, bind, check_na
 class TaskPlan(NamedTuple):
     call: AnyCall
     name: str
-    path: Path | None  # the file that it runs
-    folder: Path  # where it runs
-    notebook: Notebook | None
-    declared: Mapping[str, Parameter]
     binding: Binding
+    folder: Path  # where it runs
     code: str
     docs: str
+    path: Path | None = None  # the file that it runs
+    notebook: Notebook | None = None
+    declared: Mapping[str, Parameter] = {}
 
 
 def plan_task(call: AnyCall, folder: Path, *, run: Run, secrets: Secrets, named: bool = False) -> TaskPlan:
@@ -37,17 +37,20 @@ def plan_task(call: AnyCall, folder: Path, *, run: Run, secrets: Secrets, named:
     if not isinstance(source, Notebook) or source.language == "python" or (named and "kernel" in run.env):
         call = _in_run_env(call, run)
     declared = source.parameters or {}
-    binding = bind(path.name, declared, _offers(call, run, named), run.moment, secrets)
+    binding = bind(path.name, declared, _offers(call, run, named), moment=run.moment, secrets=secrets)
     name = call.name or path.name
+    plan = TaskPlan(
+        call, name, binding, folder=path.parent, code=source.code, docs=source.docs, path=path, declared=declared
+    )
     if isinstance(source, Notebook):
         if run.only and named:
             raise NbflowError(f"--only picks a task of a flow, and {path.name} is a notebook.")
-        return TaskPlan(call, name, path, path.parent, source, declared, binding, source.code, source.docs)
+        return plan._replace(notebook=source)
     missing = [key for key, default in source.defaults.items() if default is None and key not in binding.values]
     if missing and call.target not in run.chain:  # there, the notebook before it may still give them
         raise NbflowError(f"{path.name} needs a value for {missing[0]!r}, which has no default: -p {missing[0]} VALUE")
     call = replace(FlowCall(**asdict(call)), target=source.name, name=name, source=source.text, docs=source.docs)
-    return TaskPlan(call, name, path, path.parent, None, declared, binding, source.code, source.docs)
+    return plan._replace(call=call)
 
 
 def _in_run_env(call: AnyCall, run: Run) -> AnyCall:
@@ -64,8 +67,8 @@ def _of_code(call: AnyCall, folder: Path, secrets: Secrets) -> TaskPlan:
     function = call.function if isinstance(call, FunctionCall) else PackedFunction()
     for name, value in (*call.params.items(), *function.captured.items()):
         secrets.find(name, value, name in hidden)
-    binding = Binding(call.params, dict.fromkeys(call.params, str(Origin.CALLER)), call.params, hidden)
-    return TaskPlan(call, call.name, None, folder, None, {}, binding, function.version, call.docs)
+    binding = Binding(call.params, dict.fromkeys(call.params, str(Origin.CALLER)), call.params, secret=hidden)
+    return TaskPlan(call, call.name, binding, folder=folder, code=function.version, docs=call.docs)
 
 
 def project_params(run: Run) -> dict[str, tuple[Any, str]]:

@@ -86,11 +86,11 @@ class RequestHandler:
                     run,
                     task.id,
                     task.name,
-                    task.attempt,
-                    node.params_in_scope(),
-                    node.declared,
-                    settings,
-                    self._tree.digests.names | node.secret_names(),
+                    attempt=task.attempt,
+                    params=node.params_in_scope(),
+                    declared=node.declared,
+                    settings=settings,
+                    secret_names=self._tree.digests.names | node.secret_names(),
                 )
             case protocol.StartTask():
                 _check_open(node, request.call.name or request.call.target)

@@ -82,7 +82,7 @@ async def open_session(
 ) -> AsyncIterator[RunSession]:
     """Own the run, and answer its tasks' requests."""
     async with AsyncExitStack() as stack:
-        executor = await stack.enter_async_context(executor_of(project, launcher, run, settings))
+        executor = await stack.enter_async_context(executor_of(project, launcher, run, settings=settings))
         store = stack.enter_context(Store(project, create=True))
         stack.enter_context(locks.own(store.runs.folder(run.id)))
         tree, address = TaskTree(store, secrets, observers), launcher.scratch()

@@ -193,7 +193,8 @@ def _now() -> datetime:
 def _bound(parameter: Parameter, encoded: Any, origin: Origin) -> Any:
     """The value that a run that starts now would give the parameter."""
     name = parameter.name
-    return bind("This notebook", {name: parameter}, {name: (encoded, origin)}, _now(), Secrets()).values[name]
+    binding = bind("This notebook", {name: parameter}, {name: (encoded, origin)}, moment=_now(), secrets=Secrets())
+    return binding.values[name]
 
 
 def _texts_with_tokens(value: Any, depth: int = 3) -> list[str]:

@@ -127,7 +127,8 @@ def then(path: NotebookPath, /, *names: str, **values: Any) -> None:
             if (value := encode(scope.variables()[name])) != task_context.params.get(name, ...):
                 changed[name] = value
     scope.mark_incomplete("the body calls `then`")
-    driver().ask(AddFollower(runtime().task_id(), Then(os.fspath(path), names, given, changed, changed_variables())))
+    follower = Then(os.fspath(path), names, given, variables=changed, environment=changed_variables())
+    driver().ask(AddFollower(runtime().task_id(), follower))
 
 
 def preview(path: NotebookPath | None = None) -> None:

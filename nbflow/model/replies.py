@@ -46,52 +46,52 @@ class KeptTranscripts(Struct, frozen=True):
     key: bytes  # for the digests of requests
 
 
-class _Message(Struct, frozen=True, tag=True):
+class _TaggedMessage(Struct, frozen=True, tag=True):
     pass
 
 
-class ListTranscripts(_Message, frozen=True):
+class ListTranscripts(_TaggedMessage, frozen=True):
     """Answered with the `KeptTranscripts` of the asker's items."""
 
 
-class ExtendTranscript(_Message, frozen=True):
+class ExtendTranscript(_TaggedMessage, frozen=True):
     item: str
     replies: list[RecordedReply]
     first: bool  # they begin a new transcript
     end: TranscriptEnd | None = None
 
 
-class DiscardTranscript(_Message, frozen=True):
+class DiscardTranscript(_TaggedMessage, frozen=True):
     item: str
 
 
-class IndexTranscript(_Message, frozen=True):
+class IndexTranscript(_TaggedMessage, frozen=True):
     """Answered with a `TranscriptIndex`, or None."""
 
     item: str
 
 
-class ReadReply(_Message, frozen=True):
+class ReadReply(_TaggedMessage, frozen=True):
     """Answered with a `RecordedReply`, or None."""
 
     item: str
     offset: int
 
 
-class RecordReply(_Message, frozen=True):
+class RecordReply(_TaggedMessage, frozen=True):
     """For `--record`."""
 
     reply: RecordedReply
     has_rows: bool  # it answers `Api.rows`, so it is never altered
 
 
-class ReplayReply(_Message, frozen=True):
+class ReplayReply(_TaggedMessage, frozen=True):
     """For `--replay`. Answered with a `RecordedReply`, or None."""
 
     request: str
 
 
-class ReplaceCredential(_Message, frozen=True):
+class ReplaceCredential(_TaggedMessage, frozen=True):
     """For `--record`: a request carries this credential. If a login's reply issued it, that reply must lose it."""
 
     credential: str

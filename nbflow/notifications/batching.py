@@ -49,7 +49,7 @@ def after_sending(rested: float, now: float) -> float:
 def single(notification: Notification, public_url: str = "") -> Message:
     key = digest(notification.id, notification.created)
     body = "\n".join([notification.body, *_link(notification, public_url)])
-    return Message((notification.id,), key, notification.level, notification.title, body)
+    return Message((notification.id,), key, notification.level, title=notification.title, body=body)
 
 
 def pack(
@@ -110,4 +110,4 @@ def _digest(page: Sequence[Notification], public_url: str) -> Message:
         title += f", {failures:,} failed"
     body = "".join(map(_entry, page, [None, *page], repeat(public_url))).strip()
     ids = tuple(each.id for each in page)
-    return Message(ids, digest(ids), max((each.level for each in page), key=_SEVERITY.index), title, body)
+    return Message(ids, digest(ids), max((each.level for each in page), key=_SEVERITY.index), title=title, body=body)

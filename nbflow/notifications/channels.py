@@ -93,7 +93,7 @@ def open_channels(found: Sequence[ChannelUrl], project: Project, secrets: Secret
         seen.add(url)
         for recipient, service in _by_recipient(url, address.origin, secrets):
             id = digest(address.identity, recipient)[:12]
-            channels.setdefault(id, Channel(id, address.origin, service, secrets))
+            channels.setdefault(id, Channel(id, address.origin, service, secrets=secrets))
     return list(channels.values())
 
 
@@ -156,13 +156,13 @@ def _apprise_warnings() -> Iterator[list[str]]:
     logged: list[str] = []
     thread = threading.get_ident()
 
-    class Listener(logging.Handler):
+    class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.thread == thread:
                 logged.append(record.getMessage())
 
-    apprise.logger.addHandler(listener := Listener(logging.WARNING))
+    apprise.logger.addHandler(collector := Collector(logging.WARNING))
     try:
         yield logged
     finally:
-        apprise.logger.removeHandler(listener)
+        apprise.logger.removeHandler(collector)

@@ -45,7 +45,7 @@ def post(store: Store, schedule_name: str, key: str, text: str, *, settings: Set
     """Commit a message that belongs to no run, once for each key. It goes out with the next `deliver`."""
     project, secrets = store.project, secrets_in_variables(store.project)
     channels = connect(channel_urls(settings or project.settings(), [schedule_name]), project, secrets, strict=False)
-    message = notification("schedule", "warning", schedule_name, schedule_name, secrets.text(text))
+    message = notification("schedule", "warning", schedule_name, title=schedule_name, body=secrets.text(text))
     enqueue(store, NewNotification(message, topic=digest(schedule_name, key)), channels)
 
 
@@ -82,7 +82,9 @@ def send_all(store: Store, urls: Sequence[str]) -> list[str]:
     if not urls and not Outbox(store.database).channels_with_unsent():
         return []
     connect(channel_urls(settings, (), urls), store.project, secrets)
-    senders = _start_senders(store, known_channels(store.project, settings, secrets, urls), hurry=True, patient=True)
+    senders = _start_senders(
+        store, known_channels(store.project, settings, secrets, urls=urls), hurry=True, patient=True
+    )
     asyncio.run(drain(senders, patience=35, limit=math.inf))
     lines = [f"Sent {counted(sender.sent, 'message')} to {sender.channel.label}." for sender in senders if sender.sent]
     lines += dict.fromkeys(sender.problem for sender in senders if sender.problem)

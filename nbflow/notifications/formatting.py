@@ -41,7 +41,7 @@ class NotificationFormatter:
             body = render(template, "item", self._values(item) | values | {"attempt": item.attempt})
         else:
             body = f"{subject} {item.status}: {_error(item) or item.note or _result(item)}".removesuffix(": ")
-        return NewNotification(self._ended("item", item, subject, body), outcome=item.status)
+        return NewNotification(self._ended("item", item, subject, body=body), outcome=item.status)
 
     def summary(self, loop: LoopTask, loop_name: str, failed: Sequence[Task]) -> NewNotification:
         template = loop.message or self._templates.get("summary")
@@ -63,7 +63,7 @@ class NotificationFormatter:
 
     def note(self, task: Task, words: str, ordinal: int) -> NewNotification:
         title = f"{task.name}: {brief(words)}"
-        note = self._notification("note", "info", task, task.name, title, words)
+        note = self._notification("note", "info", task, subject=task.name, title=title, body=words)
         return NewNotification(note, topic=digest(words, ordinal))
 
     def _report(
@@ -101,7 +101,7 @@ class NotificationFormatter:
         if template:
             body = "\n".join([body, *unusual])
         outcome = digest(task.status, tally, sorted(each.id for each in failed), *unusual)
-        return NewNotification(self._ended(kind, task, subject, body, caveat), outcome=outcome)
+        return NewNotification(self._ended(kind, task, subject, body=body, caveat=caveat), outcome=outcome)
 
     def _values(self, task: Task) -> dict[str, object]:
         return {
@@ -119,7 +119,7 @@ class NotificationFormatter:
     def _ended(self, kind: MessageKind, task: Task, subject: str, body: str, caveat: str = "") -> Notification:
         level = "warning" if caveat else _LEVELS.get(task.status, "info")
         title = f"{subject} {task.status} with {caveat}" if caveat else f"{subject} {task.status}"
-        return self._notification(kind, level, task, subject, title, body)
+        return self._notification(kind, level, task, subject=subject, title=title, body=body)
 
     def _notification(
         self, kind: MessageKind, level: Level, task: Task, subject: str, title: str, body: str
@@ -128,7 +128,9 @@ class NotificationFormatter:
         when = f"{run.moment:%Y-%m-%d %H:%M}" if run.interval[1] - run.interval[0] < _SHORTEST_DAY else self._date
         slot = f"{run.schedule} for {when}, " if run.schedule else ""
         where = f"{slot if kind == 'run' else self._notebook + ', '}{run.id}"
-        return notification(kind, level, mask(subject), mask(f"{title} ({where})"), mask(body), task.run, task.id)
+        return notification(
+            kind, level, mask(subject), title=mask(f"{title} ({where})"), body=mask(body), run=task.run, task=task.id
+        )
 
 
 def notification(
@@ -136,7 +138,16 @@ def notification(
 ) -> Notification:
     title = " ".join(f"[nbflow {kind}] {title}".split())
     # Services refuse an empty message.
-    return Notification(run, task, kind, level, subject, title, _cut(body.strip(), LONGEST) or title, time.time())
+    return Notification(
+        run,
+        task,
+        kind,
+        level=level,
+        subject=subject,
+        title=title,
+        body=_cut(body.strip(), LONGEST) or title,
+        created=time.time(),
+    )
 
 
 def unusual_data(root: Task) -> list[str]:

@@ -226,7 +226,9 @@ class RunNotifier(Observer):
                 return  # the project's reports wait for a run that has their notebook
             words = f"No report was mailed. {error}"
             self._echo(words)
-            warning = notification("report", "warning", source, f"{source} was not mailed", words, root.run, root.id)
+            warning = notification(
+                "report", "warning", source, title=f"{source} was not mailed", body=words, run=root.run, task=root.id
+            )
             yield NewNotification(warning, topic=f"report {source}", outcome=words), self._channels
 
     def _run_ended(self, root: Task) -> NewNotification | None:

@@ -35,7 +35,9 @@ def notify_failure(file: Path | None, cause: str, *, urls: Sequence[str], params
         for parameter, value in params.items():
             secrets.find(parameter, value)
         channels = connect(found, project, secrets, strict=False)
-        message = notification("run", "failure", name, f"{name} failed", secrets.text(f"{name} failed. {cause}"))
+        message = notification(
+            "run", "failure", name, title=f"{name} failed", body=secrets.text(f"{name} failed. {cause}")
+        )
         try:
             with Store(project, create=True) as store:
                 enqueue(store, NewNotification(message, topic=digest(name, message.created)), channels)

@@ -28,7 +28,7 @@ def compose(store: Store, run: Run, task: StepTask) -> NewNotification:
     content = msgspec.json.encode(report)
     _check_size(report, len(content))
     body = f"{report.about}\nThe report is attached. Open it in a browser for its interactive charts."
-    mail = notification("report", "info", report.source, report.title, body, run.id, task.id)
+    mail = notification("report", "info", report.source, title=report.title, body=body, run=run.id, task=task.id)
     return NewNotification(mail, topic="report", outcome=digest(content.decode()), attachment=content)
 
 

@@ -139,7 +139,7 @@ class Sender:
         waiting = outbox.unsent(channel.id, 10_000)
         others = [each for each in waiting if each.kind != "report"]
         room = channel.room - channel.size(self._title_suffix)
-        packed = batching.pack(others, allowed, room, channel.size, public_url=self._public_url)
+        packed = batching.pack(others, allowed, room, size=channel.size, public_url=self._public_url)
         return packed + [batching.single(each) for each in waiting if each.kind == "report"]
 
     def _send(self, store: Store, message: Message) -> bool:
@@ -157,7 +157,7 @@ class Sender:
         error = self.channel.send(message)
         state, now = outbox.state(id), time.time()
         if error:
-            outbox.failed(id, message.ids, error, now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
+            outbox.failed(id, message.ids, error, due=now + backoff(state.failures + 1, longest=_LONGEST_BACKOFF))
         else:
             outbox.sent(id, message.ids, batching.after_sending(state.rested, now), part=message.part)
             self.sent += 0 if message.part else len(message.ids)

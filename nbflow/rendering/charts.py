@@ -47,7 +47,9 @@ def in_html(html: str) -> Iterator[Chart]:
         with suppress(ValueError):
             (element, data, layout, config), end = _arguments(html, call.end())
             frames = _arguments(html, more.end())[0][0] if (more := _ADD_FRAMES.match(html, end)) else []
-            yield Chart("plotly", {"data": data, "layout": layout, "config": config, "frames": frames}, {}, element)
+            yield Chart(
+                "plotly", {"data": data, "layout": layout, "config": config, "frames": frames}, {}, element=element
+            )
     searched = 0
     for call in _VEGA_SPEC.finditer(html) if "vegaEmbed" in html else ():
         with suppress(ValueError):
@@ -55,7 +57,7 @@ def in_html(html: str) -> Iterator[Chart]:
             if "vega" in (schema := str(spec.get("$schema"))):
                 places, searched = _VEGA_ELEMENT.findall(html, searched, call.start()), call.end()
                 mode = {"mode": "vega-lite" if "vega-lite" in schema else "vega"}
-                yield Chart("vega", spec, dict(*options[:1]) | mode, places[-1] if places else "")
+                yield Chart("vega", spec, dict(*options[:1]) | mode, element=places[-1] if places else "")
 
 
 def is_installed(library: str) -> bool:

@@ -89,7 +89,7 @@ def _range(
     end = LATEST if last is None else _bound(schedule.timetable, last, end=True)
     if end < start:
         raise NbflowError(f"--to {last} lies before --from {first}.")
-    return BackfillRange(project, settings, schedule, start, end)
+    return BackfillRange(project, settings, schedule, first=start, last=end)
 
 
 def _by_day(project: Project, file: Path, given: Values) -> CheckedSchedule:

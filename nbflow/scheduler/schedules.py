@@ -42,7 +42,9 @@ class CheckedSchedule(Struct, frozen=True):
 
     def stored(self) -> StoredSchedule:
         config = self.config
-        return StoredSchedule(self.name, config.run, config.cron, config.after, self.timetable.timezone, config.paused)
+        return StoredSchedule(
+            self.name, config.run, config.cron, after=config.after, timezone=self.timetable.timezone, held=config.paused
+        )
 
 
 def read_schedules(settings: Settings) -> dict[str, CheckedSchedule]:
@@ -85,7 +87,9 @@ def _checked(name: str, schedules: Mapping[str, Schedule]) -> CheckedSchedule:
     with _at_setting(f"schedules.{name}.params"):
         params = {key: value for key, value in schedule.params.items() if not isinstance(value, UnsetVariable)}
         unset = " ".join(str(value) for key, value in schedule.params.items() if key not in params)
-        return CheckedSchedule(name, schedule, timetable, encode_all(params, "parameter"), timeout, heal, unset)
+        return CheckedSchedule(
+            name, schedule, timetable, params=encode_all(params, "parameter"), timeout=timeout, heal=heal, unset=unset
+        )
 
 
 def _first(name: str, schedules: Mapping[str, Schedule]) -> str:

@@ -221,7 +221,7 @@ class SlotQueue:
     ) -> None:
         command = self._store.project.command("backfill", schedule.name, "--from", start, "--to", end)
         text = f"Schedule {schedule.name} {what}\nTo make up for it: {command}"
-        post(self._store, schedule.name, key, text, settings=settings)
+        post(self._store, schedule.name, key, text=text, settings=settings)
         self._echo(text)
 
     def _log(self, schedule: CheckedSchedule, slot: Slot, what: str) -> None:

@@ -125,10 +125,9 @@ def replacement_run(store: Store, run: Run, *, take: bool) -> Run | None:
     new = runs.new(slot, as_of=run.data_time)
     if runs.can_resume(run, new):
         return None
-    if take:
-        runs.check(new)
-        # Its status follows the run, once that is stored.
-        return (
-            new if slots.swap(slot, replace(started_slot(slots, schedule, slot, run=new), status=slot.status)) else None
-        )
-    return new
+    if not take:
+        return new
+    runs.check(new)
+    # Its status follows the run, once that is stored.
+    taken = replace(started_slot(slots, schedule, slot, run=new), status=slot.status)
+    return new if slots.swap(slot, taken) else None

@@ -27,7 +27,7 @@ def unfilled_slots(
     store: Store, name: str, timezone: str, *, first: int = EARLIEST, last: int = LATEST, limit: int = -1
 ) -> list[UnfilledSlot]:
     """A schedule's unfilled slots, newest first."""
-    zone, found = ZoneInfo(timezone), SlotStore(store).unfilled(name, first, last, limit)
+    zone, found = ZoneInfo(timezone), SlotStore(store).unfilled(name, first, last, limit=limit)
 
     def described(slot: Slot, state: Unfilled) -> UnfilledSlot:
         if state == Unfilled.STALE:
@@ -35,7 +35,7 @@ def unfilled_slots(
         else:
             note = slot.note or _cause(store.tasks.get(slot.run) if slot.run else None)
         queued = bool(slot.request or slot.stale)
-        return UnfilledSlot(datetime.fromtimestamp(slot.time, zone), state, slot.run, note, queued)
+        return UnfilledSlot(datetime.fromtimestamp(slot.time, zone), state, slot.run, note=note, queued=queued)
 
     return [described(slot, state) for slot, state in found]
 
@@ -56,7 +56,7 @@ def slots_to_fill(store: Store, name: str, first: str | None = None, last: str |
 
     While no scheduler is running, also those that wait for one.
     """
-    slots, asked = SlotStore(store), schedule_range(store.project, name, first, last)
+    slots, asked = SlotStore(store), schedule_range(store.project, name, first=first, last=last)
     waiting = [] if is_scheduler_running(store.project) else slots.waiting(name, asked.first, asked.last)
     return sorted(_to_fill(slots, asked) + waiting, key=lambda slot: slot.time)
 
@@ -77,7 +77,7 @@ def _to_fill(slots: SlotStore, asked: BackfillRange) -> list[Slot]:
 def request_fill(store: Store, name: str, first: str | None = None, last: str | None = None) -> None:
     """Has the scheduler run `slots_to_fill`, also in a pause. The request outlasts a restart."""
     with Store(store.project, create=True) as lasting:
-        slots, chosen = SlotStore(lasting), slots_to_fill(lasting, name, first, last)
+        slots, chosen = SlotStore(lasting), slots_to_fill(lasting, name, first=first, last=last)
         if not chosen:
             raise NbflowError(f"{name} has no slot to fill{' in that time' if first or last else ''}.")
         slots.add(replace(slot, status=SlotStatus.MISSED) for slot in chosen if slot.status == SlotStatus.WAITING)
@@ -86,5 +86,5 @@ def request_fill(store: Store, name: str, first: str | None = None, last: str | 
 
 def dismiss(store: Store, name: str, first: str | None = None, last: str | None = None) -> int:
     """Gives up the unfilled slots between these days or times, and returns how many there were."""
-    asked = schedule_range(store.project, name, first, last)
+    asked = schedule_range(store.project, name, first=first, last=last)
     return SlotStore(store).dismiss(name, asked.first, asked.last)

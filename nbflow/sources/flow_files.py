@@ -82,7 +82,7 @@ def _parse(path: Path, text: str) -> FlowFile | None:
     if len(calls) == 1:
         name, call, statement = calls[0]
         guarded = isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
-        return FlowFile(path, text, flows[name], None if guarded else call)
+        return FlowFile(path, text, flows[name], call=None if guarded else call)
     inner = {
         node.id
         for name, function in flows.items()
@@ -94,4 +94,4 @@ def _parse(path: Path, text: str) -> FlowFile | None:
         raise NbflowError(
             f"{path.name} has several flows ({', '.join(outer or flows)}). End the file with a call of the one to run."
         )
-    return FlowFile(path, text, flows[outer[0]], None)
+    return FlowFile(path, text, flows[outer[0]], call=None)

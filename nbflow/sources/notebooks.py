@@ -105,7 +105,7 @@ class Notebook:
             if call.args and isinstance(call.args[0], ast.Constant):
                 path, *names = (str(argument.value) for argument in call.args if isinstance(argument, ast.Constant))
                 keywords = tuple(keyword.arg for keyword in call.keywords if keyword.arg and function != "notebook")
-                found.append(SubtaskCall(function, path, tuple(names), keywords, cell))
+                found.append(SubtaskCall(function, path, tuple(names), keywords=keywords, cell=cell))
         return found
 
 

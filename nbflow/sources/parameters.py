@@ -67,7 +67,7 @@ def declare(name: str, annotation: ast.expr | None, default: ast.expr | None) ->
     if written and value is None:
         written += " | None"
     secret = bool(_SECRET_TYPE.search(written)) or (is_secret_name(name) and not re.search("int|bool", written))
-    return Parameter(name, written, value, secret, inferred=not annotation)
+    return Parameter(name, written, value, secret=secret, inferred=not annotation)
 
 
 def declared_in(module: ast.Module) -> dict[str, Parameter]:
@@ -147,7 +147,7 @@ def bind(
         values[name], origins[name] = value, str(origin)
         if origin != Origin.DEFAULT or value != given:
             injected[name] = value
-    return Binding(values, origins, injected, frozenset(name for name in values if declared[name].secret))
+    return Binding(values, origins, injected, secret=frozenset(name for name in values if declared[name].secret))
 
 
 def _typed(given: Any, parameter: Parameter, *, origin: str, moment: datetime) -> Any:

@@ -28,13 +28,13 @@ class Watermark(NamedTuple):
     value: Any
 
 
-class _Receipt(msgspec.Struct, gc=False):
+class _ReceiptExcerpt(msgspec.Struct, gc=False):
     partition: Partition
     fetched: float | None = None
 
 
 class _Record(msgspec.Struct, gc=False):
-    receipt: _Receipt
+    receipt: _ReceiptExcerpt
 
 
 _decode = msgspec.json.Decoder(_Record).decode
@@ -72,7 +72,8 @@ class WatermarkStore:
         saves = []
         for record, path, time, stamp, began, earlier in self._database.query(query, *arguments):
             receipt = _decode(record).receipt
-            saves.append(Save(receipt.partition, path, time, stamp, min(receipt.fetched or began, began), earlier))
+            fetched = min(receipt.fetched or began, began)
+            saves.append(Save(receipt.partition, path, time, stamp=stamp, fetched=fetched, earlier=earlier))
         return saves
 
     def add_watermark(self, data_set: str, watermark: Watermark) -> None:

@@ -121,7 +121,7 @@ def _findings(
     def single(moment: str, label: str, state: PartitionState) -> Finding:
         if each := details.get((moment, label)):
             return finding_of(each._replace(state=state.value))
-        return Finding(series, state.value, moment, moment, label, 1, "", "", "")
+        return Finding(series, state.value, moment, last=moment, label=label, size=1, run="", task="", unusual="")
 
     singles = (single(*place, state) for place, state in sorted(states.items()) if state)
     for (state, _), group in groupby(singles, key=lambda each: (each.state, each.run)):
@@ -137,7 +137,15 @@ def finding_of(stored: KnownPartition) -> Finding:
     blamed: dict[str, str] = {PartitionState.FAILED: stored.failed_by, PartitionState.OWED: stored.owed_by}
     run, _, task = blamed.get(stored.state, stored.saved_by).partition("/")
     return Finding(
-        stored.series, stored.state, stored.moment, stored.moment, stored.label, 1, run, task, stored.unusual
+        stored.series,
+        stored.state,
+        stored.moment,
+        last=stored.moment,
+        label=stored.label,
+        size=1,
+        run=run,
+        task=task,
+        unusual=stored.unusual,
     )
 
 
@@ -237,7 +245,7 @@ def _judge_series(store: Store, data_set: str, series: str, *, span: tuple[str, 
     moments = [datetime.fromisoformat(stored.moment) for stored, _ in there]
     period = _period(moments)
     profiles = [
-        Profile(moment, stored.rows or 0, _decode_nulls(nulls), _is_partial(stored, moment + period))
+        Profile(moment, stored.rows or 0, _decode_nulls(nulls), partial=_is_partial(stored, moment + period))
         for moment, (stored, nulls) in zip(moments, there, strict=True)
     ]
     (first, last), found = widened(_REACH), []

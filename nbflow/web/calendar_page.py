@@ -34,7 +34,9 @@ def calendar(request: Request, store: Store) -> Response:
     view: DataCalendar | RunCalendar | None = None
     if chosen.startswith(DATA):
         series_skipped = query_number(request, "more") if asked.get("more", "").isdecimal() else None
-        choice = Choice(asked.get("in"), start, _day(asked, "day"), skipped, series_skipped)
+        choice = Choice(
+            asked.get("in"), start, _day(asked, "day"), problems_skipped=skipped, series_skipped=series_skipped
+        )
         view = DataCalendar(store, _record(store, chosen), choice)
     elif chosen in of_runs:
         view = RunCalendar(store, chosen, start=start, around=_day(asked, "day"), problems_skipped=skipped)
@@ -76,9 +78,8 @@ async def mark_fine(request: Request) -> Response:
     def mark(_: Request, store: Store) -> str:
         record = _record(store, sent.get("of", ""))
         data_sets.summarize(store, record)
-        found = [
-            each for each in store.partitions.of_series(record.key, series, first, last) if label in ("", each.label)
-        ]
+        partitions = store.partitions.of_series(record.key, series, first=first, last=last)
+        found = [each for each in partitions if label in ("", each.label)]
         data_sets.mark_fine(store, record.key, found, fine=sent.get("fine") != "false")
         return calendar_link(record.name, series, first) if found else calendar_link(record.name)
 

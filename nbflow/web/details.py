@@ -165,7 +165,14 @@ def _stand_in(flow: Task, planned: PlannedTask) -> StepTask:
     """A record, with no id, for a task that its flow has not started."""
     status = Status.PENDING if flow.status.active else Status.CANCELLED
     return StepTask(
-        "", flow.run, flow.id, planned.kind, planned.name, status, position=planned.position, upstream=planned.upstream
+        "",
+        flow.run,
+        flow.id,
+        kind=planned.kind,
+        name=planned.name,
+        status=status,
+        position=planned.position,
+        upstream=planned.upstream,
     )
 
 

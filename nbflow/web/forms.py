@@ -36,9 +36,9 @@ class Field(NamedTuple):
     name: str
     type: str
     control: str  # an input's type, "select" or "textarea"
-    preset: str  # what the notebook gets if the field is left alone; empty if that is unknown or secret
-    choices: list[str]
-    hint: str
+    preset: str = ""  # what the notebook gets if the field is left alone; empty if that is unknown or secret
+    choices: list[str] = []  # noqa: RUF012
+    hint: str = ""
 
 
 class Form:
@@ -101,15 +101,17 @@ def _field(parameter: Parameter, default: Any, *, shared: bool, secrets: Secrets
     if default is not UNSET:
         secrets.find(name, default, parameter.secret)
     if parameter.secret or (default is not UNSET and secrets.value(default) != default):
-        return Field(name, written, "password", "", [], f"Secret: it is not stored. {left_empty}")
+        return Field(name, written, "password", hint=f"Secret: it is not stored. {left_empty}")
     preset, hint = "", left_empty
     if default is not UNSET and default is not None:
         preset, hint = _text(default), "From nbflow.toml." if shared else ""
     if choices := _choices(written):
-        return Field(name, written, "select", preset, choices if preset in choices else [preset, *choices], hint)
+        offered = choices if preset in choices else [preset, *choices]
+        return Field(name, written, "select", preset=preset, choices=offered, hint=hint)
     if re.fullmatch(r"(\w+\.)?date( \| None)?", written) and re.fullmatch(r"(\d{4}-\d\d-\d\d)?", preset):
-        return Field(name, written, "date", preset, [], hint)
-    return Field(name, written, "textarea" if "\n" in preset or len(preset) > 90 else "text", preset, [], hint)
+        return Field(name, written, "date", preset=preset, hint=hint)
+    control = "textarea" if "\n" in preset or len(preset) > 90 else "text"
+    return Field(name, written, control, preset=preset, hint=hint)
 
 
 def _text(encoded: Any) -> str:

@@ -68,9 +68,9 @@ def lay_out(tasks: Sequence[Task], describe: Callable[[Task], Sequence[str]] = l
     return GraphLayout(
         [Box(tasks[index], left_of(layer), tops[index, layer], *texts[index]) for index, layer in enumerate(layers)],
         [_path([(left_of(place[1]), tops[place] + height // 2) for place in route], width) for route in routes],
-        left_of(len(columns) - 1) + width + _MARGIN,
-        (tallest - 1) * pitch + height + 2 * _MARGIN,
-        (width, height),
+        width=left_of(len(columns) - 1) + width + _MARGIN,
+        height=(tallest - 1) * pitch + height + 2 * _MARGIN,
+        box=(width, height),
     )
 
 

@@ -44,4 +44,4 @@ def _shown(store: Store, task: Task, stored: StoredReceipt) -> ShownReceipt:
         note = f"unusual: {known.unusual}" if known and data_sets.is_unusual(known) else ""
     link = calendar_link(name, key.series, key.moment) if known else ""
     partition = data_sets.title(receipt.partition) if receipt.partition else ""
-    return ShownReceipt(receipt, data_sets.shown(name), partition, link, note)
+    return ShownReceipt(receipt, data_sets.shown(name), partition, link=link, note=note)

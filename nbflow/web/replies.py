@@ -43,7 +43,8 @@ class ItemReplies:
         ]
         body = _body(found[-1][1]) if found else b""
         preview = body[:_PREVIEW].decode(errors="replace") + ("…" if len(body) > _PREVIEW else "")
-        return [ShownReply(number, summary(reply), reply.fetched, not reply.secret) for number, reply in found], preview
+        shown = [ShownReply(number, summary(each), each.fetched, has_body=not each.secret) for number, each in found]
+        return shown, preview
 
 
 def _transcript(store: Store, lineage: list[Task]) -> Path | None:

@@ -230,7 +230,7 @@ class TaskCache:
             fingerprints[_ALWAYS_RUNS[Kind.NOTEBOOK]] = None
         sealed = [(self._seal(dependency), fingerprint) for dependency, fingerprint in fingerprints.items()]
         receipts = recording.receipts | {node.path: len(self._store.ledger.below(node.path))}
-        entry = CacheEntry(node.task.id, recording.code, sealed, receipts)
+        entry = CacheEntry(node.task.id, recording.code, sealed, receipts=receipts)
         self._entries.put(recording.key, entry, used=self._began, run=self._run.id)
         self._tree.commit_soon()
 

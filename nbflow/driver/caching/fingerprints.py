@@ -111,7 +111,8 @@ class Fingerprints:
     def _of_notebook(self, path: Path, passed: tuple[str, ...]) -> list[Any]:
         source = read_source(path)
         declared = {name: parameter for name, parameter in (source.parameters or {}).items() if name not in passed}
-        values = bind(path.name, declared, project_params(self._run), self._run.moment, self._secrets).values
+        offers = project_params(self._run)
+        values = bind(path.name, declared, offers, moment=self._run.moment, secrets=self._secrets).values
         if not isinstance(source, Notebook):
             return [source.text, values, self.of_code(source.text)]
         cells = [(cell["cell_type"], cell["source"], cell["metadata"]["tags"]) for cell in source.document["cells"]]

@@ -243,7 +243,7 @@ class OwedPartitions(Observer):
         settings = {name: value for name, value in self._settings(group).items() if name not in used}
         values, location = self._shared_values(group), self._registry.name(data_set)
         in_location = tuple(name for name in settings if len(values[name]) > 1 and values[name] in location)
-        return PartitionRule(data_set, axes, settings, in_location, group.node.task.code)
+        return PartitionRule(data_set, axes, settings, in_location=in_location, code=group.node.task.code)
 
     def _is_lasting(self, member: _Member, rule: PartitionRule) -> bool:
         """Whether a rule holds beyond its group. The dates that one run saved say nothing of the next run's."""

@@ -45,7 +45,7 @@ class Claims:
             for target, partition in targets:
                 if holder := self._holder(target):
                     self._check_sharing(node, claim, partition, holder=holder)
-            holder = PartitionHolder(node.path, claim.site, claim.fingerprint, self._tree.clock)
+            holder = PartitionHolder(node.path, claim.site, claim.fingerprint, since=self._tree.clock)
             self._holders.update((target, holder) for target, _ in targets)
         return refusal
 
@@ -63,7 +63,7 @@ class Claims:
         for stored in receipts:
             node.note_write(stored.target, stored.mode, stored.time)
             if stored.mode == Mode.REPLACE:
-                holder = PartitionHolder(stored.path, stored.entry.site, stored.fingerprint, self._tree.clock)
+                holder = PartitionHolder(stored.path, stored.entry.site, stored.fingerprint, since=self._tree.clock)
                 self._holders[stored.target] = holder
 
     def _holder(self, target: str) -> PartitionHolder | None:
@@ -100,7 +100,7 @@ class Claims:
         data_set = self._receipts.data_set_key(claim.data_set)
         part, whole = (self._receipts.target(claim.data_set, each) for each in (partition, {}))
         targets = (part, whole) if partition else None
-        later = self._store.ledger.later_run(self._run.id, self._run.data_time, data_set, targets)
+        later = self._store.ledger.later_run(self._run.id, self._run.data_time, data_set, targets=targets)
         if not later:
             return ""
         start = "this slot was due" if self._run.as_of else "this one began"

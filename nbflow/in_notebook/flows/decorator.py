@@ -82,7 +82,7 @@ class Flow(Decorated):
                 raise NbflowError(str(error)) from None
             raise
         finally:
-            driver().ask(EndFlow(id, outcome.status, outcome.outputs, outcome.error, outcome.note))
+            driver().ask(EndFlow(id, outcome.status, outcome.outputs, error=outcome.error, note=outcome.note))
             if panel:
                 panel.finish(*driver().ask(DescribeCell(parent, once=not in_kernel())))
         if outcome.error:

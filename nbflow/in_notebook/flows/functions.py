@@ -101,7 +101,12 @@ class FunctionTask(Decorated):
             captures = Captures(self.function, isolated=True)
             source = _source(self.function)
             _packed[package] = PackedFunction(
-                packed.payload, source, captures.code, packed.imports, captures.values, captures.opaque
+                packed.payload,
+                source,
+                captures.code,
+                imports=packed.imports,
+                captured=captures.values,
+                opaque=captures.opaque,
             )
         more |= {"package": package, "function": _packed[package], "secret": self.secret}
         return self._call(kind, self.function.__name__, docs=inspect.getdoc(self.function) or "", **more)

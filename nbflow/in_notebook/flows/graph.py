@@ -88,7 +88,9 @@ class FlowGraph:
         while name in self.nodes:
             self._calls[step.name] += 1
             name = f"{step.name}__{self._calls[step.name]}"
-        node = FlowNode(self, step.held(), call, name, len(self.nodes), where, {}, mapped)
+        node = FlowNode(
+            self, step.held(), call, name=name, position=len(self.nodes), where=where, arguments={}, mapped=mapped
+        )
         self.nodes[name] = node
 
         def add_edge(pending: Pending) -> Pending:

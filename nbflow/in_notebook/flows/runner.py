@@ -134,7 +134,9 @@ class GraphRun:
 
     def begin(self) -> None:
         planned = (
-            PlannedTask(node.name, _kind(node), node.position, tuple(earlier.name for earlier in node.upstream))
+            PlannedTask(
+                node.name, _kind(node), node.position, upstream=tuple(earlier.name for earlier in node.upstream)
+            )
             for node in itertools.islice(self._waits, MOST_PLANNED)
         )
         driver().tell(protocol.PlanFlow(self._id, len(self._waits), tuple(planned)))
@@ -148,7 +150,7 @@ class GraphRun:
         upstream = {earlier.name: self._ended[earlier] for earlier in node.upstream}
         key = digest(node.step.name, node.step.trigger, bool(node.mapped), sorted(end.id for end in upstream.values()))
         after = max([self._after, *(outcome.last_work for outcome in upstream.values())])
-        position = GraphPosition(key, node.position, tuple(upstream), after)
+        position = GraphPosition(key, node.position, tuple(upstream), after=after)
         if node in self._not_chosen:
             return self._omit(node, position, f"Not run: {self._not_chosen[node]} did not choose it.")
         failed = next((outcome.failed_task for outcome in upstream.values() if outcome.failed_task), "")
@@ -183,14 +185,18 @@ class GraphRun:
         # A task that holds a secret runs on every resume. That is no reason to repeat those after it.
         holds_secret = task.evidence.incomplete and not task.error
         last_work = position.after if holds_secret else max(position.after, task.ended or 0)
-        return self._settle(node, NodeResult(task.id, task.status, task.outputs, task.error, last_work=last_work))
+        return self._settle(node, NodeResult(task.id, task.status, task.outputs, error=task.error, last_work=last_work))
 
     def _omit(
         self, node: FlowNode, position: GraphPosition, note: str = "", *, blamed: str = "", error: Failure | None = None
     ) -> None:
         """Records a task that does not run: as failed if there is an error, and otherwise as skipped."""
         status = Status.FAILED if error else Status.SKIPPED
-        id = driver().ask(protocol.OmitTask(self._id, _kind(node), node.name, position, node.call.docs, note, error))
+        id = driver().ask(
+            protocol.OmitTask(
+                self._id, _kind(node), node.name, graph_position=position, docs=node.call.docs, note=note, error=error
+            )
+        )
         self._settle(node, NodeResult(id, status, error=error, failed_task=blamed, last_work=position.after))
 
     def _start_inner_graph(self, node: FlowNode, position: GraphPosition, arguments: dict[str, Any]) -> None:
@@ -213,7 +219,7 @@ class GraphRun:
 
         def close(outcome: NodeResult) -> None:
             note = "There were no items." if map_graph and not map_graph.nodes else outcome.note
-            driver().ask(protocol.EndFlow(id, outcome.status, outcome.outputs, outcome.error, note))
+            driver().ask(protocol.EndFlow(id, outcome.status, outcome.outputs, error=outcome.error, note=note))
             self._settle(node, outcome)
 
         try:
@@ -304,7 +310,9 @@ def _expand_map(node: FlowNode, arguments: dict[str, Any]) -> FlowGraph:
         own = item_arguments(node.step, arguments | dict(zip(node.mapped, items, strict=True)))
         label = day if day and unique else f"{at}, {day}".removesuffix(", ")
         name = f"{node.name}[{label}]"
-        graph.nodes[name] = FlowNode(graph, node.step, node.call, name, at, node.where, own)
+        graph.nodes[name] = FlowNode(
+            graph, node.step, node.call, name=name, position=at, where=node.where, arguments=own
+        )
     graph.result = [Pending(each) for each in graph.nodes.values()]
     return graph
 

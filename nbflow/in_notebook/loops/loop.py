@@ -208,7 +208,7 @@ def _looping(
         runtime().task_id(),
         name,
         captures.code,
-        options,
+        options=options,
         captured=captures.values,
         key=describe_variables(around),
         keyed=key is not None,
@@ -219,7 +219,7 @@ def _looping(
         notify=notify,
         message=message,
     )
-    runner = ItemRunner(begin, call, captures, retry)
+    runner = ItemRunner(begin, call, captures, retry=retry)
     results, panel = runner.results, Panel()
 
     def describe_progress() -> tuple[str, str]:

@@ -76,13 +76,13 @@ class ItemRunner:
             decision = self._resumption.decide(stored.facts)
             waits = self._in_order and (after_work or id in self._state.ordered)
             if waits or decision is not SKIP:
-                return PlannedItem(position, id, value, encoded, stored, decision)
+                return PlannedItem(position, id, value, encoded=encoded, stored=stored, decision=decision)
             self._skip(id, position, stored)
             return None
         if not self._resumption.leaves(id):
-            return PlannedItem(position, id, value, encoded)
+            return PlannedItem(position, id, value, encoded=encoded)
         if id in self._state.failures:
-            self.results.settle(position, Status.FAILED, None, self._state.failures.pop(id))
+            self.results.settle(position, Status.FAILED, None, reason=self._state.failures.pop(id))
         else:
             self.left += 1
         return None
@@ -146,7 +146,9 @@ class ItemRunner:
         with self._lock:
             if error and planned.position < self._first_failed:
                 self._first_failed, self.first_error = planned.position, error
-            self.results.settle(planned.position, task.status, result, task.error.message if task.error else task.note)
+            self.results.settle(
+                planned.position, task.status, result, reason=task.error.message if task.error else task.note
+            )
             if task.status.ok:
                 self._checksum += _checksum(planned.id, task.outputs.get("result"))
             self._ran = True
@@ -208,7 +210,7 @@ class ItemRunner:
 
     def _skip(self, id: str, position: int, stored: FinishedItem) -> None:
         if id in self._state.skipped:
-            self.results.settle(position, Status.SKIPPED, stored.result, self._state.skipped[id])
+            self.results.settle(position, Status.SKIPPED, stored.result, reason=self._state.skipped[id])
         else:
             self.results.keep(position, stored.result)
         self._checksum += _checksum(id, stored.encoded)

@@ -40,10 +40,12 @@ def latest(
     place.report(format)
     if runtime().has_ledger:
         # Asked after the read, so that it covers a run that began meanwhile.
-        request = FindHold(runtime().task_id(), place.data_set(format), query.selection, column)
+        request = FindHold(runtime().task_id(), place.data_set(format), query.selection, column=column)
         if hold := msgspec.convert(driver().ask(request), WatermarkHold | None):
-            value = _held(place, query, hold, value)
-        driver().tell(RecordWatermark(request.task, request.data_set, request.selection, column, encode(value)))
+            value = _held(place, query, hold, current=value)
+        driver().tell(
+            RecordWatermark(request.task, request.data_set, request.selection, column=column, value=encode(value))
+        )
     return default if value is None else value
 
 

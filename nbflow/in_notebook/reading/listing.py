@@ -70,7 +70,7 @@ def _list_files(data_set: DataSet, storage: Storage, root: PurePosixPath) -> Lis
             written = min(files[path].modified or 0 for path in paths)
         if folder in widened and widened[folder].stamp == stamp:
             written = widened[folder].modified
-        partitions.append(StoredPartition(partition, stamp, written, tuple(paths), unfinished=folder in cut_off))
+        partitions.append(StoredPartition(partition, stamp, written, files=tuple(paths), unfinished=folder in cut_off))
     found = msgspec.structs.replace(data_set, format=layout.format)
     return Listing(found, names=layout.partition, kinds=layout.kinds, partitions=partitions)
 

@@ -13,7 +13,7 @@ from nbflow.model.receipts import Partition
 from nbflow.model.values import decode, encode
 
 
-class _Query(msgspec.Struct, frozen=True, tag=True):
+class _DataSetQuery(msgspec.Struct, frozen=True, tag=True):
     source: Destination
     selection: Selection
 
@@ -25,7 +25,7 @@ class _Query(msgspec.Struct, frozen=True, tag=True):
         return decode(packed)
 
 
-class ListPartitions(_Query, frozen=True):
+class ListPartitions(_DataSetQuery, frozen=True):
     def run(self) -> Listing:
         return list_partitions(self.source.data_set(), self.source.resolved(), self.selection)
 
@@ -36,7 +36,7 @@ class ListPartitions(_Query, frozen=True):
         return msgspec.convert(packed, Listing)
 
 
-class ReadRows(_Query, frozen=True):
+class ReadRows(_DataSetQuery, frozen=True):
     def run(self) -> tuple[str, dict[str, Any] | None]:
         """The format, and the columns, or None for them if the source doesn't exist."""
         return _read(self)
@@ -55,7 +55,7 @@ class ReadRows(_Query, frozen=True):
         return format, tables and {name: each if isinstance(each, list) else each[0] for name, each in tables.items()}
 
 
-class FindGreatest(_Query, frozen=True):
+class FindGreatest(_DataSetQuery, frozen=True):
     column: str
     without: list[Partition] = []
 
@@ -76,7 +76,7 @@ class FindGreatest(_Query, frozen=True):
 Query = ListPartitions | ReadRows | FindGreatest
 
 
-def _read(query: _Query, **options: Any) -> tuple[str, dict[str, Any] | None]:
+def _read(query: _DataSetQuery, **options: Any) -> tuple[str, dict[str, Any] | None]:
     if query.source.format == "sql":
         from nbflow.in_notebook.saving.sql import reader
 

@@ -81,7 +81,9 @@ class Source:
     def report(self, format: str, missing: Iterable[Partition] = ()) -> None:
         """Tells the driver that this task reads the data set."""
         if runtime().has_ledger:
-            driver().tell(Read(runtime().task_id(), self.data_set(format), self.destination.url, tuple(missing)))
+            driver().tell(
+                Read(runtime().task_id(), self.data_set(format), self.destination.url, missing=tuple(missing))
+            )
 
 
 def _check_links(path: Path) -> None:

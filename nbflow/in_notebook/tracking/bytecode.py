@@ -25,7 +25,9 @@ class Usage(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def usage(code: CodeType) -> Usage:
-    found = Usage(set(), set(), set(), set(), set(code.co_names), set(), [code.co_code, code.co_names])
+    found = Usage(
+        set(), set(), set(), imports=set(), names=set(code.co_names), texts=set(), content=[code.co_code, code.co_names]
+    )
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for index, step in enumerate(steps):
         if step.opname in _GLOBAL:

@@ -9,7 +9,7 @@ from typing import Any
 
 from nbflow.in_notebook.connection import DriverConnection, ProjectCopy
 from nbflow.in_notebook.tracking import effects, libraries
-from nbflow.in_notebook.tracking.effects import Access, AuditHandlers
+from nbflow.in_notebook.tracking.effects import AuditHandlers, OpenedFor
 from nbflow.model import locations
 from nbflow.model.dependencies import Dependency, DependencyKind
 from nbflow.model.errors import NbflowError
@@ -59,13 +59,13 @@ class DependencyReporter:
         path = effects.users_path(file)
         if not path or path in self._created or not effects.called_by_user():
             return
-        access = Access.of(flags)
-        if access == Access.READ:
+        access = OpenedFor.of(flags)
+        if access == OpenedFor.READ:
             self._read.add(path)
             self._report_path(DependencyKind.FILE, path)
-        elif path in self._read or access == Access.UPDATE:
+        elif path in self._read or access == OpenedFor.UPDATE:
             self._report_path(DependencyKind.FILE, path, rewritten=True)
-        elif access != Access.APPEND:
+        elif access != OpenedFor.APPEND:
             self._created.add(path)
 
     def _listed(self, folder: Any) -> None:

@@ -34,7 +34,7 @@ AuditHandlers = Mapping[str, Callable[..., None]]
 """By the name of an audit event, a function of its arguments."""
 
 
-class Access(Enum):
+class OpenedFor(Enum):
     """What a file is opened for."""
 
     READ = auto()
@@ -44,7 +44,7 @@ class Access(Enum):
     UPDATE = auto()  # any content stays, and may be written over
 
     @classmethod
-    def of(cls, flags: int) -> "Access":
+    def of(cls, flags: int) -> "OpenedFor":
         if not flags & (os.O_WRONLY | os.O_RDWR):
             return cls.READ
         if flags & os.O_APPEND:
@@ -117,12 +117,12 @@ class Effects:
         path = users_path(file)
         if not path or path in self._written or not called_by_user():
             return
-        match Access.of(flags):
-            case Access.READ:
+        match OpenedFor.of(flags):
+            case OpenedFor.READ:
                 self.note_read(path)
-            case Access.APPEND:
+            case OpenedFor.APPEND:
                 self.note_write(path, Mode.APPEND)
-            case Access.UPDATE | Access.CREATE if Path(path).exists():
+            case OpenedFor.UPDATE | OpenedFor.CREATE if Path(path).exists():
                 self.note_write(path, Mode.UPDATE)
             case _:
                 self.note_write(path, Mode.WRITE)

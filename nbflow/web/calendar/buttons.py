@@ -97,7 +97,7 @@ class RepairButtons:
             return 1
         if finding.state == PartitionState.FAILED:
             return self._store.partitions.count_failed(f"{task.run}/{task.id}")
-        stored = self._store.partitions.get(PartitionKey(self._key, finding.series, finding.first, finding.label))
+        stored = self._store.partitions.get(PartitionKey(self._key, finding.series, finding.first, label=finding.label))
         return int(not finding.first or (stored is not None and stored.rows == task.rows))
 
     def _example(self, finding: Finding) -> _Example | None:
@@ -117,7 +117,7 @@ class RepairButtons:
             days_back = (saver.moment.date() - datetime.fromisoformat(near.moment).date()).days
         days_back = days_back if days_back in range(_MOST_DAYS_BACK) else None
         like = runs.get(run.id) if run else None
-        return _Example(source, like, schedule, texts | (typed_for(run) if run else {}), days_back)
+        return _Example(source, like, schedule, texts=texts | (typed_for(run) if run else {}), days_back=days_back)
 
     def _backfill(self, example: _Example, finding: Finding) -> Button | None:
         """Only if each slot loads one of the dates, and none has been dealt with."""
@@ -141,7 +141,7 @@ class RepairButtons:
             fields |= {PREFIX + name: text for name, text in example.texts.items() if text != presets.get(name, text)}
         names = names_of(finding.series) if finding.first else finding.partition
         fields |= {PREFIX + name: text for name, text in _narrowed(example.texts, names).items()}
-        return Button(f"{label}…", "/start", fields | typed, "get")
+        return Button(f"{label}…", "/start", fields | typed, method="get")
 
     def _typed_dates(self, example: _Example, finding: Finding) -> tuple[str, dict[str, str]]:
         """The button's label, and the fields that name the finding's dates."""
@@ -158,7 +158,9 @@ class RepairButtons:
             return f"Fetch {counted(count, 'date')}", _prefixed(span)
         for name, text in example.texts.items():
             if len(members := _members(text)) > 1 and (found := read_moment(members[0])):
-                absent = self._store.partitions.of_series(self._key, finding.series, finding.first, finding.last)
+                absent = self._store.partitions.of_series(
+                    self._key, finding.series, first=finding.first, last=finding.last
+                )
                 days = [datetime.fromisoformat(each.moment).strftime(found[1]) for each in absent[:_LONGEST_LIST]]
                 return f"Fetch {counted(len(days), 'date')}", _prefixed({name: _joined(days, like=text)})
         named = [name for name in formats if name not in starts and (len(formats) == 1 or TIME_NAME.fullmatch(name))]

@@ -130,7 +130,7 @@ class DataCalendar:
         run, count = self._store.runs.get(id), self._derived.count_left(id)
         if not run or run.by_hand or id in self._active or count < 2 or not is_owner():
             return None
-        return Problem("failed", f"Run {id}", url(f"/runs/{id}"), "", [resume_button(id, count)])
+        return Problem("failed", f"Run {id}", url(f"/runs/{id}"), why="", buttons=[resume_button(id, count)])
 
     @property
     def chosen(self) -> list[Problem]:
@@ -138,7 +138,9 @@ class DataCalendar:
         if not self.series or (self.series.first and not self._choice.day):
             return []
         first, last = (str(self._choice.day), f"{self._choice.day}U") if self.series.first else ("", "")
-        found = self._store.partitions.of_series(self._key, self.series.series, first, last, limit=PARTITIONS_LISTED)
+        found = self._store.partitions.of_series(
+            self._key, self.series.series, first=first, last=last, limit=PARTITIONS_LISTED
+        )
         return [self._described(each) for each in found if each.state]
 
     def _described(self, stored: KnownPartition) -> Problem:

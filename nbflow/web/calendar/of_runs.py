@@ -76,11 +76,13 @@ class RunCalendar:
         task = self._store.tasks.get(self._results[days[0]].task) if state != "missing" else None
         if task:
             redo = redo_button(task.id, task.id if self._schedule else days[0])
-            return Problem(state, title, url(f"/tasks/{task.id}"), gist(task.error) if task.error else "", [redo])
+            return Problem(
+                state, title, url(f"/tasks/{task.id}"), why=gist(task.error) if task.error else "", buttons=[redo]
+            )
         first, last = datetime.fromisoformat(days[0]), datetime.fromisoformat(days[-1])
         found = backfill_button(self._store, self._schedule, first=first, last=last) if self._timetable else None
         why = "Not run" if state == "missing" else "Its run has been cleaned away"
-        return Problem(state, title, "", why, [found[0]] if found else [], size=len(days))
+        return Problem(state, title, "", why=why, buttons=[found[0]] if found else [], size=len(days))
 
     def _stopped_runs(self) -> Iterator[Problem]:
         """The items that never started have no result, so only their loop knows of them."""
@@ -92,7 +94,9 @@ class RunCalendar:
                 if isinstance(loop, LoopTask) and (left := (loop.total or 0) - sum(loop.counts.values())) > 0:
                     to_run = left + sum(count for status, count in loop.counts.items() if not status.ok)
                     title, why = f"{counted(left, 'date')} of {loop.name}", f"Run {run.id} stopped before these"
-                    yield Problem("missing", title, url(f"/tasks/{loop.id}"), why, [resume_button(run.id, to_run)])
+                    yield Problem(
+                        "missing", title, url(f"/tasks/{loop.id}"), why=why, buttons=[resume_button(run.id, to_run)]
+                    )
 
 
 def _day(result: DayResult) -> Day:

@@ -28,7 +28,8 @@ ALTER TABLE slots ADD COLUMN unfilled TEXT AS (CASE
 END);
 CREATE INDEX slots_unfilled ON slots (schedule, time) WHERE unfilled IS NOT NULL;
 
--- Their counts, which every page shows, so that a year of missed minutes costs a page nothing.
+-- Their counts, which every page shows: to count a year of missed minutes would take each page a quarter of a second.
+-- Triggers keep them, like an index, since a slot's status also changes in the triggers of `runs`.
 CREATE TABLE unfilled_counts (
     schedule TEXT NOT NULL,
     unfilled TEXT NOT NULL,
