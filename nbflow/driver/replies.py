@@ -33,7 +33,9 @@ class ReplyRecorder:
         self._issued: dict[str, str] = {}  # each credential that a login gave, and its substitute
         self._remarks: set[str] = set()
         if folder := run.record or run.replay:
-            self._recording = disk.ReplyRecording(store.project.folder / folder, create=bool(run.record))
+            self._recording = disk.ReplyRecording(
+                store.project.folder / folder, create=bool(run.record), began=run.created
+            )
         disk.remove_expired(store.project)
 
     def close(self) -> None:

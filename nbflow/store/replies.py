@@ -24,6 +24,7 @@ from nbflow.store import locks
 LIFETIME = 7 * 24 * 3600
 
 _PREFIX = struct.Struct("<QI")
+_REPLY_FILES = "[0-9a-f]*-*-*[0-9]"  # of `ReplyRecording`, without its drafts
 
 _decode = msgspec.msgpack.Decoder(RecordedReply | TranscriptEnd).decode
 
@@ -150,8 +151,11 @@ class Caller(msgspec.Struct, frozen=True):
 class ReplyRecording:
     """The folder of `--record`: a folder for each distinct request, and in it a file for each time it was sent."""
 
-    def __init__(self, folder: Path, create: bool) -> None:
+    def __init__(self, folder: Path, create: bool, began: float) -> None:
+        """Files from before `began`, the time of the run's first attempt, are other runs'."""
         self._folder = folder
+        self._began = began
+        self._older: dict[str, dict[str, list[Path]]] = {}  # other runs' files, by request and by the caller's names
         salt = folder / "salt"
         try:
             if create and not salt.exists():
@@ -165,10 +169,22 @@ class ReplyRecording:
             raise NbflowError(f"Can't use {folder} for recorded replies: {error.strerror}.") from None
 
     def add(self, caller: Caller, reply: RecordedReply) -> None:
+        # An earlier run may have had this caller in another position, as in a list of dates that moves every day.
+        for older in self._older_files(reply.request, caller).pop(caller.names, ()):
+            older.unlink(missing_ok=True)
         self.write(caller, reply)
-        # An earlier attempt or run may have sent this request more often.
+        # An earlier attempt may have sent this request more often.
         while (later := self._path(reply.request, caller := replace(caller, ordinal=caller.ordinal + 1))).exists():
             later.unlink()
+
+    def _older_files(self, request: str, caller: Caller) -> dict[str, list[Path]]:
+        if request not in self._older:
+            self._older[request] = {}
+            for path in self._path(request, caller).parent.glob(_REPLY_FILES):
+                with suppress(FileNotFoundError):  # another run is replacing it too
+                    if path.stat().st_mtime < self._began:
+                        self._older[request].setdefault(path.name.partition("-")[0], []).append(path)
+        return self._older[request]
 
     def write(self, caller: Caller, reply: RecordedReply) -> None:
         path = self._path(reply.request, caller)
@@ -186,7 +202,7 @@ class ReplyRecording:
             distance = abs(int(ordinal) - caller.ordinal)
             return names == caller.names, positions == caller.positions, -distance, path.stat().st_mtime
 
-        nearest = max(exact.parent.glob("[0-9a-f]*-*-*[0-9]"), key=likeness, default=None)
+        nearest = max(exact.parent.glob(_REPLY_FILES), key=likeness, default=None)
         return read_reply(nearest) if nearest else None
 
     def _path(self, request: str, caller: Caller) -> Path:

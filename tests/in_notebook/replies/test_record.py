@@ -79,6 +79,24 @@ def test_equal_requests_reach_their_own_items_in_any_order(work, serve):
     assert sorted(number for pair in result.values() for number in pair) == list(range(1, 13))
 
 
+def test_a_further_recording_replaces_the_replies_of_items_that_have_moved(work, serve):
+    server = serve(lambda call: [call.number])
+    work.notebook(
+        "job.ipynb",
+        f"""
+        import nbflow
+        api = nbflow.Api("{server.url}")
+        result = nbflow.loop(lambda day: next(api.rows("/orders", {{"day": day}})), list(days))
+        """,
+        RESULT,
+        params="days = 'bcc'",
+    )
+    work.run("job.ipynb", "--record", "tape", "-p", "days", "ab")
+    assert record_and_replay(work, server) == [3, 4, 5]
+    work.run("job.ipynb", "--replay", "tape", "-p", "days", "ab")
+    assert json.loads((work / "result.json").read_text()) == [1, 3]
+
+
 def test_a_request_or_account_that_was_not_recorded_is_an_error(work, serve):
     server = serve([1])
     code = f"import nbflow; nbflow.Api('{server.url}', auth=nbflow.Bearer(account * 9)).get('/x', {{'day': day}})"
