@@ -133,15 +133,21 @@ def _lines(store: "Store", summary: "DataSetSummary", most: int) -> Iterator[str
         yield f"  {state} {where}{count}: {data_sets.explain(store, finding)}"
     if len(findings) > most:
         yield f"  … and more, which `{command}{' --json' if most == _LISTED_FOR_ONE else ''}` lists."
-    yield from (
-        f"  {line}" for line in dict.fromkeys(_advice(store, each, command) for each in findings[:most]) if line
-    )
+    advice = [_advice(store, each) for each in findings[:most]]
+    if any(each.state == "unusual" for each in findings[:most]):
+        advice.append(f"To accept an unusual day: {command} --fine DATE")
+    yield from (f"  {line}" for line in dict.fromkeys(advice) if line)
 
 
-def _advice(store: "Store", finding: "Finding", command: str) -> str:
-    if finding.state == "unusual":
-        return f"To accept an unusual day: {command} --fine DATE"
+def _advice(store: "Store", finding: "Finding") -> str:
+    from nbflow.model.tasks import day_of
+
     run = store.runs.get(finding.run)
     if finding.state == "missing" or not run or run.by_hand or store.runs.root(run).status.active:
         return ""
-    return f"To finish run {run.id}: {store.project.command('resume', run.id)}"
+    if finding.state != "unusual":
+        return f"To finish run {run.id}: {store.project.command('resume', run.id)}"
+    task = store.tasks.get(finding.task)
+    if day := task and day_of(task):
+        return f"To fetch {day} again: {store.project.command('redo', day, '--run', run.id)}"
+    return ""

@@ -46,6 +46,7 @@ def test_a_data_set_through_backfills_faults_deletions_and_cleaning(work, data):
     report = work.nbflow("run", "load.ipynb", "-p", "nulled", "2024-01-30").stdout
     assert "Unusual: data/orders account=north/date=2024-01-17: 50 rows, where a Wednesday usually has 100." in report
     assert "account=south/date=2024-01-30: column price is 100% null, where it usually is 0%." in report
+    assert f"To fetch 2024-01-17 again: nbflow redo 2024-01-17 --run {alone['id']}\n" in work.nbflow("data").stdout
 
     shutil.rmtree(work / "data/orders/account=south/date=2024-02-11")
     (work / "data/orders/account=north/date=2024-02-14").mkdir()
