@@ -73,7 +73,7 @@ class Column:
         shown = value.text if isinstance(value, LongFloat) else repr(value)
         return NbflowError(
             f"Column {self.name!r} is {self.declared}, which can't hold {shown:.200}{row} unchanged. Nothing was "
-            "saved. Convert the values, with schema= for one, or alter the column."
+            "saved. Convert the values, or alter the column in the database. schema= converts only the values."
         )
 
 
