@@ -11,3 +11,4 @@ dependencies:
   - pip:
       - --editable .
       # - pyspark==3.5.*  # to match a cluster; docs/spark.md#versions says which Python and Java suit it
+      # - pyarrow<26  # with pyspark 3.5, which holds NumPy below 2
