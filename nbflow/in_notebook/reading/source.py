@@ -28,7 +28,10 @@ from nbflow.model.tasks import ANY_FILE
 class Source:
     def __init__(self, source: str | os.PathLike[str], table: str | None) -> None:
         if not isinstance(source, str | os.PathLike) or not (location := os.fspath(source)).strip():
-            raise NbflowError("The first argument must be the path or URL that was saved to, such as 'data/orders'.")
+            given = "empty" if isinstance(source, str | os.PathLike) else f"of type {type(source).__name__}"
+            raise NbflowError(
+                f"The source is {given}. It must be the path or URL that was saved to, like 'data/orders'."
+            )
         for password in locations.passwords(location):
             runtime().conceal("password", password)
         if not isinstance(table, str | None):
