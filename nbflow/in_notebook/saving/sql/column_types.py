@@ -89,6 +89,8 @@ class Integer(ColumnType):
         return integers if self.least <= bounds["min"] and bounds["max"] <= self.most else None
 
     def convert(self, value: Any) -> int:
+        if type(value) is int and self.least <= value <= self.most:
+            return value
         exact = number(value)
         if not exact.is_finite() or exact != exact.to_integral_value() or not self.least <= exact <= self.most:
             raise ValueError

@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any
 
 from nbflow.in_notebook.saving.destination import Destination
@@ -72,7 +73,7 @@ def read(
             return {column: _candidates(source, table, column, selection=selection, without=without or [])}
         columns = list(table.columns.values())
         rows = [row for some in _filters(table, selection) for row in table.select(columns, some)]
-        return {each.name: _values(each, (row[place] for row in rows)) for place, each in enumerate(columns)}
+        return {each.name: _values(each, map(itemgetter(place), rows)) for place, each in enumerate(columns)}
 
 
 def checksum(source: Destination, selection: Selection) -> str | None:
@@ -142,7 +143,8 @@ def _filters(table: Table, selection: Selection) -> Iterator[list[Filter]]:
 
 
 def _values(column: Column, stored: Iterable[Any]) -> list[Any]:
-    return [None if value is None else column.type.load(value) for value in stored]
+    load = column.type.load
+    return [None if value is None else load(value) for value in stored]
 
 
 def _counts(table: Table, names: tuple[str, ...]) -> Counter[tuple[str, ...]]:

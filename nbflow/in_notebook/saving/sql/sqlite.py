@@ -22,6 +22,9 @@ from nbflow.in_notebook.saving.sql.table import LOCK_TIMEOUT, Chunk, Column, row
 from nbflow.in_notebook.saving.widening import JSON
 
 _VALUES_IN_A_STATEMENT = 30_000
+_INTEGER = ct.Integer()
+_TIMES = (ct.Date, ct.Timestamp)
+_KEPT_AS_TEXT = (Decimal, date, timedelta)
 _DECIMAL_TEXT = "DECIMAL TEXT"
 _LOOKS_NUMERIC = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*(\0.*)?", re.ASCII | re.DOTALL)
 # nbflow 0.1 left no mark on a table without partitions, but SQLite keeps the statement as it was spelled.
@@ -42,10 +45,12 @@ class _Number(ct.ColumnType):
         return values if is_number and self.declared.scale is None else None
 
     def convert(self, value: Any) -> int | float:
-        self.declared.convert(value)
-        with suppress(ValueError):
-            return ct.Integer().convert(value)
-        return ct.Float().convert(value)
+        if self.declared.scale is not None:
+            self.declared.convert(value)
+        try:
+            return _INTEGER.convert(value)
+        except ValueError:
+            return ct.Float().convert(value)
 
     def is_for_floats(self) -> bool:
         return not self.is_decimal  # an integer column takes fractions without being widened
@@ -86,22 +91,22 @@ class _Stored(ct.ColumnType):
         return self._stored(self.declared.convert_json(document))
 
     def read(self, value: Any) -> Any:
-        with suppress(ValueError):
+        try:
             return self.convert(value)
-        return value
+        except ValueError:
+            return value
 
     def load(self, value: Any) -> Any:
-        with suppress(ValueError, ArithmeticError):  # a column may hold anything
-            if isinstance(self.declared, ct.Date | ct.Timestamp):
-                return self.declared.convert(value)
-            return self.declared.load(value)
-        return value
+        try:
+            return self.declared.convert(value) if isinstance(self.declared, _TIMES) else self.declared.load(value)
+        except (ValueError, ArithmeticError):  # a column may hold anything
+            return value
 
     def is_for_floats(self) -> bool:
         return self.declared.is_for_floats()
 
     def _stored(self, value: Any) -> Any:
-        if isinstance(value, Decimal | date | timedelta):
+        if isinstance(value, _KEPT_AS_TEXT):
             value = ct.spelling(value)
         if self.numeric_affinity and isinstance(value, str) and _LOOKS_NUMERIC.fullmatch(value):
             if not isinstance(self.declared, ct.Json):

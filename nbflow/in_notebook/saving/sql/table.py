@@ -1,5 +1,6 @@
 """What a save asks of a table, in any database."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -49,6 +50,8 @@ class Column:
         if long_floats is None and (whole := self.type.cast(values)) is not None:
             return whole
         convert = self.type.convert_json if values.type == JSON else self.type.convert
+        if pa.types.is_date(values.type):  # dates repeat, and a partition's rows all have the same
+            convert = functools.cache(convert)
         given, converted = values.to_pylist(), []
         if long_floats is not None:
             restore = str if values.type == JSON else LongFloat
