@@ -339,7 +339,8 @@ def _moment(text: str, parse: Callable[[str], Any]) -> Any:
 
 def _encode_array(value: Any, depth: int) -> Any:
     """Encodes a NumPy, pandas or Arrow value. Its library is loaded already, or the value would not exist."""
-    numpy, pandas = import_module("numpy"), sys.modules.get("pandas")
+    numpy = import_module("numpy")
+    pandas = import_module("pandas") if "pandas" in sys.modules else None  # waits if another thread is importing it
     kind = type(value).__name__
     try:
         if isinstance(value, numpy.generic):

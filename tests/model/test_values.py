@@ -1,5 +1,7 @@
 import json
 import socket
+import subprocess
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -212,3 +214,15 @@ def test_library_values_that_would_change_are_refused(value):
 def test_value_of_a_missing_or_changed_class_is_not_decoded(name):
     with pytest.raises(Unstorable, match=name):
         decode({"$instance": [name, [1, 2, 3]]})
+
+
+def test_a_value_is_encoded_while_another_thread_imports_pandas():
+    code = """
+import sys, threading, time, pyarrow, pyarrow.parquet
+from nbflow.model.values import encode
+table = pyarrow.Table.from_batches([], pyarrow.schema({"n": pyarrow.int8()}))
+threading.Thread(target=__import__, args=["pandas"]).start()
+while "pandas" not in sys.modules: time.sleep(0.001)
+encode(table)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

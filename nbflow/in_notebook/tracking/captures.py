@@ -381,7 +381,8 @@ def _is_stream(value: Any) -> bool:
 
 
 def _is_session(value: Any) -> bool:
-    return "requests" in sys.modules and isinstance(value, sys.modules["requests"].Session)
+    # Another thread may be halfway through importing requests.
+    return isinstance(value, getattr(sys.modules.get("requests"), "Session", ()))
 
 
 def _session_settings(session: Any) -> dict[str, Any]:
