@@ -1,5 +1,7 @@
 """The page of a run or of one of its tasks, with its log, its notifications and its buttons."""
 
+import asyncio
+
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
@@ -62,7 +64,14 @@ async def resume(request: Request) -> Response:
         raise NbflowError(f"Run {run.id} was run by hand. Run its cells again, or start {run.source} from this page.")
     secrets, started = given(sent), request.app.state.started
 
+    def is_ending(_: Request, store: Store) -> bool:
+        """Whether the run shows as ended while its driver still holds it, as when it sends its last messages."""
+        root = store.runs.root(run)
+        return not (root.status.active or root.retrying) and locks.is_alive(store.runs.folder(run.id))
+
     async def begin() -> str:
+        while await with_store(request, is_ending):
+            await asyncio.sleep(0.05)
         if not redo and await with_store(request, lambda _, store: locks.is_alive(store.runs.folder(run.id))):
             return run.id  # someone else was quicker
         if not redo and not await with_store(request, lambda _, store: store.runs.is_unfinished(run.id)):
