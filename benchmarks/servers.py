@@ -18,7 +18,7 @@ def postgres(*settings):
     """Yields the server's URL, without a database. Each setting is a `name=value`."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
     assert initdb, "This needs the Postgres server: install the postgresql package."
-    with _home() as (folder, user):
+    with _home() as (folder, user), reserved_port() as port:
 
         def run(program, *arguments):
             command = [Path(initdb).with_name(program), "-D", "data", *arguments]
@@ -26,7 +26,6 @@ def postgres(*settings):
 
         Path(folder, "password").write_text(PASSWORD)
         run("initdb", "-U", "saver", "--pwfile=password", "--auth=password", "--no-sync", "--no-locale", "-E", "UTF8")
-        port = _free_port()
         options = "".join(f" -c {setting}" for setting in settings)
         run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''{options}")
         try:
@@ -40,13 +39,12 @@ def mariadb(*settings):
     """Yields the server's URL, without a database. Each setting is a `name=value`."""
     daemon = shutil.which("mariadbd", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
     assert daemon, "This needs the MariaDB server: install the mariadb-server package."
-    with _home() as (folder, user):
+    with _home() as (folder, user), reserved_port() as port:
         common = ["--no-defaults", f"--datadir={folder}/data"]
         quiet = {"cwd": folder, "user": user, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, **quiet)
         login = f"create user saver identified by '{PASSWORD}';\ngrant all on *.* to saver with grant option;\n"
         Path(folder, "login.sql").write_text(login)
-        port = _free_port()
         options = [
             *("bind-address=127.0.0.1", f"port={port}", f"socket={folder}/socket", f"init-file={folder}/login.sql"),
             *("skip-name-resolve", "character-set-server=utf8mb4", f"log-error={folder}/log", *settings),
@@ -71,7 +69,13 @@ def _home():
         yield folder, user
 
 
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@contextmanager
+def reserved_port():
+    """A port that the system gives to nobody else, for a server that has to be told its port.
+
+    It is bound but not listening, so a server that sets SO_REUSEADDR, as most do, can listen on it.
+    """
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("", 0))
+        yield reservation.getsockname()[1]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
@@ -16,6 +17,7 @@ class Workspace:
     def __init__(self, folder):
         self.folder = folder
         self.env = {}
+        self.patch = ""  # source that the `nbflow` command runs first, to change a limit or its clock
         self._started = []
 
     def __truediv__(self, name):
@@ -51,8 +53,11 @@ class Workspace:
     def start(self, *arguments, program="nbflow", **options):
         """In the background. It is killed at the end of the test."""
         options = {"cwd": self.folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        command = [BIN / program]
+        if self.patch and program == "nbflow":
+            command = [sys.executable, "-P", "-c", f"{textwrap.dedent(self.patch)}\nimport nbflow.__main__"]
         process = subprocess.Popen(
-            [BIN / program, *map(str, arguments)], env=os.environ | self.env, encoding="utf-8", **options
+            [*command, *map(str, arguments)], env=os.environ | self.env, encoding="utf-8", **options
         )
         self._started.append(process)
         return process
@@ -93,6 +98,13 @@ def walk(task):
 
 def of_kind(tree, kind):
     return [task for task in walk(tree) if task["kind"] == kind]
+
+
+def today(zone=None):
+    """The date, which stays the same for two more minutes: just before midnight, this waits for the next one."""
+    while (now := datetime.now(zone)).date() != (now + timedelta(minutes=2)).date():
+        time.sleep(1)
+    return now.date()
 
 
 def wait_until(condition, seconds=60):

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -31,11 +32,17 @@ def tab(browser):
     """A browser tab. No script may fail in it."""
     with browser.new_context() as context:
         errors = []
+        context.set_default_timeout(60_000)
         # Pages look for news every few seconds, and tests need not wait so long.
         context.add_init_script(HURRY)
         context.on("page", lambda page: page.on("pageerror", errors.append))
         yield context.new_page()
     assert not errors
+
+
+def wait_for_page(tab, ending):
+    """Waits until the tab is at an address that matches `ending`, and has loaded its styles and its script."""
+    tab.wait_for_url(re.compile(f"{ending}$"))
 
 
 def reopen(tab, url):

@@ -2,6 +2,7 @@ import base64
 
 from playwright.sync_api import expect
 
+from tests.web.conftest import wait_for_page
 from tests.web.serving import write_days
 from tests.workspace import wait_until
 
@@ -79,6 +80,7 @@ def test_start_watch_cancel_and_resume_with_a_secret(work, site, tab):
     tab.goto(site.url)
     tab.get_by_role("link", name="Start a run").click()
     tab.get_by_role("link", name="slow.ipynb").click()
+    wait_for_page(tab, "notebook=slow.ipynb")
     assert "default-secret" not in tab.content()
     expect(tab.get_by_label("api_token")).to_have_attribute("type", "password")
     tab.get_by_label("api_token").fill("typed-secret")
@@ -103,6 +105,7 @@ def test_start_watch_cancel_and_resume_with_a_secret(work, site, tab):
     expect(status(tab)).to_contain_text("succeeded")
     expect(tab.locator(".card:has-text('Earlier attempts')")).to_contain_text("cancelled")
     assert "second-secret" in (work / "seen").read_text()
+    site.stop()  # so that no file comes or goes while they are read
     stored = b"".join(path.read_bytes() for path in (work / "nbflow-runs").rglob("*") if path.is_file())
     assert b"typed-secret" not in stored and b"second-secret" not in stored
 
@@ -114,9 +117,11 @@ def test_redo_a_date_from_the_calendar_by_keyboard(work, site, tab):
     tab.keyboard.press("Tab")
     expect(tab.get_by_role("link", name="Skip to content")).to_be_focused()
     tab.get_by_role("link", name="Calendar").press("Enter")
+    wait_for_page(tab, "/calendar")
     tab.get_by_title("2024-01-01").press("ArrowRight")
     tab.keyboard.press("Enter")
     expect(tab.locator("#day")).to_contain_text("Never saved")
+    tab.wait_for_load_state()
     tab.get_by_title("2024-01-02").press("ArrowRight")
     tab.keyboard.press("Enter")
     tab.get_by_role("button", name="Redo this date: 2024-01-03").press("Enter")
@@ -136,6 +141,7 @@ def test_pause_a_schedule_in_light_and_dark(work, site, tab):
     assert "paused" in work.nbflow("schedules").stdout
     tab.get_by_role("button", name="Unpause yearly").click()
     expect(tab.get_by_role("table")).to_contain_text("-01-01 00:00")
+    tab.wait_for_load_state()
     backgrounds = []
     for scheme in ("light", "dark"):
         tab.emulate_media(color_scheme=scheme)

@@ -2,12 +2,14 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from playwright.sync_api import expect
 
 from nbflow.project.folder import Project
+from nbflow.store import locks
 from nbflow.web.forms import notebooks_in
+from tests.web.conftest import wait_for_page
 from tests.web.serving import Site
 from tests.workspace import wait_until
 
@@ -22,7 +24,8 @@ def runs(work):
     return json.loads(work.nbflow("runs", "--json").stdout)
 
 
-def test_a_form_keeps_what_was_typed_starts_one_run_and_outlives_a_restart(work, site, tab):
+def test_a_form_keeps_what_was_typed_starts_one_run_and_outlives_a_restart(work, port, tab):
+    site = Site(work, "--port", port)
     work.notebook("job.ipynb", JOB, params=PARAMS)
     tab.goto(f"{site.base}/start?notebook=job.ipynb&p.limit=many&date=2024-03-05&token={site.token}")
     tab.get_by_label("regions").fill('"eu", "us"')
@@ -39,11 +42,12 @@ def test_a_form_keeps_what_was_typed_starts_one_run_and_outlives_a_restart(work,
     address = tab.url
     site.stop()
     expect(tab.locator("#offline")).to_be_visible()
-    again = Site(work, "--port", site.base.rpartition(":")[2])
+    again = Site(work, "--port", port)
     tab.get_by_label("Token").fill(f"{again.url} ")
     tab.keyboard.press("Enter")
     tab.wait_for_url(address)
     tab.get_by_role("link", name="Start one like it").click()
+    wait_for_page(tab, "/start.*like=.*")
     expect(tab.get_by_label("Logical date")).to_have_value("2024-03-05")
     start.click()
     expect(tab.get_by_role("alert")).to_contain_text("Type what [secret:url] stands for")
@@ -68,6 +72,16 @@ def test_a_request_that_comes_twice_is_one_action(work, site):
     wait_until(lambda: all(run["status"] == "failed" for run in runs(work)))
     assert [run["logical_date"] for run in runs(work)] == ["2024-03-05T06:30:00+02:00"] * 2
     assert work.show(like)["attempt"] == 2
+
+
+def test_a_resume_waits_for_a_driver_that_is_still_ending(work, site):
+    work.notebook("job.ipynb", "import nbflow\nassert nbflow.context.attempt > 1")
+    run = work.run("job.ipynb", status=1)["id"]
+    with ThreadPoolExecutor() as pool, locks.own(work / "nbflow-runs" / run):
+        reply = pool.submit(site.post, f"/tasks/{run}/resume")
+        assert not wait([reply], 0.5).done
+    reply.result()
+    wait_until(lambda: work.show()["status"] == "succeeded")
 
 
 def test_notebooks_in_text_formats_are_listed_and_helpers_are_not(work):

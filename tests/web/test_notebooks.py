@@ -184,6 +184,7 @@ def test_a_running_notebook_updates_and_the_reader_keeps_their_place(work, site,
     )
     work.start("run", "slow.ipynb")
     run = wait_until(lambda: next((work / "nbflow-runs").glob("*/slow.ipynb"), None)).parent.name
+    wait_until(lambda: run in site.get("/").text)
     tab.goto(f"{site.base}/runs/{run}?token={site.token}")
     frame = tab.frame_locator("iframe")
     frame.locator("summary", has_text="outer").click()

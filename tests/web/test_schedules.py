@@ -14,7 +14,12 @@ def test_problems_show_on_every_page_and_each_unfilled_slot_can_be_filled_or_dis
     site = request.getfixturevalue("site")
     for path, status in [("/", 200), ("/calendar", 200), ("/schedules", 200), ("/start", 200), ("/nothing", 404)]:
         assert "No schedule runs until this is mended" in site.get(path, status).text
-    work.write("nbflow.toml", HOURLY % "typo")
+
+    def set_host(host):
+        work.write("nbflow.toml", HOURLY % host)
+        assert any(line.startswith("Read 1 schedule") for line in site.process.stderr)  # the scheduler has seen it
+
+    set_host("typo")
     tab.goto(site.url)
     expect(tab.get_by_role("alert")).to_contain_text("Schedule hourly won't run. There is no notebook")
 
@@ -30,7 +35,7 @@ def test_problems_show_on_every_page_and_each_unfilled_slot_can_be_filled_or_dis
     tab.goto(f"{site.base}/schedules")
     expect(tab.get_by_role("alert")).to_have_count(0)
     expect(tab.get_by_role("main")).to_contain_text("1 failed, 1 refused, 2 missed")
-    work.write("nbflow.toml", HOURLY % "mended")
+    set_host("mended")
     tab.get_by_role("link", name="List all").click()
     tab.get_by_role("button", name="Dismiss hourly for 2024-01-01 00:00").click()
     tab.get_by_role("button", name="Fill hourly for 2024-01-01 04:00").click()

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -155,9 +154,7 @@ def nginx(folder, port, location, *, tls):
     [("https", "proxy_pass {}; proxy_set_header Host $host;"), ("http", "proxy_pass {}/;")],
     ids=["path and host passed on", "path stripped"],
 )
-def test_an_owner_and_a_viewer_behind_nginx(work, browser, scheme, rule):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def test_an_owner_and_a_viewer_behind_nginx(work, browser, port, scheme, rule):
     public = f"{scheme}://localhost:{port}/team/nb"
     write_days(work)
     work.write(".env", f"NBFLOW_VIEWER_TOKEN={VIEWER}")
@@ -168,6 +165,7 @@ def test_an_owner_and_a_viewer_behind_nginx(work, browser, scheme, rule):
         nginx(work / "proxy", port, location, tls=scheme == "https"),
         browser.new_context(ignore_https_errors=True) as context,
     ):
+        context.set_default_timeout(60_000)
         tab, failed = context.new_page(), []
         tab.on("response", lambda response: response.status >= 400 and failed.append(response.url))
         assert tab.goto(f"{public}/healthz").text() == "ok\n"
@@ -181,7 +179,9 @@ def test_an_owner_and_a_viewer_behind_nginx(work, browser, scheme, rule):
         expect(tab.frame_locator("iframe").first.locator("body")).to_contain_text("def fetch")
         assert not [url for url in failed if "favicon" not in url]
         assert [(each["path"], each["secure"]) for each in context.cookies()] == [("/team/nb", scheme == "https")]
+        tab.close()  # without its cookie, the page would reload itself
         context.clear_cookies()
+        tab = context.new_page()
         tab.goto(link := f"{public}/runs/{work.show()['id']}")
         tab.get_by_label("Token").fill(f"{VIEWER} ")
         tab.keyboard.press("Enter")

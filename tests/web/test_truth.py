@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from nbflow.model.wording import as_ranges
+from tests.web.conftest import wait_for_page
 from tests.workspace import of_kind, wait_until
 
 YEAR = """
@@ -82,7 +83,7 @@ def test_an_open_page_follows_a_run_that_is_cancelled_killed_and_resumed_elsewhe
     expect(tab.locator(".facts")).to_contain_text("Rows saved4")
     expect(tab.locator(".log")).to_have_text("red\n100% done")
     cancel = tab.get_by_role("button", name="Cancel run")
-    place = cancel.bounding_box()
+    place = wait_until(cancel.bounding_box)  # it has none in the moment that the page replaces it
     cancel.click()
     first.wait()
     tree, shown = check_all_agree(work, site, tab, "cancelled", 4)
@@ -115,6 +116,7 @@ def test_an_open_page_follows_a_run_that_is_cancelled_killed_and_resumed_elsewhe
     expect(tab.locator(".remarks")).to_contain_text(["2024-01-02 failed: ValueError", tree["remarks"][0]])
     expect(tab.locator(".attempts li").first).to_contain_text("SyntaxError")
     tab.get_by_role("link", name="Log of attempt 1").click()
+    wait_for_page(tab, "/log.*")
     assert tab.locator("body").inner_text().startswith("red\n100% done\n")
 
 
