@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.resuming.clearing import check_not_cleared
-from nbflow.driver.resuming.facts import from_evidence, is_overtaken, read_something_newer, with_receipts
+from nbflow.driver.resuming.facts import edited_input, from_evidence, is_overtaken, read_something_newer, with_receipts
 from nbflow.driver.resuming.receipts import CheckedReceipt
 from nbflow.driver.run_state import RunState
 from nbflow.model.keys import digest
@@ -140,9 +140,10 @@ class LoopRecorder:
                 state.only.add(item.id)
             if not item.status.ok:
                 state.failures[item.id] = item.error.message if item.error else str(item.status)
-                for each in filter(_has_appended, receipts.get(item.id, ())):
+                last = {each.stored.target: each for each in receipts.get(item.id, ())}
+                for each in filter(_has_appended, last.values()):
                     appended.add(each.data_set)
-                    if each.stored.entry.receipt.adds_rows and (state.only is None or evidence.reopened):
+                    if self._state.receipts.has_added_rows(each.stored) and (state.only is None or evidence.reopened):
                         state.appended.append(each.data_set)
                 continue
             self._recall_result(stored, item, state)
@@ -160,6 +161,8 @@ class LoopRecorder:
                 )
             if (item.started or 0) < revised and read_something_newer(evidence.reads, item.started or 0):
                 facts = replace(facts, stale=True)
+            if evidence.reads and (edited := edited_input(self._tree, evidence.reads, ended=item.started)):
+                facts = replace(facts, other_inputs=edited)
             if item.id in lost:
                 facts = replace(facts, lost=lost[item.id])
             if item.id in receipts:

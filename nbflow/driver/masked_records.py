@@ -39,6 +39,7 @@ def _masked_evidence(evidence: Evidence, secrets: Secrets, whole: bool) -> Evide
     text = secrets.text
     if not whole:
         evidence = replace(evidence, incomplete="the result holds a secret, which is not stored")
-    if evidence.effect or evidence.reads:
-        evidence = replace(evidence, effect=text(evidence.effect), reads=tuple(map(text, evidence.reads)))
+    if evidence.effect or evidence.reads or evidence.left:
+        reads, left = tuple(map(text, evidence.reads)), tuple(path for path in evidence.left if text(path) == path)
+        evidence = replace(evidence, effect=text(evidence.effect), reads=reads, left=left)
     return evidence

@@ -64,6 +64,9 @@ class RequestHandler:
                 self._state.owed.saved(node, request)
             case protocol.Read():
                 self._state.owed.read(node, request)
+            case protocol.FileOpened(reads=True):
+                evidence = node.task.evidence
+                node.task = replace(node.task, evidence=replace(evidence, reads=(*evidence.reads, request.path)))
             case protocol.FileOpened():
                 node.opened.add(request.path)
             case protocol.Sent():

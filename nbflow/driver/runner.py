@@ -13,6 +13,7 @@ from nbflow.driver.followers import plan_followers
 from nbflow.driver.identity import named_secrets, next_attempt, pending_child
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.plans import TaskPlan, plan_task
+from nbflow.driver.resuming.clearing import note_files_left
 from nbflow.driver.resuming.facts import SubtaskReuse, is_stale
 from nbflow.driver.run_state import RunState
 from nbflow.driver.worker_pool import WorkerPool
@@ -46,7 +47,11 @@ class TaskRunner:
             value = plan.binding.values.get(name, self._state.run.params[name])
             add_name(self._tree.digests.names, name, value, whole=name in plan.binding.secret)
         names = named_secrets(self._state, plan, by_caller=False)
-        task = await self._run_attempts(None, plan, pending, chain=self._state.run.chain, names=names)
+        try:
+            task = await self._run_attempts(None, plan, pending, chain=self._state.run.chain, names=names)
+        finally:
+            if self._tree.tasks.not_ok(pending.id, limit=1):
+                await self._state.receipts.count_upserted(pending.id)
         if self._refusal:
             raise NbflowError(self._tree.secrets.text(self._refusal))
         return task
@@ -127,6 +132,7 @@ class TaskRunner:
                 await self._pause(task, parent, min(poll or 0, deadline - time.monotonic()))
             elif task.retrying:
                 failures += 1
+                await self._state.receipts.count_upserted(node.path)
                 await self._pause(task, parent, wait or 0)
             else:
                 return task
@@ -209,6 +215,7 @@ class TaskRunner:
 
     def _record_own_code(self, node: AttemptNode, outcome: Outcome) -> None:
         self._state.receipts.add_opened(node)
+        note_files_left(self._tree, self._state.receipts, node)
         result = [bool(outcome.error), not outcome.error and bool(_skip(node)), node.task.outputs]
         # With no receipts to compare, a task that the user had redone counts as changed.
         self._tree.revise(node, result, regardless=node.redo and not node.saved)

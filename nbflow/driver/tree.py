@@ -33,6 +33,8 @@ class TaskTree:
         self.resumed = False  # the run was stored before this driver took it
         self.had_finished = False  # and had succeeded
         self.began = time.time()
+        self.stopped = self.began  # when the attempt before this resume ended
+        self.files_left: dict[str, bool] = {}  # those in `Evidence.left`; False if gone when the resume began
         self.clock = 0  # counts the attempts that follow another
         self._restarts: dict[str, int] = {}  # when each task last began such an attempt, by that clock
         self._store = store
@@ -74,6 +76,10 @@ class TaskTree:
             self.tasks.mark_children_stale(node.task.id)
         self._ledger.mark_earlier(node.path)
         node.rows = None
+
+    def stood_still(self, moment: float) -> bool:
+        """Whether that moment lies between the end of the run's last attempt and this resume."""
+        return self.stopped < moment < self.began
 
     def restarted(self, path: str, since: int) -> bool:
         """Whether the task at `path`, or one above it, has begun anew since that time by `clock`."""

@@ -329,9 +329,10 @@ class Saved(_Request, frozen=True):
 
 
 class FileOpened(_Request, frozen=True):
-    """The task's own code is writing this file."""
+    """The task's own code is writing this file, or reading it."""
 
     path: str
+    reads: bool = False
 
 
 class Sent(_Request, frozen=True):

@@ -10,6 +10,9 @@ from msgspec import Struct
 OPENED = "file"
 """The format of a file that a task wrote by itself."""
 
+UNCOUNTED = "some"
+"""The stamp after an upsert into a table, since counting a large one for each would be slow."""
+
 UNUSUAL = "Unusual: "
 """How a run's warning about an unusual partition begins."""
 
@@ -65,6 +68,7 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
     nulls: dict[str, int] = {}  # each column, with how many of its values are null
     upsert: bool = False
     into_empty: bool = False  # an upsert found no rows in the partition
+    held: int = 0  # after an upsert into a file, how many rows that has
     fetched: float | None = None  # for replayed rows, when they were fetched
 
     @classmethod
@@ -72,12 +76,30 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
         """The receipt of a file or folder that a task wrote by itself."""
         return cls(DataSet(path, OPENED), {}, rows=0, time=time.time(), stamp=stamp, fingerprint=stamp)
 
+    @classmethod
+    def of_opening(cls, path: str, size: int) -> Self:
+        """The receipt of an append that is about to begin. It is all that a killed task leaves."""
+        return cls(DataSet(path, OPENED), {}, rows=0, time=time.time(), stamp=f"{size}:{size}:0", fingerprint="")
+
+    @property
+    def is_opening(self) -> bool:
+        return self.data_set.format == OPENED and not self.fingerprint
+
+    @property
+    def start(self) -> int:
+        """Of an append: where it began."""
+        return int(self.stamp.partition(":")[0])
+
     @property
     def adds_rows(self) -> bool:
-        """Of an append: whether it added anything, to a file that by its name holds rows and is no log."""
+        """Of an append: whether it added anything to a file of rows."""
         start, end, _ = self.stamp.split(":")
-        name = self.data_set.location
-        return start != end and bool(_ROWS_FILE.search(name)) and not _LOG_FILE.search(name)
+        return start != end and holds_rows(self.data_set.location)
+
+
+def holds_rows(path: str) -> bool:
+    """Whether a file, by its name, holds rows and is no log."""
+    return bool(_ROWS_FILE.search(path)) and not _LOG_FILE.search(path)
 
 
 class Restamp(Struct, frozen=True):

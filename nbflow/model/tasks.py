@@ -82,7 +82,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     unknown: str = ""
     effect: str = ""
     incomplete: str = ""
-    reads: tuple[str, ...] = ()  # the files and folders that an item read
+    reads: tuple[str, ...] = ()  # the files and folders that it read
+    left: tuple[str, ...] = ()  # files that a subtask may have written without a receipt
     reopened: Literal["", "redo", "below"] = ""  # it is to be redone, or has a task inside that is to run
     result: str = ""  # a keyed digest of how it ended
     revised: float = 0  # when it, or a task inside it, last came to another result or saved other rows

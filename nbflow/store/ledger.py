@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from nbflow.model.receipts import Mode, Receipt
+from nbflow.model.receipts import UNCOUNTED, Mode, Receipt
 from nbflow.store.database import Database
 from nbflow.store.partitions import PartitionStore
 
@@ -39,11 +39,13 @@ class LatestReceipt(NamedTuple):
     mode: Mode
     stamp: str
     fingerprint: str
+    held: int  # see `Receipt`
 
 
 # Ids have a fixed length, and '0' is the character after '/'.
 _BELOW = "path >= ?1 AND path < ?1 || '0'"
 _COUNTED = "NOT replaced AND NOT lost AND NOT (earlier AND mode != 'replace')"
+_HELD = "iif(mode IN ('upsert', 'newest'), json_extract(CAST(record AS TEXT), '$.receipt.held'), 0)"
 _decode = msgspec.json.Decoder(SealedReceipt).decode
 
 
@@ -100,6 +102,13 @@ class Ledger:
         """The receipts of a task and of all inside it, oldest first: of their latest attempts, or of `earlier` ones."""
         return self._select(f"{_BELOW} AND earlier = ?2 ORDER BY time", path, earlier)
 
+    def uncounted(self, path: str) -> list[StoredReceipt]:
+        """The receipts of upserts into tables, by a task and all inside it, that have no count of rows yet."""
+        return self._select(f"{_BELOW} AND stamp = ?2", path, UNCOUNTED)
+
+    def earlier_appends(self, path: str, target: str) -> list[StoredReceipt]:
+        return self._select("path = ? AND +target = ? AND earlier AND mode = 'append' ORDER BY +id", path, target)
+
     def own(self, path: str, *, limit: int) -> list[StoredReceipt]:
         """The first receipts of what a task's latest attempt saved itself."""
         return self._select("path = ? AND NOT earlier AND rows IS NOT NULL LIMIT ?", path, limit)
@@ -140,11 +149,11 @@ class Ledger:
     def latest(self, path: str) -> dict[str, LatestReceipt]:
         """The last receipt of each target that a task, or any inside it, has saved to."""
         rows = self._database.query(
-            f"""SELECT target, run, run_created, mode, stamp, fingerprint, max(time) FROM receipts
+            f"""SELECT target, run, run_created, mode, stamp, fingerprint, {_HELD}, max(time) FROM receipts
                 WHERE target IN (SELECT target FROM receipts WHERE {_BELOW}) GROUP BY target""",
             path,
         )
-        return {row[0]: LatestReceipt(row[1], row[2], Mode(row[3]), row[4], row[5]) for row in rows}
+        return {row[0]: LatestReceipt(row[1], row[2], Mode(row[3]), row[4], row[5], row[6] or 0) for row in rows}
 
     def later_run(self, run: str, created: float, data_set: str, targets: tuple[str, str] | None) -> str | None:
         """A run that began after `created` and has saved to one of the targets, or to any part of the data set."""

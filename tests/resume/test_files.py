@@ -1,5 +1,8 @@
 """Files that tasks write by themselves come back when a set-up cell has cleared them."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 SETUP = """
@@ -86,6 +89,52 @@ def test_a_resume_asks_about_subtasks_whose_unseen_files_were_cleared(work):
     assert "--redo sub" in work.resume(status=1)["error"]
     work.resume("--redo", "sub")
     assert sorted(path.name for path in (work / "out").iterdir()) == ["a", "b"]
+
+
+@pytest.mark.parametrize("how", ["by hand", "in a module"])
+def test_a_resume_asks_about_unseen_data_that_was_cleared_elsewhere(work, how):
+    work.write("tables.py", "def reset(db):\n    db.execute('delete from orders')")
+    work.notebook("sub.ipynb", CONNECT, "db.execute('insert into orders values (1)')")
+    setup = "import tables; db.execute('create table if not exists orders (a)')"
+    clear = "tables.reset(db)" if how == "in a module" else ""
+    work.notebook("a.ipynb", CONNECT, setup, clear, "nbflow.invoke('sub.ipynb')", "open('fixed')")
+    work.run("a.ipynb", status=1)
+    work.write("fixed", "")
+    if how == "by hand":
+        (work / "a.db").unlink()
+    assert "--redo sub" in work.resume(status=1)["error"]
+
+
+def test_rows_that_a_killed_item_or_a_failed_task_appended_are_not_added_twice(work):
+    body = """
+def body(name):
+    with open('items.csv', 'a') as file: print(name, file=file)
+    if name == 'b' and not os.path.exists('fixed'): os._exit(1)"""
+    own = "with open('own.csv', 'a') as file: print('x', file=file)"
+    work.notebook("a.ipynb", "import os, nbflow", own, body, "nbflow.loop(body, list('abc'))")
+    work.run("a.ipynb", status=1)
+    work.write("fixed", "")
+    assert "added rows to own.csv" in work.resume(status=1)["error"]
+    (work / "own.csv").unlink()
+    assert "added rows to items.csv" in work.resume(status=1)["error"]
+    assert (work.words("own.csv"), work.words("items.csv")) == (["x"], ["a", "b"])
+
+
+def test_a_resume_restores_rows_that_were_deleted_from_upserts_and_follows_edited_files(work):
+    places = "[('sqlite:///a.db', 'rows')]"
+    upsert = "nbflow.loop(lambda id: nbflow.save([{'id': id}], to, table=table, key='id'), [1, 2, 3])"
+    read = "nbflow.output(read=[nbflow.invoke('sub.ipynb'), *nbflow.loop(lambda _: open('in.txt').read(3), [1])])"
+    work.notebook("sub.ipynb", "import nbflow; nbflow.output(text=open('sub.txt').read().strip())")
+    work.write("sub.txt", "old")
+    work.notebook("a.ipynb", "import nbflow", f"for to, table in {places}: {upsert}", read, "open('fixed')")
+    work.write("in.txt", "old")
+    work.run("a.ipynb", status=1)
+    for name, text in {"fixed": "", "in.txt": "new", "sub.txt": "new", "rows.csv": "id\n1\n3\n"}.items():
+        work.write(name, text)
+    with closing(sqlite3.connect(work / "a.db", isolation_level=None)) as database:
+        database.execute("delete from rows where id = 2")
+        assert work.resume()["outputs"] == {"read": [{"text": "new"}, "new"]}
+        assert database.execute("select count(*) from rows").fetchone() == (3,)
 
 
 @pytest.mark.parametrize(("table", "asks"), [("orders", True), ("staging", False)])

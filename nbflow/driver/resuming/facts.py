@@ -1,6 +1,7 @@
 """Gathers the facts about a stored task, for the policy in `model/reuse.py`."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -56,6 +57,15 @@ def read_something_newer(reads: tuple[str, ...], started: float) -> bool:
     return ANY_FILE in reads or any(not path.exists() or path.stat().st_mtime >= started - 0.02 for path in paths)
 
 
+def edited_input(tree: TaskTree, reads: tuple[str, ...], *, ended: float | None) -> str:
+    """The name of a file that a task read, and that was saved since, while the run stood still. Else ""."""
+    for path in map(Path, reads if tree.resumed and not tree.resume.alone else ()):
+        with suppress(OSError):
+            if path.is_file() and (ended or 0) < (saved := path.stat().st_mtime) and tree.stood_still(saved):
+                return path.name
+    return ""
+
+
 class SubtaskReuse:
     """Decides whether to reuse the stored result of a task that has its own process, as items don't."""
 
@@ -78,9 +88,10 @@ class SubtaskReuse:
     ) -> tuple[Facts, list[CheckedReceipt]]:
         receipts = await self._receipts.check(node.path)
         lost = await self._receipts.lost_by_skipped(node)
+        edited = edited_input(self._tree, stored.evidence.reads, ended=stored.ended)
         facts = replace(
             from_evidence(stored.evidence),
-            other_inputs="a secret or a variable" if stored.evidence.inputs != node.task.evidence.inputs else "",
+            other_inputs="a secret or a variable" if stored.evidence.inputs != node.task.evidence.inputs else edited,
             stale=is_stale(stored, node),
             lost=next(iter(lost.values()), ""),
         )

@@ -4,25 +4,30 @@ import asyncio
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from nbflow.driver.node import AttemptNode
 from nbflow.driver.stored_locations import StoredLocations
 from nbflow.driver.tree import TaskTree
-from nbflow.model.errors import NbflowError
+from nbflow.model.data_sets.listings import StoredPartition
+from nbflow.model.errors import NbflowError, ResumeRefused
 from nbflow.model.locations import passwords
 from nbflow.model.masking import is_sealed
 from nbflow.model.protocol import Saved
-from nbflow.model.receipts import OPENED, DataSet, Mode, Partition, Receipt
-from nbflow.model.tasks import Run
+from nbflow.model.receipts import OPENED, UNCOUNTED, DataSet, Mode, Partition, Receipt
+from nbflow.model.tasks import Kind, Run
 from nbflow.project.files import file_stamp
 from nbflow.store import Store
 from nbflow.store.ledger import LatestReceipt, SealedReceipt, StoredReceipt
+
+_COUNTING_SECONDS = 3
 
 
 class CheckedReceipt(NamedTuple):
@@ -49,6 +54,7 @@ class Receipts:
         self._digests = tree.digests
         self._written: set[str] = set()  # the targets of this session's saves
         self._skipped: tuple[int, list[tuple[list[str], str]]] = 0, []  # as of an attempt of the run
+        self._appending: WeakKeyDictionary[AttemptNode, list[Receipt]] = WeakKeyDictionary()  # its own openings
         self.locations = StoredLocations(store.project, tree.digests)
         self.data_set_key = lru_cache(maxsize=1024)(self.locations.key)
 
@@ -60,7 +66,9 @@ class Receipts:
         for receipt in saved.receipts:
             data_set, target = self.data_set_key(receipt.data_set), self.target(receipt.data_set, receipt.partition)
             revised = 0.0
-            if node.again:
+            if receipt.is_opening:
+                self._check_append(node, receipt)
+            elif node.again:
                 before = self._ledger.revised(node.path, target, receipt.fingerprint)
                 revised = time.time() if before is None else before
             if saved.mode == Mode.REPLACE and (self._tree.resumed or target in self._written):
@@ -91,13 +99,19 @@ class Receipts:
                 node.add_rows(receipt.rows)
         for restamp in saved.restamps:
             self._ledger.restamp(self.target(restamp.data_set, restamp.partition), restamp.before, restamp.after)
-        self._tree.commit_soon()
+        if any(receipt.is_opening for receipt in saved.receipts):
+            self._tree.commit()  # the task waits for this, so that no kill leaves rows without a trace
+        else:
+            self._tree.commit_soon()
 
     def add_opened(self, node: AttemptNode) -> None:
         """Adds receipts for the files that the task's own code has written. Call it once that has ended."""
         stamps = {path: file_stamp(Path(path)) for path in node.opened}
         receipts = tuple(Receipt.of_file(path, stamp) for path, stamp in stamps.items() if stamp)
         self.add(node, Saved(node.task.id, Mode.WRITE, receipts))
+        for opening in self._appending.pop(node, ()):
+            if stamp := file_stamp(Path(path := opening.data_set.location), opening.start):
+                self.add(node, Saved(node.task.id, Mode.APPEND, (Receipt.of_file(path, stamp),)))
 
     async def check(self, path: str, texts: Sequence[str] = (), *, earlier: bool = False) -> list[CheckedReceipt]:
         """Check the receipts of a task and of all inside it. `texts` may hold the passwords that this takes."""
@@ -112,6 +126,9 @@ class Receipts:
         for group in by_data_set.values():
             if group[0].mode.by_save:
                 stamps = await self._read_stamps(group, texts)
+                for target in (shrunk := await self._shrunk(group, texts, stamps=stamps, latest=latest)):
+                    self._ledger.mark_upserts_lost(target, before=time.time())
+                group = [each._replace(lost=True) if each.target in shrunk else each for each in group]
                 checked += [self._compare(stored, stamps, latest[stored.target]) for stored in group]
             else:
                 checked += self._check_file(group, texts, latest[group[0].target])
@@ -120,6 +137,59 @@ class Receipts:
                 self._ledger.mark_lost(each.stored.id)
         self._store.database.flush()  # before any task can fill what was found empty
         return checked
+
+    async def count_upserted(self, path: str) -> None:
+        """Notes how many rows the tables hold that a stopped task upserted into, so that a resume notices fewer."""
+        by_data_set: dict[str, dict[str, StoredReceipt]] = defaultdict(dict)
+        for stored in self._ledger.uncounted(path):
+            by_data_set[stored.data_set][stored.target] = stored
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_COUNTING_SECONDS):
+                for group in by_data_set.values():
+                    for target, count in (await self._read_stamps(list(group.values()), ())).items():
+                        self._ledger.restamp(target, UNCOUNTED, count or UNCOUNTED)
+        self._tree.commit_soon()
+
+    async def _shrunk(
+        self,
+        group: list[StoredReceipt],
+        texts: Sequence[str],
+        *,
+        stamps: dict[str, str],
+        latest: dict[str, LatestReceipt],
+    ) -> set[str]:
+        """The upserted targets that have fewer rows than they were last known to have."""
+        changed = {
+            each.target: each
+            for each in group
+            if each.mode.merges and stamps.get(each.target, "") not in ("", latest[each.target].stamp)
+        }
+        if group[0].entry.receipt.data_set.format == "sql":
+            before = {target: int(latest[target].stamp) for target in changed if latest[target].stamp.isdigit()}
+        elif before := {target: latest[target].held for target in changed if latest[target].held}:
+            stamps = await self._read_stamps([changed[target] for target in before], texts, read=_count_in_files)
+        return {target for target, rows in before.items() if int(stamps.get(target, rows)) < rows}
+
+    def _check_append(self, node: AttemptNode, receipt: Receipt) -> None:
+        """Raises ResumeRefused if the file still has what an earlier attempt at the task's own code added to it."""
+        if node.task.kind == Kind.ITEM:  # its loop judges it, and its process sends the closing receipt
+            return
+        earlier = self._ledger.earlier_appends(node.path, self.target(receipt.data_set, {}))
+        if earlier and self.has_added_rows(earlier[-1]) and not (node.redo or self._tree.resume.force):
+            file = self.locations.relative(receipt.data_set.location)
+            raise ResumeRefused(
+                f"An earlier attempt at {node.task.name} added rows to {file}, and this one would add them again."
+                " Take them out, or go on as it is with: nbflow resume --force"
+            )
+        self._appending.setdefault(node, []).append(receipt)
+
+    def has_added_rows(self, append: StoredReceipt) -> bool:
+        """Whether a task's last receipt of a file shows rows that are still there. A killed task's is its opening."""
+        receipt = append.entry.receipt
+        file = Path(self.unseal(receipt.data_set.location, ()) or "")
+        if receipt.is_opening:
+            return file.is_file() and file.stat().st_size > receipt.start
+        return receipt.adds_rows and file_stamp(file, receipt.start, int(receipt.stamp.split(":")[1])) == receipt.stamp
 
     async def lost_by_skipped(self, node: AttemptNode, texts: Sequence[str] = ()) -> dict[str, str]:
         """The children in which `inputs=` skipped a task whose saves have since been lost, each with the data set."""
@@ -166,7 +236,9 @@ class Receipts:
         location = self._digests.unseal(sealed, self._candidates(texts) if is_sealed(sealed) else ())
         return location and self.locations.absolute(location)
 
-    async def _read_stamps(self, group: list[StoredReceipt], texts: Sequence[str]) -> dict[str, str]:
+    async def _read_stamps(
+        self, group: list[StoredReceipt], texts: Sequence[str], read: Callable[..., list[str]] | None = None
+    ) -> dict[str, str]:
         """What each target holds now. Those that can't be reached are left out."""
         from nbflow.in_notebook.saving import stamps
 
@@ -184,7 +256,7 @@ class Receipts:
                 partitions[stored.target] = values  # type: ignore[assignment]
         data_set = replace(entry.receipt.data_set, location=self.locations.absolute(location))
         try:
-            found = await asyncio.to_thread(stamps.read, data_set, list(partitions.values()), url)
+            found = await asyncio.to_thread(read or stamps.read, data_set, list(partitions.values()), url)
         except NbflowError:
             return {}
         return dict(zip(partitions, found, strict=True))
@@ -231,3 +303,12 @@ class Receipts:
     def _is_sealed(self, group: list[StoredReceipt]) -> bool:
         receipts = (stored.entry.receipt for stored in group)
         return any(is_sealed(text) for each in receipts for text in (each.data_set.location, *each.partition.values()))
+
+
+def _count_in_files(data_set: DataSet, partitions: list[Partition], url: str) -> list[str]:
+    from nbflow.in_notebook.reading.files import count_rows
+    from nbflow.in_notebook.reading.listing import list_partitions
+
+    stored = {frozenset(each.partition.items()): each for each in list_partitions(data_set, url).partitions}
+    found = [stored.get(frozenset(partition.items()), StoredPartition({}, "")) for partition in partitions]
+    return [str(count) for count in count_rows(data_set, found, url)]

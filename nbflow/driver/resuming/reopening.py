@@ -27,6 +27,7 @@ def reopen(store: Store, tree: TaskTree, run: Run, *, resume: Resume) -> None:
     if resume.alone:
         _check_alone(store, again)
     tree.resume, tree.resumed, tree.had_finished = resume, True, store.runs.root(run).status.ok
+    tree.stopped = store.runs.root(run).ended or tree.began
     for task in again:
         tasks.mark_for_redo(task.id)
         NotificationStore(store.database).redo(task.id)
@@ -36,7 +37,9 @@ def reopen(store: Store, tree: TaskTree, run: Run, *, resume: Resume) -> None:
         tasks.reopen_above(task.id)
     for item in given_up:
         tasks.drop(item.id)
-    notebooks = [task for task in tasks.steps(run.id) if task.kind == Kind.NOTEBOOK]
+    steps = list(tasks.steps(run.id))
+    tree.files_left = {path: (store.project.folder / path).exists() for task in steps for path in task.evidence.left}
+    notebooks = [task for task in steps if task.kind == Kind.NOTEBOOK]
     finished = {(task.source, task.code) for task in notebooks if task.status.ok and not task.evidence.reopened}
     for source in sorted({source for source, code in finished if _changed(store.project.folder / source, code)}):
         tree.note_old_code("Finished runs", Path(source).name)

@@ -127,7 +127,7 @@ class ItemAttempts:
         transcript = item.transcript = Transcript(
             driver, item.id, replay=replay, replay_failed=first and self._driver.task_context.run.replay_failed
         )
-        observed = item.effects = Effects(transcript)
+        observed = item.effects = Effects(transcript, lambda: (driver(), runtime().task_id()))
         token = effects.current.set(observed)
         try:
             with transcript:

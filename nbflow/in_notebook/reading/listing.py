@@ -1,5 +1,6 @@
 """The partitions that a data set holds now, whoever wrote them. For files it loads neither Arrow nor pandas."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -73,6 +74,21 @@ def _list_files(data_set: DataSet, storage: Storage, root: PurePosixPath) -> Lis
         partitions.append(StoredPartition(partition, stamp, written, files=tuple(paths), unfinished=folder in cut_off))
     found = msgspec.structs.replace(data_set, format=layout.format)
     return Listing(found, names=layout.partition, kinds=layout.kinds, partitions=partitions)
+
+
+def truncated_files(data_set: DataSet, url: str, paths: list[str]) -> list[str]:
+    """Those of the data set's files that lack Parquet's closing mark, or whose last line has no end."""
+    location, found = with_login(data_set.location, url), []
+    with read_errors(data_set, location):
+        storage, root = open_storage(location)
+        for path in paths:
+            with suppress(FileNotFoundError), storage.open(root / path) as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(0, size - 4))
+                if size > 4 and file.read().endswith((b"PAR1", b"PARE") if path.endswith(".parquet") else b"\n"):
+                    continue
+            found.append(path)
+    return found
 
 
 def _by_folder(data_set: DataSet, files: dict[str, FileStatus]) -> dict[str, list[str]]:

@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from nbflow.in_notebook.loops.item_lists import MOST_ITEMS
-from nbflow.in_notebook.reading.queries import ListPartitions
+from nbflow.in_notebook.reading.queries import FindTruncated, ListPartitions
 from nbflow.in_notebook.reading.source import Source, axis_values, names_if_all_empty
 from nbflow.in_notebook.runtime import runtime
-from nbflow.model.data_sets.listings import Listing, StoredPartition, check_axes
+from nbflow.model.data_sets.listings import Listing, StoredPartition, check_axes, may_hold
 from nbflow.model.data_sets.periods import Key, period_ends, time_axes
 from nbflow.model.dependencies import DependencyKind
 from nbflow.model.errors import NbflowError
@@ -56,6 +56,9 @@ def missing(
     state = msgspec.convert(asked.result(), LedgerState) if asked else None
     _check_names(listing, state, names)
     fetched = _fetch_times(listing, state, names)
+    if doubtful := _doubtful_files(listing, state, values):
+        for path in place.ask(FindTruncated(place.destination, {}, list(doubtful))):
+            fetched.pop(doubtful[path], None)
     absent = {key for key in keys if key not in fetched or fetched[key] < ends.get(key, -math.inf) + delay}
     absent |= _resumed(state, values, keys)
     found = [key for key in keys if key in absent]
@@ -128,6 +131,21 @@ def _fetch_times(listing: Listing, state: LedgerState | None, names: tuple[str, 
         for key in undated and undated & _last_periods(list(stored), names, now):
             times.pop(key, None)
     return times
+
+
+def _doubtful_files(listing: Listing, state: LedgerState | None, values: dict[str, dict[str, Any]]) -> dict[str, Key]:
+    """The files that may be truncated, each with its partition: those whose size no receipt vouches for.
+
+    Without a receipt, only Parquet on a disk: text may lack its last newline, and a bucket takes whole files only.
+    """
+    names, doubtful = tuple(values), {}
+    sizes = {_key(each.partition, names): each.stamp.partition(":")[0] for each in (state.receipts if state else ())}
+    by_itself = listing.data_set.format == "parquet" and "://" not in listing.data_set.location
+    for stored in listing.partitions if listing.data_set.format != "sql" else ():
+        size = sizes.get(key := _key(stored.partition, names))
+        if (size != stored.stamp.partition(":")[0] if size else by_itself) and may_hold(stored.partition, values):
+            doubtful |= dict.fromkeys(stored.files, key)
+    return doubtful
 
 
 def _fetch_time(stored: StoredPartition, receipt: ReceiptSummary | None) -> float | None:

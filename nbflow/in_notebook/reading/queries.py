@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from nbflow.in_notebook.reading.listing import list_partitions
+from nbflow.in_notebook.reading.listing import list_partitions, truncated_files
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.tracking import effects
 from nbflow.model.data_sets.listings import Listing, Selection
@@ -34,6 +34,13 @@ class ListPartitions(_DataSetQuery, frozen=True):
 
     def unpack(self, packed: Any) -> Listing:
         return msgspec.convert(packed, Listing)
+
+
+class FindTruncated(_DataSetQuery, frozen=True):
+    paths: list[str]
+
+    def run(self) -> list[str]:
+        return truncated_files(self.source.data_set(), self.source.resolved(), self.paths)
 
 
 class ReadRows(_DataSetQuery, frozen=True):
@@ -73,7 +80,7 @@ class FindGreatest(_DataSetQuery, frozen=True):
         return format, greatest(self.column, columns[self.column])
 
 
-Query = ListPartitions | ReadRows | FindGreatest
+Query = ListPartitions | FindTruncated | ReadRows | FindGreatest
 
 
 def _read(query: _DataSetQuery, **options: Any) -> tuple[str, dict[str, Any] | None]:

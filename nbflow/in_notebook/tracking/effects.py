@@ -15,8 +15,8 @@ from nbflow.in_notebook.connection import DriverConnection, ProjectCopy
 from nbflow.in_notebook.tracking import libraries
 from nbflow.in_notebook.tracking.transcripts import Transcript
 from nbflow.model.errors import NbflowError
-from nbflow.model.protocol import FileOpened, Sent
-from nbflow.model.receipts import Mode, Receipt
+from nbflow.model.protocol import FileOpened, Saved, Sent
+from nbflow.model.receipts import Mode, Receipt, holds_rows
 from nbflow.model.tasks import ANY_FILE
 from nbflow.project.files import file_stamp
 
@@ -57,9 +57,11 @@ class OpenedFor(Enum):
 class Effects:
     """What one attempt at an item has done by itself, as opposed to through `save` and `Api.rows`."""
 
-    __slots__ = ("_read", "_written", "fetched", "outside", "transcript", "unknown")
+    __slots__ = ("_read", "_task", "_written", "fetched", "outside", "transcript", "unknown")
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: Transcript, task: Callable[[], tuple[DriverConnection, str]]) -> None:
+        """`task` gives the connection to the driver, and the id to name in a request."""
+        self._task = task
         self.transcript = transcript
         self.outside = ""  # the first thing that running it again would do twice
         self.unknown = ""  # a connection or a program that it has started
@@ -106,7 +108,12 @@ class Effects:
         if mode == Mode.WRITE and path in self._read:
             mode = Mode.UPDATE
         if path and path not in self._written:
-            self._written[path] = mode, Path(path).stat().st_size if mode == Mode.APPEND and Path(path).exists() else 0
+            size = Path(path).stat().st_size if mode == Mode.APPEND and Path(path).exists() else 0
+            if mode == Mode.APPEND and holds_rows(path):
+                with ignored():
+                    driver, task = self._task()
+                    driver.ask(Saved(task, mode, (Receipt.of_opening(_in_project(path), size),)))
+            self._written[path] = mode, size
 
     def note_sent(self, effect: str) -> None:
         self.outside = self.outside or effect
@@ -165,9 +172,17 @@ class TaskEffects(Effects):
     """What a task's process does outside any item. The driver stamps the files that it wrote once it has ended."""
 
     def __init__(self, driver: Callable[[], DriverConnection]) -> None:
-        super().__init__(Transcript(driver, "", replay=False, replay_failed=False))
+        transcript = Transcript(driver, "", replay=False, replay_failed=False)
+        super().__init__(transcript, lambda: (driver(), driver().task_context.task))
         self._driver = driver
         self._has_sent = False
+
+    def note_read(self, path: str) -> None:
+        if path not in self._read and len(self._read) <= _MOST_READS and path.isprintable():
+            named = _in_project(path) if len(self._read) < _MOST_READS else ANY_FILE
+            with ignored(), suppress(NbflowError):
+                self._driver().tell(FileOpened(self._driver().task_context.task, named, reads=True))
+        super().note_read(path)
 
     def note_write(self, path: str, mode: Mode) -> None:
         if path and path not in self._written:

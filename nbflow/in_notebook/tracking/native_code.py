@@ -40,7 +40,7 @@ class NativeCodeObserver:
         self._report = report
         self._wrote = wrote
         self._judged: set[str] = set()
-        self._unknown = {name.partition(".")[0] for name, module in list(sys.modules.items()) if _is_native(module)}
+        self._unknown = {each.__name__.partition(".")[0] for each in list(sys.modules.values()) if _is_native(each)}
         function_reads, method_reads = (functools.partial(self._reads, place) for place in (0, 1))
         writes, sql = self._writes, self._runs_sql
         queries = "sql|query|execute(many)?|table(_function)?|(from|read)_.*"
@@ -80,7 +80,7 @@ class NativeCodeObserver:
 
     def loaded(self, name: str, file: str | None, *_: Any) -> None:
         """Handles the audit event of an import, which has a file only for native code."""
-        if file and not name.endswith("__mypyc"):  # that is compiled Python
+        if file:
             self._unknown.add(package := name.partition(".")[0])
             self._judged.discard(package)
             self._imported(package)
@@ -90,6 +90,7 @@ class NativeCodeObserver:
             return
         package = name.partition(".")[0]
         known = package in sys.stdlib_module_names or libraries.listed(package, libraries.NATIVE | _FOLLOWED)
+        known = known or package.endswith("__mypyc")  # compiled Python
         if libraries.listed(name, _BLIND) or (package in self._unknown and not known):
             self._unseen(f"it uses {package.lstrip('_')}")
         self._judged.add(name)

@@ -300,3 +300,20 @@ def test_a_script_in_a_new_project_can_start_with_an_empty_day():
             assert load(source, table).to_dict("list") == {"date": []}
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("format", "ledger"), [("parquet", False), ("parquet", True), ("csv", True)])
+def test_a_truncated_file_is_missing(work, format, ledger):
+    script = f"""
+        import os, nbflow
+        days = ["2024-01-01", "2024-01-02", "2024-01-03"]
+        for day in days:
+            nbflow.save([{{"name": "abcdefgh"}}], "data", partition={{"date": day}}, format="{format}")
+        for day, size in zip(days, (0, 9)):
+            os.truncate(next(os.scandir(f"data/date={{day}}")), size)
+        assert nbflow.missing("data", date=days) == days[:2]
+    """
+    work.write("job.py", script)
+    if ledger:
+        work.write("nbflow.toml", "")
+    work.nbflow("job.py", program="python")

@@ -15,7 +15,7 @@ from nbflow.in_notebook.saving.sql.table import Filter, Table, TableChanged
 from nbflow.in_notebook.saving.sql.upsert import Upsert
 from nbflow.model import locations
 from nbflow.model.errors import NbflowError
-from nbflow.model.receipts import Receipt, Written
+from nbflow.model.receipts import UNCOUNTED, Receipt, Written
 
 _TABLES = {
     "postgresql": "postgres:PostgresTable",
@@ -25,9 +25,6 @@ _TABLES = {
 }
 _PREAMBLE = re.compile(r"^connection failed: connection to server .*? failed: (FATAL: +)?")
 """Postgres names the server again before it gives the cause."""
-
-UNCOUNTED = "some"
-"""The stamp after an upsert, since counting a large table for each would be slow."""
 
 
 def write(rows: Rows, refusal: str = "") -> Written:
