@@ -4,10 +4,12 @@ import itertools
 import os
 import socket
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import msgspec
@@ -66,7 +68,7 @@ class DriverConnection:
         self._connection = connection
         self._sending = threading.Lock()
         self._numbers = itertools.count(1)
-        self._waiting: dict[int, Future[Any]] = {}
+        self._waiting: dict[int, Callable[[DriverReply], None]] = {}
         self._open = True
         threading.Thread(target=self._receive, name="nbflow-link", daemon=True).start()
         self.task_context = msgspec.convert(self.ask(Hello(task)), TaskContext)
@@ -76,17 +78,33 @@ class DriverConnection:
         self._send(0, request)
 
     def submit(self, request: Request | RemoteSave) -> Future[Any]:
-        number = next(self._numbers)
-        answer = self._waiting[number] = Future()
-        self._send(number, request)
+        answer: Future[Any] = Future()
+
+        def settle(reply: DriverReply) -> None:
+            if reply.error is None:
+                answer.set_result(reply.value)
+            else:
+                answer.set_exception(NbflowError(reply.error))
+
+        self._send_question(request, settle)
         return answer
 
     def ask(self, request: Request | RemoteSave) -> Any:
-        return self.submit(request).result()
+        replies: SimpleQueue[DriverReply] = SimpleQueue()  # far quicker to wait for than a Future
+        self._send_question(request, replies.put)
+        reply = replies.get()
+        if reply.error is not None:
+            raise NbflowError(reply.error)
+        return reply.value
 
     def close(self) -> None:
         self._connection.shutdown(socket.SHUT_RDWR)
         self._connection.close()
+
+    def _send_question(self, request: Request | RemoteSave, on_reply: Callable[[DriverReply], None]) -> None:
+        number = next(self._numbers)
+        self._waiting[number] = on_reply
+        self._send(number, request)
 
     def _send(self, number: int, request: Request | RemoteSave) -> None:
         line = msgspec.json.encode((number, request)) + b"\n"
@@ -99,13 +117,9 @@ class DriverConnection:
         try:
             for line in self._connection.makefile("rb"):
                 reply = msgspec.json.decode(line, type=DriverReply)
-                answer = self._waiting.pop(reply.number)
-                if reply.error is None:
-                    answer.set_result(reply.value)
-                else:
-                    answer.set_exception(NbflowError(reply.error))
+                self._waiting.pop(reply.number)(reply)
         finally:
             with self._sending:
                 self._open = False
-            for answer in list(self._waiting.values()):
-                answer.set_exception(NbflowError(_GONE))
+            for number, on_reply in list(self._waiting.items()):
+                on_reply(DriverReply(number, error=_GONE))

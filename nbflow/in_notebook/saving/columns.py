@@ -59,7 +59,11 @@ def _from_json(columns: dict[str, TypedValues]) -> dict[str, pa.ChunkedArray]:
         table = read_json(content, pa.schema({name: pa.list_(column.kind) for name, column in columns.items()}))
     except (UnicodeError, pa.ArrowInvalid):  # the later rows are much longer than the first
         return {}
-    return {name: pa.chunked_array([table[name].combine_chunks().values]) for name in columns}
+    if len(table) > 1:
+        table = table.combine_chunks()
+    # By way of a table, since `pa.chunked_array` would hand the interpreter to another thread for each column.
+    flat = pa.Table.from_arrays([lists.chunk(0).values for lists in table.columns], names=list(columns))
+    return dict(zip(columns, flat.columns, strict=True))
 
 
 def _from_lines(columns: dict[str, JsonLines]) -> dict[str, pa.ChunkedArray]:
@@ -193,6 +197,11 @@ def _without_null_fields(value: Any) -> Any:
     if type(value) is dict:
         return {name: _without_null_fields(inner) for name, inner in value.items() if inner is not None}
     return list(map(_without_null_fields, value)) if type(value) is list else value
+
+
+def joined(tables: list[pa.Table]) -> pa.Table:
+    """Concatenates tables of one schema. Even for a single one, Arrow would hand the interpreter to another thread."""
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

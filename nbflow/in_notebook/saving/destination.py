@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import Literal, Self, get_args
 
@@ -15,6 +15,7 @@ from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.locations import SUFFIXES, FileFormat
 from nbflow.model.receipts import DataSet
 
+_LOCAL_SCHEME = re.compile(r"^(file|local)://")
 _OTHER_SUFFIXES = {
     ".json",
     ".txt",
@@ -117,7 +118,7 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _place(self) -> str:
-        location = re.sub(r"^(file|local)://", "", self.location)
+        location = _LOCAL_SCHEME.sub("", self.location)
         if local := locations.on_disk(location):
             return local.moved_to(os.path.realpath(os.path.expanduser(local.path)))  # noqa: PTH111
         return location.rstrip("/")
@@ -129,15 +130,7 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
 
     def data_set(self) -> DataSet:
         """The same record for every spelling of this folder, file or table, with no password."""
-        return self._data_set
-
-    @cached_property
-    def _data_set(self) -> DataSet:
-        place = locations.without_passwords(self.resolved())
-        if self.format == "sql":
-            without_user = re.sub(r"^[^/@]*@", "", place.partition("://")[2])
-            place = f"{locations.backend(place)}://{without_user}"
-        return DataSet(place, self.format, self.table.lower())
+        return _data_set(self.resolved(), self.format, self.table)
 
     def target(self, partition: Levels | None = None) -> str:
         """The data set and partition, for messages."""
@@ -160,6 +153,16 @@ class Destination(msgspec.Struct, frozen=True, dict=True):
             )
 
 
+@lru_cache(maxsize=256)
+def _data_set(place: str, format: FileFormat | Literal["sql"], table: str) -> DataSet:
+    place = locations.without_passwords(place)
+    if format == "sql":
+        without_user = re.sub(r"^[^/@]*@", "", place.partition("://")[2])
+        place = f"{locations.backend(place)}://{without_user}"
+    return DataSet(place, format, table.lower())
+
+
+@lru_cache(maxsize=256)
 def _suffix(location: str) -> str:
     return PurePosixPath(location).suffix.lower()
 

@@ -4,7 +4,7 @@ These are bare `os` calls, and few: each one hands the interpreter to another wo
 cost of a small save.
 """
 
-# ruff: noqa: PTH102, PTH105, PTH108, PTH112, PTH116, PTH123
+# ruff: noqa: PTH102, PTH105, PTH108, PTH112, PTH116, PTH120, PTH123
 
 import errno
 import fcntl
@@ -16,6 +16,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, ClassVar
 
@@ -29,6 +30,8 @@ HIDDEN = (".", "_")
 """Readers pass over files and folders whose names begin so."""
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_DRAFT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+_READ_BYTES = 1 << 16
 _SLOW_SYNC = 0.002  # seconds
 
 
@@ -75,27 +78,45 @@ turn = _Turn()
 
 
 class Disk:
+    """Only one thread may lock and write through an instance."""
+
+    def __init__(self) -> None:
+        self._locked: dict[str, int] = {}  # the descriptor of each folder, which also serves to sync it
+
     @contextmanager
-    def lock(self, folder: PurePosixPath, *, shared: bool = False) -> Iterator[None]:
-        """Locks a folder against other threads and processes. A lock ends with its holder, so a kill leaves none."""
-        descriptor = _open(folder, _FOLDER, folder)
+    def lock(self, folder: PurePosixPath, *, shared: bool = False) -> Iterator[bool]:
+        """Locks a folder against other threads and processes, and yields whether it had to be made.
+
+        A lock ends with its holder, so a kill leaves none.
+        """
+        name, is_new = str(folder), False
+        try:
+            descriptor = os.open(name, _FOLDER)
+        except FileNotFoundError:
+            self._make(name)
+            descriptor, is_new = os.open(name, _FOLDER), True
+        self._locked[name] = descriptor
         mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         try:
             try:
                 fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
             except BlockingIOError:
                 turn.wait_for(fcntl.flock, descriptor, mode)
-            yield
+            yield is_new
         finally:
+            del self._locked[name]
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a thread has forked meanwhile
             os.close(descriptor)
 
     def read(self, path: PurePosixPath) -> bytes | None:
         try:
-            with open(path, "rb", buffering=0) as file:
-                return file.readall()
+            descriptor = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
             return None
+        try:
+            return b"".join(iter(partial(os.read, descriptor, _READ_BYTES), b""))
+        finally:
+            os.close(descriptor)
 
     def is_folder(self, path: PurePosixPath) -> bool:
         return os.path.isdir(path)
@@ -148,25 +169,67 @@ class Disk:
 
     def replace(self, contents: Iterable[tuple[PurePosixPath, Content]]) -> None:
         """Writes drafts of all the files, then moves them into place in order. The caller holds a lock on them."""
-        drafts: dict[PurePosixPath, PurePosixPath] = {}
+        drafts: dict[str, str] = {}
         try:
             for path, content in contents:
                 draft = draft_of(path)
-                drafts[draft] = path
-                _write(draft, content, like=path)
-            for draft, path in drafts.items():
-                os.replace(draft, path)
-                _sync(path.parent)
+                drafts[draft] = str(path)
+                self._write(draft, content, like=drafts[draft])
+            for draft, final in drafts.items():
+                os.replace(draft, final)
+                self._sync(_parent(final))
         except BaseException:
             for draft in drafts:
                 with suppress(OSError):
                     os.unlink(draft)
             raise
 
-    def remove(self, path: PurePosixPath) -> None:
+    def remove(self, path: PurePosixPath | str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(path)
-            _sync(path.parent)
+            self._sync(_parent(str(path)))
+
+    def _write(self, path: str, content: Content, like: str) -> None:
+        try:
+            descriptor = os.open(path, _DRAFT, 0o666)
+        except FileNotFoundError:
+            self._make(_parent(path))
+            descriptor = os.open(path, _DRAFT, 0o666)
+        try:
+            with suppress(FileNotFoundError):
+                os.fchmod(descriptor, os.stat(like).st_mode & 0o777)
+            if isinstance(content, bytes):
+                while content:
+                    content = content[os.write(descriptor, content) :]
+            else:
+                with open(descriptor, "wb", buffering=io.DEFAULT_BUFFER_SIZE, closefd=False) as file:
+                    content(file)
+            turn.sync_file(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _make(self, folder: str) -> None:
+        with suppress(FileExistsError):
+            try:
+                os.mkdir(folder)
+            except FileNotFoundError:
+                self._make(_parent(folder))
+                os.mkdir(folder)
+        self._sync(_parent(folder))
+
+    def _sync(self, folder: str) -> None:
+        if folder in self._locked:
+            turn.sync(self._locked[folder])
+            return
+        descriptor = os.open(folder, _FOLDER)
+        try:
+            turn.sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _parent(path: str) -> str:
+    return os.path.dirname(path) or "."
 
 
 def _status(status: os.stat_result) -> FileStatus:
@@ -179,49 +242,12 @@ def failure(message: str, error: Exception) -> NbflowError:
     return Outage(message) if is_full else NbflowError(message)
 
 
-def draft_of(path: PurePosixPath) -> PurePosixPath:
+def hidden_beside(path: PurePosixPath, suffix: str) -> str:
+    """Returns the path of a hidden file that belongs to this one. It is text, which is much quicker to make."""
+    folder, slash, name = str(path).rpartition("/")
+    return f"{folder}{slash}.{name}.{suffix}"
+
+
+def draft_of(path: PurePosixPath) -> str:
     """Returns a file's hidden temporary name. It never varies, so the next attempt clears what a kill has left."""
-    return path.with_name(f".{path.name}.tmp")
-
-
-def write_content(file: IO[bytes], content: Content) -> None:
-    if isinstance(content, bytes):
-        file.write(content)
-    else:
-        content(file)
-
-
-def _write(path: PurePosixPath, content: Content, like: PurePosixPath) -> None:
-    descriptor = _open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, path.parent)
-    with open(descriptor, "wb", buffering=io.DEFAULT_BUFFER_SIZE) as file:
-        with suppress(FileNotFoundError):
-            os.fchmod(descriptor, os.stat(like).st_mode & 0o777)
-        write_content(file, content)
-        file.flush()
-        turn.sync_file(descriptor)
-
-
-def _open(path: PurePosixPath, flags: int, folder: PurePosixPath) -> int:
-    try:
-        return os.open(path, flags, 0o666)
-    except FileNotFoundError:
-        _make(folder)
-        return os.open(path, flags, 0o666)
-
-
-def _make(folder: PurePosixPath) -> None:
-    with suppress(FileExistsError):
-        try:
-            os.mkdir(folder)
-        except FileNotFoundError:
-            _make(folder.parent)
-            os.mkdir(folder)
-    _sync(folder.parent)
-
-
-def _sync(folder: PurePosixPath) -> None:
-    descriptor = os.open(folder, _FOLDER)
-    try:
-        turn.sync(descriptor)
-    finally:
-        os.close(descriptor)
+    return hidden_beside(path, "tmp")

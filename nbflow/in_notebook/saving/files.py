@@ -5,7 +5,7 @@ vouches for that. A save to one partition that fits the manifest touches that pa
 Any other takes the lock for itself, works the schema out from the files, and brings them all up to it.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache, partial
 from pathlib import PurePosixPath
@@ -15,12 +15,20 @@ import msgspec
 import pyarrow as pa
 
 from nbflow.in_notebook.saving.columns import conform, values_of
-from nbflow.in_notebook.saving.disk import Content, draft_of
+from nbflow.in_notebook.saving.disk import Content, draft_of, hidden_beside
 from nbflow.in_notebook.saving.formats import FORMATS, Format
 from nbflow.in_notebook.saving.merge import check_key, merge
 from nbflow.in_notebook.saving.partitions import Levels, parse_folders
 from nbflow.in_notebook.saving.rows import Batch, Rows
-from nbflow.in_notebook.saving.storage import MANIFEST, REWRITTEN, UNFINISHED, open_storage, rewritten, unfinished
+from nbflow.in_notebook.saving.storage import (
+    MANIFEST,
+    REWRITTEN,
+    UNFINISHED,
+    open_storage,
+    path_of,
+    rewritten,
+    unfinished,
+)
 from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
 from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError
@@ -30,6 +38,7 @@ from nbflow.model.receipts import Restamp, Written
 MOST_KEY_WIDENINGS = 25
 """How often the new keys of one dict have a data set rewritten. The last time, it becomes a map, which takes any."""
 
+_SMALL_BYTES = 100_000
 _NO_COLUMNS = pa.schema([])
 
 
@@ -106,8 +115,9 @@ class _Writer:
             return None
         if (cut_off := unfinished(self._storage, self._root)) and self._folder(path) in cut_off:
             return None
-        with self._storage.lock(path.parent):
-            self._data_files(path.parent)
+        with self._storage.lock(path.parent) as is_new:
+            if not is_new:
+                self._data_files(path.parent)
             self._storage.replace(self._contents(schema))
             return self._finish()
 
@@ -208,7 +218,7 @@ class _Writer:
 
     def _manifest(self) -> Manifest | None:
         # The only file of a data set is replaced whole, columns and all.
-        if self._destination.partition_names and (content := self._storage.read(self._root / MANIFEST)):
+        if self._destination.partition_names and (content := self._storage.read(path_of(self._root, MANIFEST))):
             with suppress(msgspec.DecodeError):
                 manifest = msgspec.json.decode(content, type=Manifest)
                 if (manifest.format, manifest.partition) == (
@@ -258,7 +268,8 @@ class _Writer:
             if self._destination.key:
                 yield from self._upsert(partition, path, schema)
             elif schema.names:  # readers refuse a file with no columns
-                yield path, self._content(schema, (batch.table for batch in self._rows.batches(partition)))
+                content = self._content(schema, (batch.table for batch in self._rows.batches(partition)))
+                yield path, _in_memory(content) if self._rows.size <= _SMALL_BYTES else content
 
     def _check_replacing(self) -> None:
         """Refuses to wipe rows that the caller may not know of."""
@@ -275,11 +286,12 @@ class _Writer:
     ) -> Iterator[tuple[PurePosixPath, Content]]:
         old = pa.concat_tables(self._read(path))
         check_key(old, self._destination)
+        tombstones_path = PurePosixPath(_tombstones_of(path))
         if not self._storage.stamp(path):  # whoever deleted the file wanted to start again
-            self._storage.remove(_tombstones_of(path))
+            self._storage.remove(tombstones_path)
         tombstones = None
         if self._destination.newest:
-            found = pa.concat_tables(self._read(_tombstones_of(path), FORMATS["parquet"]))
+            found = pa.concat_tables(self._read(tombstones_path, FORMATS["parquet"]))
             if set(found.column_names) == {*self._destination.row_key, self._destination.newest}:
                 tombstones = found
         batches = [_conformed(batch, schema) for batch in self._rows.batches(partition)]
@@ -288,10 +300,10 @@ class _Writer:
             raise NbflowError(self._refusal)
         self._upserted[partition] = _Upserted(merged.keys, not len(old))
         if merged.tombstones is not None:  # first, since a key's row overrules its tombstone
-            yield _tombstones_of(path), partial(FORMATS["parquet"].write, merged.tombstones.schema, [merged.tombstones])
+            yield tombstones_path, partial(FORMATS["parquet"].write, merged.tombstones.schema, [merged.tombstones])
         yield path, self._content(schema, [merged.table])
 
-    def _content(self, schema: pa.Schema, tables: Iterable[pa.Table]) -> Content:
+    def _content(self, schema: pa.Schema, tables: Iterable[pa.Table]) -> Callable[[IO[bytes]], None]:
         def write(file: IO[bytes]) -> None:
             self._format.write(schema, (conform(table, schema) for table in tables if len(table)), file)
 
@@ -352,9 +364,16 @@ def _parsed_schema(content: bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(content))
 
 
-def _tombstones_of(path: PurePosixPath) -> PurePosixPath:
+def _in_memory(write: Callable[[IO[bytes]], None]) -> bytes:
+    """Returns a small file's bytes, which then take one system call."""
+    sink = pa.BufferOutputStream()
+    write(sink)
+    return bytes(sink.getvalue())
+
+
+def _tombstones_of(path: PurePosixPath) -> str:
     """Returns the path of a partition's deleted keys: a Parquet file whose name no reader's pattern matches."""
-    return path.with_name(f".{path.name}.deleted")
+    return hidden_beside(path, "deleted")
 
 
 def _conformed(batch: Batch, schema: pa.Schema) -> Batch:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from nbflow.in_notebook.saving.columns import is_json_type
+from nbflow.in_notebook.saving.columns import is_json_type, joined
 from nbflow.in_notebook.saving.widening import JSON
 
 Path = tuple[str, ...]
@@ -23,10 +23,10 @@ def fingerprint(tables: Iterable[pa.Table], schema: pa.Schema, rows: int) -> str
     if (
         rows <= FEW_ROWS
         and rows * len(schema) <= FEW_CELLS
-        and all(kind == JSON or is_json_type(kind) for kind in schema.types)
+        and all(is_json_type(kind) or kind == JSON for kind in schema.types)
     ):
         # With so few, reading the values out takes less time than looking at each buffer.
-        cells = [row for table in tables for row in table.to_pylist()]
+        cells = joined(list(tables)).to_pydict() if rows else {}
         return hashlib.sha256(msgspec.msgpack.encode(cells, order="sorted")).hexdigest()[:32]
     digests = _Digests()
     for table in tables:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from typing import IO, NamedTuple
@@ -26,6 +27,7 @@ _PERHAPS_FORMULA = (
     r"^[^!-&(-*,.-<>?A-~]*[=@+-]"  # for Arrow: only apostrophes, spaces and the like come before the sign
 )
 _BATCH_ROWS = 10_000
+_TOO_FEW_FOR_DICTIONARY = 100  # rows
 
 
 class Format(NamedTuple):
@@ -34,13 +36,31 @@ class Format(NamedTuple):
 
 
 def _write_parquet(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -> None:
-    # Buffered, because each write to a Python file waits for the interpreter.
+    groups = coalesced(tables, BATCH_BYTES)
+    group = next(groups, None)
+    with (
+        _as_arrow_file(file) as sink,
+        pyarrow.parquet.ParquetWriter(
+            sink,
+            schema,
+            use_dictionary=group is not None and len(group) > _TOO_FEW_FOR_DICTIONARY,
+            dictionary_pagesize_limit=1 << 15,  # a column of mostly distinct values soon stops paying for one
+        ) as writer,
+    ):
+        while group is not None:
+            writer.write_table(group)
+            group = next(groups, None)
+
+
+@contextmanager
+def _as_arrow_file(file: IO[bytes]) -> Iterator[pa.NativeFile]:
+    """Buffers a Python file, because each write to one waits for the interpreter."""
+    if isinstance(file, pa.NativeFile):
+        yield file
+        return
     sink = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 1 << 20)
     try:
-        # With a small limit, a column of mostly distinct values soon stops paying for a dictionary.
-        with pyarrow.parquet.ParquetWriter(sink, schema, dictionary_pagesize_limit=1 << 15) as writer:
-            for table in coalesced(tables, BATCH_BYTES):
-                writer.write_table(table)
+        yield sink
     finally:
         sink.detach()
 

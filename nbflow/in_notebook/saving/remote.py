@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -11,7 +11,7 @@ from typing import IO, Any
 import fsspec
 import platformdirs
 
-from nbflow.in_notebook.saving.disk import HIDDEN, Content, Disk, draft_of, write_content
+from nbflow.in_notebook.saving.disk import HIDDEN, Content, Disk, draft_of
 from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError
 
@@ -30,11 +30,13 @@ class Remote:
         self.root = PurePosixPath(root)
         self._atomic = scheme in _ATOMIC_UPLOADS
 
-    def lock(self, folder: PurePosixPath, *, shared: bool = False) -> AbstractContextManager[None]:
+    @contextmanager
+    def lock(self, folder: PurePosixPath, *, shared: bool = False) -> Iterator[bool]:
         """Locks a folder against this machine's other saves only, since object stores have no locks."""
         # Few enough names to stay tidy. The depth keeps a partition's lock apart from that of its data set.
         name = f"{len(folder.parts)}-{hashlib.sha256(bytes(folder)).hexdigest()[:2]}"
-        return Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name), shared=shared)
+        with Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name), shared=shared):
+            yield False  # it makes no folder in the store
 
     def read(self, path: PurePosixPath) -> bytes | None:
         try:
@@ -95,7 +97,10 @@ class Remote:
             for number, (path, content) in enumerate(contents):
                 drafts[path] = Path(folder, str(number))
                 with drafts[path].open("wb") as file:
-                    write_content(file, content)
+                    if isinstance(content, bytes):
+                        file.write(content)
+                    else:
+                        content(file)
             for path, draft in drafts.items():
                 self._upload(draft, path)
 
@@ -104,10 +109,10 @@ class Remote:
             self._system.put_file(str(draft), str(path))
         else:
             self._system.makedirs(str(path.parent), exist_ok=True)
-            self._system.put_file(str(draft), str(draft_of(path)))
-            self._system.mv(str(draft_of(path)), str(path))
+            self._system.put_file(str(draft), draft_of(path))
+            self._system.mv(draft_of(path), str(path))
 
-    def remove(self, path: PurePosixPath) -> None:
+    def remove(self, path: PurePosixPath | str) -> None:
         if self._system.exists(str(path)):
             self._system.rm_file(str(path))
 

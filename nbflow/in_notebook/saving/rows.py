@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from nbflow.in_notebook.saving.columns import conform, strings
+from nbflow.in_notebook.saving.columns import conform, joined, strings
 from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.disk import failure
 from nbflow.in_notebook.saving.fingerprints import fingerprint
@@ -36,6 +36,7 @@ MOST_PARTITIONS = 50_000
 MOST_IN_MEMORY = 16_000_000
 BATCH_BYTES = 8_000_000
 
+_ROUGH_BYTES = 50_000  # below this, a table's exact size is not worth working out
 _LEVEL_TYPES = {"date": pa.date32(), "int": pa.int64()}
 
 
@@ -66,6 +67,7 @@ class Rows:
         self.destination = destination
         self.partitions: list[Levels] = [] if destination.partition_columns else [destination.partition]
         self.count = 0
+        self.size = 0  # in bytes
         self._schema = pa.schema([])  # of the added tables, so with GIVEN, PARTITION and LONG_FLOATS
         self._unsorted: list[pa.Table] = []
         self._unsorted_bytes = 0
@@ -103,7 +105,10 @@ class Rows:
         else:
             self._schema = widen_schema(known, new)
         self._unsorted.append(table)
-        size: int = table.nbytes
+        size: int = table.get_total_buffer_size()
+        if size > _ROUGH_BYTES:  # a slice has the buffers of the whole
+            size = table.nbytes
+        self.size += size
         self._unsorted_bytes += size
         self.count += len(table)
         return size
@@ -187,6 +192,7 @@ class Rows:
             rows._pieces.setdefault(place, []).append(table)
             rows._counts[place] += len(table)
             rows.count += len(table)
+            rows.size += len(piece)
         rows.finish()
         return rows
 
@@ -196,7 +202,7 @@ class Rows:
         self._unsorted, self._unsorted_bytes = [], 0
         if not tables:
             return
-        table = pa.concat_tables(tables)
+        table = joined(tables)
         pieces = _split(table) if self.destination.partition_columns else [(0, table)]
         for place, piece in pieces:
             self._pieces.setdefault(place, []).append(self._spill(piece) if spill else piece)
@@ -274,11 +280,11 @@ def coalesced(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
         if waiting:  # a single table is never measured, which matters to small saves
             waiting_bytes += waiting[-1].nbytes
         if waiting_bytes >= size:
-            yield pa.concat_tables(waiting)
+            yield joined(waiting)
             waiting, waiting_bytes = [], 0
         waiting.append(table)
     if waiting:
-        yield pa.concat_tables(waiting)
+        yield joined(waiting)
 
 
 def _split(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:

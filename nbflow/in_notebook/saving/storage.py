@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -24,10 +25,16 @@ UNFINISHED = ".nbflow-unfinished"
 REWRITTEN = ".nbflow-rewritten"
 
 
+@lru_cache(maxsize=256)
+def path_of(*parts: PurePosixPath | str) -> PurePosixPath:
+    """Joins a path that every save to a data set needs. Making one costs more than most system calls."""
+    return PurePosixPath(*parts)
+
+
 def open_storage(place: str) -> tuple[Storage, PurePosixPath]:
     """The storage of an absolute path or a URL, and the path inside it."""
     if "://" not in place:
-        return Disk(), PurePosixPath(place)
+        return Disk(), path_of(place)
     from nbflow.in_notebook.saving.remote import Remote
 
     remote = Remote(place)
@@ -51,7 +58,7 @@ def read_errors(data_set: DataSet, location: str) -> Iterator[None]:
 
 def unfinished(storage: Storage, root: PurePosixPath) -> dict[str, bool]:
     """The partitions of a save to several that was cut off, by folder. True if it was to replace their rows."""
-    content = storage.read(root / UNFINISHED)
+    content = storage.read(path_of(root, UNFINISHED))
     return msgspec.json.decode(content, type=dict[str, bool]) if content else {}
 
 

@@ -153,7 +153,7 @@ class DuckdbTable(ManagedTable):
         return f"encode({expression})"
 
 
-def _file_lock(path: Path) -> AbstractContextManager[None]:
+def _file_lock(path: Path) -> AbstractContextManager[object]:
     """DuckDB doesn't wait for another process, and trying again would seldom hit a gap between a loop's saves."""
     name = f"duckdb-{zlib.crc32(bytes(path)) % 256}"
     return Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name))
