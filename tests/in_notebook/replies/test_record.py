@@ -81,16 +81,9 @@ def test_equal_requests_reach_their_own_items_in_any_order(work, serve):
 
 def test_a_further_recording_replaces_the_replies_of_items_that_have_moved(work, serve):
     server = serve(lambda call: [call.number])
-    work.notebook(
-        "job.ipynb",
-        f"""
-        import nbflow
-        api = nbflow.Api("{server.url}")
-        result = nbflow.loop(lambda day: next(api.rows("/orders", {{"day": day}})), list(days))
-        """,
-        RESULT,
-        params="days = 'bcc'",
-    )
+    connect = f"import nbflow; api = nbflow.Api('{server.url}')"
+    load = "result = nbflow.loop(lambda day: next(api.rows('/orders', {'day': day})), list(days))"
+    work.notebook("job.ipynb", connect, load, RESULT, params="days = 'bcc'")
     work.run("job.ipynb", "--record", "tape", "-p", "days", "ab")
     assert record_and_replay(work, server) == [3, 4, 5]
     work.run("job.ipynb", "--replay", "tape", "-p", "days", "ab")
