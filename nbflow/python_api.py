@@ -9,6 +9,7 @@ import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from typing import IO, Any
 
 from nbflow.in_notebook.process.environment import BASELINE_VARIABLE
@@ -54,6 +55,8 @@ def run(
         notify: URLs to notify, besides the project's.
         record, replay: A folder to keep every `Api` reply in, or to answer every request from.
     """
+    if not isinstance(retries, Integral) or not 0 <= int(retries) <= 1000:
+        raise TaskFailed(f"retries must be a whole number from 0 to 1,000, not {retries!r}.")
     options = {
         "date": date.isoformat() if isinstance(date, datetime.date) else date,
         "retries": retries,

@@ -81,12 +81,7 @@ def run(
         from nbflow.model.times import parse_moment, seconds
 
         passed = parse_renames(renames)
-        if record and replay:
-            raise NbflowError("--record and --replay can't be used together: a replayed run has no new replies.")
-        if replay and not replay.is_dir():
-            raise NbflowError(f"There is no folder {replay} to replay. `nbflow run --record {replay}` makes one.")
-        if resume and not day:
-            raise NbflowError("--resume needs --date, to tell which run is the same. See also `nbflow resume FILE`.")
+        _check_options(record=record, replay=replay, resume=resume, day=day, from_python=from_python)
         params = typed_params(pairs, params_file)
         if from_python:
             from nbflow.cli.from_python import receive_params
@@ -117,6 +112,23 @@ def run(
 
             started = as_resume(project, started)
         sys.exit(follow(project, launcher, started, as_json=as_json))
+
+
+def _check_options(
+    *, record: Path | None, replay: Path | None, resume: bool, day: str | None, from_python: bool
+) -> None:
+    """The errors name an option as its caller wrote it: `--date`, or `date=` for `nbflow.run`."""
+    option = "{}=".format if from_python else "--{}".format
+    if record and replay:
+        both = f"{option('record')} and {option('replay')}"
+        raise NbflowError(f"{both} can't be used together: a replayed run has no new replies.")
+    if replay and not replay.is_dir():
+        recording = f"A run with record={str(replay)!r}" if from_python else f"`nbflow run --record {replay}`"
+        raise NbflowError(f"There is no folder {replay} to replay. {recording} makes one.")
+    if resume and not day:
+        raise NbflowError(
+            f"{option('resume')} needs {option('date')}, to tell which run is the same. See also `nbflow resume FILE`."
+        )
 
 
 def _read_env(text: str) -> "Values":

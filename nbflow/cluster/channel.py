@@ -53,7 +53,7 @@ class MessageChannel:
         self._writer.transport.abort()
 
     async def _read(self, size: int) -> bytearray:
-        """In pieces, so that a large message on a slow line is not taken for silence."""
+        """Reads in pieces, so that a large message on a slow line is not taken for silence."""
         content = bytearray()
         while len(content) < size:
             async with asyncio.timeout(SILENCE):

@@ -91,7 +91,7 @@ def _configured(variable: str) -> tuple[str, int] | None:
 
 
 def _interface_towards(peer: str) -> str:
-    """Connecting a datagram socket picks the route, and sends nothing."""
+    """This machine's address on the route to a peer. Connecting a datagram socket finds it, and sends nothing."""
     try:
         found = socket.getaddrinfo(peer, 1, type=socket.SOCK_DGRAM)
         family, kind, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)

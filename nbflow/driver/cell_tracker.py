@@ -1,7 +1,6 @@
 """Follows what the cells of a by-hand run start: to show it, to continue it, and to give the run its status."""
 
 import asyncio
-import os
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -17,7 +16,7 @@ from nbflow.model.errors import NbflowError
 from nbflow.model.keys import Keys
 from nbflow.model.tasks import ANY_FILE, Failure, Kind, LoopTask, Observer, Status, StepTask, Task, notebook_of
 from nbflow.model.values import brief
-from nbflow.project.folder import is_own_folder
+from nbflow.project.folder import own_files
 from nbflow.sources.flow_files import read_source
 from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
@@ -210,14 +209,8 @@ def _is_unedited(source: Path, code: str, since: float) -> bool:
 
 def _has_newer_file(project: Path, since: float) -> bool:
     """Whether a file was written or moved in after that time. Notebooks don't count: Jupyter keeps saving them."""
-    for parent, folders, names in os.walk(project):
-        folders[:] = [name for name in folders if is_own_folder(Path(parent, name))]
-        for name in names:
-            with suppress(OSError):
-                if (
-                    not name.startswith(".")
-                    and not name.endswith(".ipynb")
-                    and Path(parent, name).stat().st_ctime > since
-                ):
-                    return True
+    for file in own_files(project):
+        with suppress(OSError):
+            if file.suffix != ".ipynb" and file.stat().st_ctime > since:
+                return True
     return False

@@ -70,7 +70,7 @@ class AttemptNode:
         return self if notebook_of(self.task) or not self.parent else self.parent.process
 
     def params_in_scope(self) -> Values:
-        """A function sees the parameters of the flows around it, under its own."""
+        """The task's parameters. A function also sees those of the flows around it, which its own override."""
         if self.task.kind != Kind.NOTEBOOK and self.parent and self.parent.task.kind == Kind.FLOW:
             return self.parent.params_in_scope() | self.params
         return self.params

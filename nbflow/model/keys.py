@@ -13,7 +13,7 @@ def digest(*parts: Any) -> str:
 
 
 def keyed_digest(key: bytes, *parts: Any) -> str:
-    """For values that may hold a secret: without the key, a guess at the value can't be tested."""
+    """A digest for values that may hold a secret: without the key, a guess at the value can't be tested."""
     return blake2b(_canonical(parts), digest_size=10, key=key).hexdigest()
 
 

@@ -112,7 +112,7 @@ class _Index:
                     yield _Match(match.start(), match.end(), secret)
 
     def _anchors_in(self, text: str) -> dict[str, tuple[int, int]]:
-        """Where the text has each anchor first and last."""
+        """Returns the first and the last offset of each anchor that the text contains."""
         if len(self._secrets) <= _FEW:
             return {anchor: (text.find(anchor), text.rfind(anchor)) for anchor in self._secrets if anchor in text}
         found: dict[str, tuple[int, int]] = {}

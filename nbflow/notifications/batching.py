@@ -42,7 +42,7 @@ def allowance(rested: float, now: float) -> int:
 
 
 def after_sending(rested: float, now: float) -> float:
-    """The new `rested`. However many pages a digest had, the next message is at most one pause away."""
+    """Returns `rested` after one more message. Even after a long digest, the next waits at most one pause."""
     return min(max(rested, now) + PAUSE, now + BURST * PAUSE)
 
 

@@ -98,7 +98,7 @@ def open_channels(found: Sequence[ChannelUrl], project: Project, secrets: Secret
 
 
 def _by_recipient(url: str, origin: str, secrets: Secrets) -> Iterator[tuple[str, Any]]:
-    """Each mail recipient is a channel, or one that is refused would have the others get everything again."""
+    """Splits a mail URL by recipient, so that retrying a refused one doesn't mail the others again."""
     with _apprise_warnings() as logged:
         try:
             service = _service(url)

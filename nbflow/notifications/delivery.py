@@ -68,7 +68,7 @@ def secrets_in_variables(project: Project) -> Secrets:
 async def deliver(
     project: Project, urls: Sequence[str] = (), *, hurry: bool = False, settings: Settings | None = None
 ) -> None:
-    """Send what is due, or in a hurry all that is unsent. It never raises: what fails stays in the outbox."""
+    """Sends the due messages, or with `hurry` all unsent ones. It never raises: what fails stays in the outbox."""
     with suppress(Exception), Store(project) as store:
         outbox = Outbox(store.database)
         if outbox.channels_with_unsent():

@@ -214,7 +214,7 @@ class RunNotifier(Observer):
             yield from self._report(root, source, channels)
 
     def _report(self, root: Task, source: str, readers: list["Channel"]) -> Iterator[Addressed]:
-        """The mail for a notebook's readers, or else a warning for those who get the alerts."""
+        """Yields the mail for a notebook's readers or, if it can't be made, a warning for the run's channels."""
         from nbflow.notifications import reports
         from nbflow.rendering.reader_report import NotInRun, find_notebook
 

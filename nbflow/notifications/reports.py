@@ -33,7 +33,7 @@ def compose(store: Store, run: Run, task: StepTask) -> NewNotification:
 
 
 def attach(message: Message, content: bytes, project: Path) -> tuple[Message, str]:
-    """The message with its report. If that can't be made, the message says why, and so does the second value."""
+    """Returns the message with its report attached, and "". If that fails: a message that says so, and the reason."""
     try:
         with _rendering:
             return replace(message, attachment=_render(content, project)), ""

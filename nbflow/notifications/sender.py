@@ -56,7 +56,7 @@ class Sender:
         self._thread.start()
 
     def finish(self, last: int, hurry: bool) -> None:
-        """End once all up to `last` is sent, or at a failure. In a hurry, neither backoff nor pauses are kept."""
+        """Has the thread end at a failure, or once all up to `last` is sent. `hurry` skips backoff and pauses."""
         self._hurry, self._last = hurry, last
         self._wake.set()
 

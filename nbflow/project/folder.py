@@ -5,7 +5,7 @@ import re
 import shlex
 import tempfile
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -197,7 +197,14 @@ def _check_keys(value: Any, expected: Any, where: str) -> None:
         raise NbflowError(f"{SETTINGS_FILE}: {where[:-1]}: {re.sub('`', '', problem)}.") from None
 
 
-def is_own_folder(folder: Path) -> bool:
+def own_files(project: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Iterator[Path]:
+    """Yields the user's files in a project, other than hidden ones and those in the folders that `skip` names."""
+    for parent, folders, names in os.walk(project):
+        folders[:] = [name for name in folders if _is_own_folder(folder := Path(parent, name)) and not skip(folder)]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
+def _is_own_folder(folder: Path) -> bool:
     """Whether a folder of the project holds the user's files: it is not hidden, an environment, a cache or the runs."""
     if folder.name.startswith((".", RUNS_FOLDER)) or folder.name in ("node_modules", "__pycache__"):
         return False

@@ -78,7 +78,7 @@ class Backfill:
         return [self._result(slot) for slot in self._planned]
 
     def _adopt_former_slots(self) -> None:
-        """Slots that were stored with no trace of their secret values go to the first backfill that asks for them."""
+        """Takes over the slots that store format 1 kept under a name that ignored secret values."""
         asked, schedule = self._range, self._range.schedule
         if not schedule.former_name:
             return

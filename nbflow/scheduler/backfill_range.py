@@ -15,7 +15,7 @@ from nbflow.model.settings import Schedule, Settings
 from nbflow.model.tasks import Values
 from nbflow.model.times import parse_moment
 from nbflow.project.folder import SETTINGS_FILE, Project
-from nbflow.scheduler.schedules import CheckedSchedule, read_schedules
+from nbflow.scheduler.schedules import CheckedSchedule, check_schedule_name, read_schedules
 from nbflow.scheduler.timetable import DAY, Timetable
 from nbflow.sources.flow_files import read_source
 from nbflow.store.slots import EARLIEST, LATEST, Slot, SlotStore
@@ -77,8 +77,7 @@ def read_range(name: str, first: str, last: str, given: Values) -> BackfillRange
 def schedule_range(project: Project, name: str, first: str | None, last: str | None) -> BackfillRange:
     """A range of a schedule in nbflow.toml. An end that is not given is open."""
     settings = project.settings()
-    if name not in settings.schedules:
-        raise NbflowError(f"{SETTINGS_FILE} has no schedule {name!r}.{suggestion(name, settings.schedules)}")
+    check_schedule_name(name, settings.schedules)
     return _range(project, settings, read_schedules(settings)[name], first=first, last=last)
 
 
@@ -93,7 +92,7 @@ def _range(
 
 
 def _by_day(project: Project, file: Path, given: Values) -> CheckedSchedule:
-    """A daily schedule for a file. Each set of parameters has its own slots, but for those annotated `Secret`."""
+    """A daily schedule for a file. Each set of parameters has its own slots; `Secret` ones don't count."""
     declared, source = read_source(file.resolve()).parameters or {}, project.relative(file)
     secret = {name for name in given.keys() - declared.keys() if is_secret_name(name)}
     secret |= {name for name, parameter in declared.items() if parameter.secret}

@@ -16,5 +16,5 @@ def to_heal(unfilled: Iterable[tuple[Slot, Unfilled]]) -> list[Slot]:
 
 
 def goes_first(slot: Slot, last_success: int | None) -> bool:
-    """Slots keep their order, except one that a heal has failed to finish while a later slot succeeded."""
+    """Whether to heal the slot before the due one. Not if a heal of it has failed and a later slot succeeded."""
     return not (slot.heals and last_success is not None and last_success > slot.time)

@@ -177,7 +177,7 @@ class Scheduler:
         self._slots.put_schedule(stored)
 
     def _warm(self, schedule: CheckedSchedule, now: int) -> None:
-        """Not while the schedule is running: its run may be what keeps a Spark server from being shared."""
+        """Prepares the next run, unless one is under way: that may be what keeps a Spark server from being shared."""
         if now >= self._warmed.get(schedule.files, 0) + WARM_EVERY and not self._queue.is_running(schedule.name):
             self._warmed[schedule.files] = now
             self._dispatcher.warm(schedule, self._watcher.settings, due=self._due[schedule.name])

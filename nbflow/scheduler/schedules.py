@@ -57,6 +57,11 @@ def read_schedules(settings: Settings) -> dict[str, CheckedSchedule]:
     return {name: _checked(name, settings.schedules) for name in settings.schedules}
 
 
+def check_schedule_name(name: str, schedules: Mapping[str, object]) -> None:
+    if name not in schedules:
+        raise NbflowError(f"{SETTINGS_FILE} has no schedule {name!r}.{suggestion(name, schedules)}")
+
+
 def retention(settings: Settings) -> float | None:
     with _at_setting("retention"):
         return None if settings.retention is None else age(settings.retention)
@@ -93,7 +98,7 @@ def _checked(name: str, schedules: Mapping[str, Schedule]) -> CheckedSchedule:
 
 
 def _first(name: str, schedules: Mapping[str, Schedule]) -> str:
-    """The schedule with a cron that this one runs after, however indirectly; or itself."""
+    """Follows `after` from this schedule, and returns the name of the one that has a cron."""
     path = [name]
     while (after := schedules[path[-1]].after) is not None:
         with _at_setting(f"schedules.{path[-1]}.after"):

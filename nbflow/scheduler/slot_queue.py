@@ -61,7 +61,7 @@ class SlotQueue:
         return bool(self._active.get(name))
 
     def _candidates(self, schedule: CheckedSchedule, most: int, *, paused: bool) -> list[Slot]:
-        """Due slots and past ones take turns, so that neither kind can keep the other waiting for long."""
+        """The slots to start next. Due and past ones take turns, so that neither kind keeps the other waiting."""
         name = schedule.name
         due = [] if paused else self._slots.queue(name, most)
         past = self._slots.requested(name, most, after=schedule.config.after, paused=paused)

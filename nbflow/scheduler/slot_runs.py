@@ -66,7 +66,7 @@ class SlotRuns:
         return self.resumed(stored, new) if stored and self.can_resume(stored, new) else new
 
     def can_resume(self, stored: Run, new: Run) -> bool:
-        """A resume keeps its files and parameters, so a slot that now has others starts anew."""
+        """Whether the stored run has the new one's files and parameters. A resume can't change those."""
         if (stored.source, stored.chain) != (new.source, new.chain):
             return False
         names, files = stored.params.keys() | new.params.keys(), self._files()

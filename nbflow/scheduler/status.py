@@ -5,10 +5,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from nbflow.model.errors import NbflowError, suggestion
+from nbflow.model.errors import NbflowError
 from nbflow.project.folder import SETTINGS_FILE
 from nbflow.scheduler.problems import Problems
-from nbflow.scheduler.schedules import read_schedules
+from nbflow.scheduler.schedules import check_schedule_name, read_schedules
 from nbflow.scheduler.timetable import Timetable
 from nbflow.scheduler.unfilled import UnfilledSlot, slot_state, unfilled_slots
 from nbflow.store import Store
@@ -89,8 +89,7 @@ def overview(store: Store, problems: Problems, *, listed: int = -1) -> Overview:
 def pause(store: Store, name: str, paused: bool) -> None:
     """Slots that come due during a pause are recorded and not run. A run that is under way goes on."""
     schedules = _schedules(store)
-    if name not in schedules:
-        raise NbflowError(f"{SETTINGS_FILE} has no schedule {name!r}.{suggestion(name, schedules)}")
+    check_schedule_name(name, schedules)
     if schedules[name].held and not paused:
         raise NbflowError(f"{name} is paused in {SETTINGS_FILE}. Remove its `paused = true` there.")
     with Store(store.project, create=True) as lasting:

@@ -82,7 +82,7 @@ class Notebook:
             raise NbflowError(f"{self.path.name}, cell {number}, line {error.lineno or 1}: {error.msg}.") from None
 
     def calls(self, *functions: str) -> list[tuple[int, str, ast.Call]]:
-        """(cell, function, call) for each call of one of these, bare or on nbflow or scrapbook."""
+        """Finds each call of the named functions, bare or on nbflow or scrapbook, as (cell, function, call)."""
         named = re.compile(rf"\b(?:{'|'.join(functions)})\s*\(")
         owners = {"", "nbflow", "scrapbook", *re.findall(r"import (?:nbflow|scrapbook) as (\w+)", self.text)}
         found = []

@@ -129,7 +129,7 @@ class CalendarWriter:
             self._record_items(connection, items)
 
     def remove(self, connection: sqlite3.Connection, task_ids: list[str]) -> None:
-        """Takes a task and those below it. When a whole run is cleaned away, each date keeps what it shows."""
+        """Removes a task and those below it. When a whole run is cleaned away, each date keeps what it shows."""
         self._ancestries.clear()
         keep_latest = bool(connection.execute("SELECT 1 FROM runs WHERE id = ?", task_ids[:1]).fetchone())
         query = """SELECT dated.* FROM json_each(?) CROSS JOIN dated ON task = value WHERE NOT ? OR batch != (

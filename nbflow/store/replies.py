@@ -55,6 +55,12 @@ def read_reply(path: Path, offset: int = 0) -> RecordedReply | None:
     return entry if isinstance(entry, RecordedReply) else None
 
 
+def reply_offsets(path: Path) -> list[int]:
+    """Where a transcript's replies lie, in the order that they arrived."""
+    index = read_index(path)
+    return sorted(offset for sent in index.offsets.values() for offset in sent) if index else []
+
+
 def read_index(path: Path) -> TranscriptIndex | None:
     """Rejected replies are left out. A transcript from which a reply was withheld is not whole."""
     offsets: dict[str, list[int]] = {}

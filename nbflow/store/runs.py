@@ -55,6 +55,8 @@ class RunStore:
         limit: int = -1,
     ) -> list[Run]:
         """The runs that pass every filter that is not None, newest first. For `unfinished`, see `is_unfinished`."""
+        if status not in (None, *Status):
+            raise NbflowError(f"{status!r} is not a status. A run is one of: {', '.join(Status)}.")
         comparisons = {
             "source = ?": source,
             f"{SCHEDULE_OF_RUN} = ?": schedule,

@@ -134,7 +134,7 @@ class SeriesStore:
         return list(map(DaySums._make, self._database.query(query, data_set, series, first, last)))
 
     def findings(self, data_set: str, series: str | None = None, *, limit: int, skip: int = 0) -> list[Finding]:
-        """The gravest first, and of those the latest first."""
+        """The findings of a data set or of one series: the gravest first, and of those the latest first."""
         where = "INDEXED BY findings_in_order WHERE data_set = ?1" if series is None else f"WHERE {_OF_SERIES}"
         query = f"""SELECT series, state, first, last, label, count, run, task, unusual FROM findings {where}
                     ORDER BY rank, first DESC LIMIT ?3 OFFSET ?4"""

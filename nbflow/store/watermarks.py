@@ -39,7 +39,7 @@ class _Record(msgspec.Struct, gc=False):
 
 _decode = msgspec.json.Decoder(_Record).decode
 # A run's rows may have been fetched at any time since it began. By hand, `run_created` is the save's own time.
-_SAVE = "record, path, {time}, stamp, max(run_created, coalesce((SELECT created FROM runs WHERE id = run), 0)), earlier"
+_FETCHED_SINCE = "max(run_created, coalesce((SELECT created FROM runs WHERE id = run), 0))"
 
 
 class WatermarkStore:
@@ -48,14 +48,11 @@ class WatermarkStore:
 
     def last_saves(self, data_set: str) -> list[Save]:
         """The latest save to each partition."""
-        return self._saves(
-            f"SELECT {_SAVE.format(time='max(time)')} FROM receipts WHERE data_set = ? GROUP BY target", data_set
-        )
+        return self._saves("data_set = ? GROUP BY target", data_set, time="max(time)")
 
     def saves_below(self, data_set: str, path: str) -> list[Save]:
         """What the tasks inside this one have saved to the data set."""
-        condition = "+data_set = ?1 AND path >= ?2 AND path < ?2 || '0'"
-        return self._saves(f"SELECT {_SAVE.format(time='time')} FROM receipts WHERE {condition}", data_set, path)
+        return self._saves("+data_set = ?1 AND path >= ?2 AND path < ?2 || '0'", data_set, path)
 
     def saves_since_trouble(self, data_set: str, run: str) -> list[Save]:
         """The saves since the first by `run`, or by a run that is unfinished or was removed while it was."""
@@ -66,14 +63,15 @@ class WatermarkStore:
                OR EXISTS (SELECT 1 FROM tasks WHERE run = own.run AND status NOT IN ('succeeded', 'skipped'))
                OR own.run NOT IN (SELECT id FROM runs) AND own.run IN (SELECT run FROM watermarks)
         ) ORDER BY time"""
-        return self._saves(f"SELECT {_SAVE.format(time='time')} FROM receipts WHERE {condition}", data_set, run)
+        return self._saves(condition, data_set, run)
 
-    def _saves(self, query: str, *arguments: str) -> list[Save]:
+    def _saves(self, condition: str, *arguments: str, time: str = "time") -> list[Save]:
+        query = f"SELECT record, path, {time}, stamp, {_FETCHED_SINCE}, earlier FROM receipts WHERE {condition}"
         saves = []
-        for record, path, time, stamp, began, earlier in self._database.query(query, *arguments):
+        for record, path, saved, stamp, began, earlier in self._database.query(query, *arguments):
             receipt = _decode(record).receipt
             fetched = min(receipt.fetched or began, began)
-            saves.append(Save(receipt.partition, path, time, stamp=stamp, fetched=fetched, earlier=earlier))
+            saves.append(Save(receipt.partition, path, saved, stamp=stamp, fetched=fetched, earlier=earlier))
         return saves
 
     def add_watermark(self, data_set: str, watermark: Watermark) -> None:
@@ -83,7 +81,7 @@ class WatermarkStore:
         )  # fmt: skip
 
     def watermarks(self, data_set: str) -> list[Watermark]:
-        """Oldest first."""
+        """The data set's watermarks, oldest first."""
         query = "SELECT selection, column_name, run, task, time, value FROM watermarks WHERE data_set = ? ORDER BY time"
         rows = self._database.query(query, data_set)
         return [Watermark._make((*row[:-1], msgspec.json.decode(row[-1]))) for row in rows]

@@ -14,7 +14,7 @@ from nbflow.in_notebook.http.recording import NO_REPLIES
 from nbflow.in_notebook.ledger import SAVE_ONLY_VARIABLE
 from nbflow.model.errors import NbflowError, TaskFailed
 from nbflow.model.locations import without_passwords
-from nbflow.project.folder import SETTINGS_FILE, Project, is_own_folder
+from nbflow.project.folder import SETTINGS_FILE, Project, own_files
 from nbflow.store import Store
 from nbflow.store.notifications import NotificationStore
 
@@ -122,18 +122,12 @@ def _only(table: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _code_files(project: Path, but: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(project):
-        folders[:] = [name for name in folders if Path(parent, name) != but and _may_hold_code(Path(parent, name))]
-        for path in (Path(parent, name) for name in names if not name.startswith(".") and name != SETTINGS_FILE):
-            if _is_code(path):
-                yield path
+    """Leaves out the folder `but`, and those of data sets."""
+    files = own_files(project, skip=lambda folder: folder == but or (folder / ".nbflow").exists())
+    return (file for file in files if file.name != SETTINGS_FILE and _is_code(file))
 
 
 def _is_code(path: Path) -> bool:
     if path.suffix.lower() not in _COPIED or not path.is_file():
         return False
     return path.suffix.lower() not in (".json", ".txt") or path.stat().st_size <= _LARGEST_TEXT
-
-
-def _may_hold_code(folder: Path) -> bool:
-    return is_own_folder(folder) and not (folder / ".nbflow").exists()

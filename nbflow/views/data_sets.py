@@ -115,7 +115,7 @@ def _update_states(store: Store, data_set: str, series: str) -> None:
 def _findings(
     series: str, states: dict[tuple[str, str], PartitionState | None], stored: list[KnownPartition]
 ) -> Iterator[Finding]:
-    """Absent partitions in a row make one finding, if the same run is to blame for them, or none."""
+    """Groups partitions into findings. Absent ones in a row make one, unless different runs are to blame."""
     details = {(each.moment, each.label): each for each in stored}
 
     def single(moment: str, label: str, state: PartitionState) -> Finding:
@@ -259,7 +259,7 @@ def _judge_series(store: Store, data_set: str, series: str, *, span: tuple[str, 
 
 
 def _period(moments: Sequence[datetime]) -> timedelta:
-    """How long the time is that each partition stands for."""
+    """The length of time that each partition stands for."""
     spacing = min((after - before for before, after in pairwise(moments)), default=DAY)
     return spacing if spacing >= 28 * DAY and moments[0].day == 1 else min(spacing, DAY)
 

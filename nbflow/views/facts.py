@@ -16,7 +16,7 @@ MOST_REMARKS = 20
 
 
 class State(StrEnum):
-    """A task's status, told apart further where the status alone would mislead."""
+    """A task's status, or a more exact word where the status alone would mislead."""
 
     PENDING = "pending"
     RUNNING = "running"
@@ -134,6 +134,6 @@ def remarks(task: Task) -> list[str]:
 
 
 def remarks_of_run(store: Store, root: Task) -> list[tuple[Task, str]]:
-    """The first remarks of a run's tasks, other than items, and the root's before all."""
+    """The first remarks of a run's tasks other than items, starting with the root's."""
     tasks = [root, *store.tasks.with_remarks(root.run, limit=MOST_REMARKS)]
     return [(task, words) for task in tasks for words in remarks(task)][:MOST_REMARKS]

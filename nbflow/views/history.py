@@ -8,7 +8,7 @@ import pandas
 from nbflow.in_notebook.connection import ProjectCopy
 from nbflow.in_notebook.runtime import InteractiveRuntime, runtime
 from nbflow.model.errors import NbflowError
-from nbflow.model.tasks import Failure, Run, Status
+from nbflow.model.tasks import Failure, Run
 from nbflow.model.values import brief, encode
 from nbflow.project.folder import Project
 from nbflow.store import Store
@@ -66,8 +66,6 @@ def runs(
     """
     if ProjectCopy.find():
         raise NbflowError("runs() reads the project's store, which a task on another machine can't reach.")
-    if status not in (None, *Status):
-        raise NbflowError(f"{status!r} is not a status. A run is one of: {', '.join(Status)}.")
     if limit is not None and (not isinstance(limit, int) or limit < 0):
         raise NbflowError(f"limit={limit!r} is not a number of runs. Use None for all of them.")
     project = Project.find(Path(notebook) if notebook else None)

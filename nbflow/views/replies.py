@@ -18,7 +18,7 @@ from nbflow.model.tasks import Task, day_of
 from nbflow.model.times import day_in
 from nbflow.project.folder import Project
 from nbflow.store import Store
-from nbflow.store.replies import Transcripts, read_index, read_reply, remove_expired, transcript_key
+from nbflow.store.replies import Transcripts, read_reply, remove_expired, reply_offsets, transcript_key
 
 _WHAT_IS_KEPT = "Inside a loop, `Api.rows` keeps its replies until the run succeeds, or for seven days."
 
@@ -27,8 +27,7 @@ class Replies(Sequence[Response]):
     """An item's replies in order, each a `requests.Response`. Inside `with`, `Api.rows` answers from them."""
 
     def __init__(self, item: Task, path: Path, key: bytes) -> None:
-        index = read_index(path)
-        offsets = sorted(offset for sent in index.offsets.values() for offset in sent) if index else []
+        offsets = reply_offsets(path)
         self.item = item
         self.recorded = [reply for offset in offsets if (reply := read_reply(path, offset))]
         if not offsets or len(self.recorded) < len(offsets):
@@ -58,7 +57,7 @@ class Replies(Sequence[Response]):
         recording.source.reset(self._token)
 
     def reply_to(self, request: Outgoing) -> RecordedReply:
-        """Headers and credentials need not match: by hand, they seldom come from where the run's did."""
+        """Finds a request's reply. Headers and credentials need not match, since by hand they seldom do."""
         digest = keyed_digest(self._key, request.query_digest())
         matching = [reply for reply in self.recorded if reply.query == digest]
         if not matching:
@@ -102,7 +101,7 @@ def nothing_kept(what: str, run: str | None) -> str:
 
 
 def _find(store: Store, name: object, run: str | None) -> tuple[Task, Path]:
-    """A failed item goes before one that succeeded, even in a later run such as a try by hand."""
+    """Finds the item. A failed one is preferred, even to one that succeeded in a later run such as a try by hand."""
     text = name.isoformat() if isinstance(name, date) else str(name)
     found: list[tuple[Task, Path]] = []
     names: set[str] = set()

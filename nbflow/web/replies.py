@@ -11,7 +11,7 @@ from nbflow.in_notebook.http.recording import response_of
 from nbflow.model.replies import RecordedReply
 from nbflow.model.tasks import Kind, Task
 from nbflow.store import Store
-from nbflow.store.replies import Transcripts, read_index, read_reply
+from nbflow.store.replies import Transcripts, read_reply, reply_offsets
 from nbflow.views.replies import summary
 from nbflow.web.handlers import locate, threaded
 from nbflow.web.visitor import is_owner, require_owner
@@ -31,7 +31,7 @@ class ItemReplies:
     def __init__(self, store: Store, lineage: list[Task]) -> None:
         """`lineage` goes from the root down to the task."""
         self._path = _transcript(store, lineage) if is_owner() else None
-        self._offsets = _offsets(self._path)
+        self._offsets = reply_offsets(self._path) if self._path else []
         self.count = len(self._offsets)
 
     @property
@@ -55,11 +55,6 @@ def _transcript(store: Store, lineage: list[Task]) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _offsets(path: Path | None) -> list[int]:
-    index = read_index(path) if path else None
-    return sorted(offset for sent in index.offsets.values() for offset in sent) if index else []
-
-
 def _body(reply: RecordedReply) -> bytes:
     return b"" if reply.secret else response_of(reply).content
 
@@ -69,7 +64,7 @@ def reply_body(request: Request, store: Store) -> Response:
     require_owner()
     _, item = locate(request, store)
     path, number = _transcript(store, store.tasks.lineage(item.id)[::-1]), request.path_params["number"]
-    offsets = _offsets(path)
+    offsets = reply_offsets(path) if path else []
     if not path or not 1 <= number <= len(offsets) or not (reply := read_reply(path, offsets[number - 1])):
         raise HTTPException(
             404, f"{item.name} has no reply {number}. Replies go when the run succeeds, or after a week."

@@ -5,7 +5,6 @@ from datetime import datetime, time, timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
-from nbflow.model.errors import NbflowError
 from nbflow.model.tasks import Status
 from nbflow.store import Store
 from nbflow.store.calendar import NOTEBOOK, SCHEDULE
@@ -17,8 +16,6 @@ RUNS_LISTED = 20
 
 def runs(request: Request, store: Store) -> Response:
     status, series, until, before = (request.query_params.get(name, "") for name in ("status", "of", "until", "before"))
-    if status not in ("", *Status):
-        raise NbflowError(f"{status!r} is not a status. A run is one of: {', '.join(Status)}.")
     name = series.partition(":")[2] or None
     end = datetime.combine(parse_day(until) + timedelta(1), time()).timestamp() if until and not before else None
     found = store.runs.newest(

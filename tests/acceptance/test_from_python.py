@@ -57,8 +57,10 @@ def test_runs_side_by_side_from_threads_and_inside_an_event_loop(work):
     with pytest.raises(nbflow.TaskFailed, match="no parameter 'vale'") as refusal:
         nbflow.run("-a.ipynb", {"vale": 1})
     assert refusal.value.tree is None
-    with pytest.raises(nbflow.TaskFailed, match="--resume needs --date"):
+    with pytest.raises(nbflow.TaskFailed, match="resume= needs date="):
         nbflow.run("-a.ipynb", resume=True)
+    with pytest.raises(nbflow.TaskFailed, match="retries must be a whole number"):
+        nbflow.run("-a.ipynb", retries=-1)
 
 
 def test_a_retry_resumes_only_the_same_work(work, capsys):

@@ -127,7 +127,7 @@ class OwedPartitions(Observer):
         self._note_save(node, key, release.partitions, whole=False)
 
     def _note_save(self, node: AttemptNode, key: str, partitions: Sequence[Partition], *, whole: bool) -> None:
-        """Unless `whole`, the partitions count as failed if the task fails."""
+        """Notes a save. Unless it was `whole`, its partitions count as failed if the task fails."""
         if member := self._member(node):
             member.saves_to(key).extend(partitions)
             if not whole:
@@ -220,7 +220,7 @@ class OwedPartitions(Observer):
                     self._choose_rules(other)
 
     def _learn_from_wanted(self, group: _Group) -> None:
-        """A loop whose items all name partitions that `missing` returned is there to save them."""
+        """Assumes that a loop will save the partitions that `missing` returned, if each of its items names one."""
         group.unpack_planned()
         if not (values := [self._values(group, member) for member in group.members.values()]):
             return

@@ -39,7 +39,7 @@ class Flow(Decorated):
         )
 
     def held(self) -> Self:
-        """An inner flow's body runs later than its call, and must see the enclosing variables as they were then."""
+        """A copy that keeps its enclosing variables as they are now, since an inner flow's body runs later."""
         return replace(self, function=_frozen(self.function, {}))
 
     def build(self, arguments: dict[str, Any], folder: Path | None) -> FlowGraph:
@@ -48,7 +48,7 @@ class Flow(Decorated):
         return graph.build(lambda: invoke(self.function, arguments))
 
     def run_now(self, arguments: dict[str, Any]) -> Any:
-        """Importing a file only defines its flows, even if it ends in a call of one."""
+        """Runs the flow, unless its file is being imported or loaded: that only defines it."""
         module = _module_being_run()
         if hook := module.get(HOOK):
             return hook(self, arguments)
@@ -56,7 +56,7 @@ class Flow(Decorated):
         return None if imported else self.run_inline(arguments)
 
     def run_inline(self, arguments: dict[str, Any]) -> Any:
-        """As a child of the running task, in its process."""
+        """Runs the flow as a child of the running task, in its process."""
         parent, docs = runtime().task_id(), self.prepared().docs
         arguments = runtime().expand_default(arguments)
         shown = storable(arguments)

@@ -62,7 +62,7 @@ class Decorated(TaskDefinition):
         return tuple(name for name, each in parameters if re.search(r"(?i)\bsecret\b", str(each.annotation)))
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """`*args` is one list under its name. Values by position go to the parameters that no keyword has taken."""
+        """Names each argument. Those by position go to the parameters that no keyword took; `*args` is one list."""
         parameters = _signature(self.function).parameters
         named = {
             name: each for name, each in parameters.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)

@@ -117,7 +117,7 @@ class FlowGraph:
         return Pending(node)
 
     def expect(self, step: TaskDefinition) -> None:
-        """`shell("...")` alone on a line looks as if it adds a task, and would silently do nothing."""
+        """Refuses a definition like `shell("...")` alone on a line, which looks as if it adds a task and doesn't."""
         if source_lines.is_discarded():
             self._note(source_lines.here(), f"{step.name} is never called, so it would not run. Add () at the end.")
 
@@ -161,7 +161,7 @@ class InnerFlow(Protocol):
 
 
 def find_node(nodes: Mapping[str, FlowNode], name: str) -> FlowNode | None:
-    """A notebook may be named without its suffix."""
+    """The node of that name. A notebook may be named without its suffix."""
     return nodes.get(name) or nodes.get(f"{name}.ipynb")
 
 
@@ -181,7 +181,7 @@ def items_of(items: Any) -> Any:
 
 
 class Pending:
-    """Pass it to another task, pick a part of it with `[...]`, or order it with `>>`."""
+    """A task's result to come. Pass it to another task, pick a part of it with `[...]`, or order it with `>>`."""
 
     __slots__ = ("node", "path")
 

@@ -1,4 +1,4 @@
-"""Whatever was given as items, as a list."""
+"""Turns a loop's items, which may be a table or any iterable, into a list."""
 
 import itertools
 from collections.abc import Iterable

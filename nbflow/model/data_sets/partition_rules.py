@@ -38,7 +38,7 @@ class ValueSource(Struct, frozen=True, omit_defaults=True):
 
 
 class AxisRule(Struct, frozen=True, omit_defaults=True):
-    """What has explained one name of a partition in all the tasks seen so far."""
+    """Where the value for one of a partition's names came from, in all the tasks seen so far."""
 
     sources: tuple[ValueSource, ...] = ()  # the likeliest first
     constants: tuple[str, ...] = ()  # the values that every task saved
@@ -92,7 +92,7 @@ def learn(values: NamedTexts, partitions: Sequence[Partition]) -> Axes:
 
 
 def narrow(known: Axes, new: Axes) -> Axes:
-    """What explains the partitions of both."""
+    """Returns the sources and constants that two rules share, or the new rule if it has other names."""
     if known.keys() != new.keys():
         return new
     narrowed = {}
@@ -126,7 +126,11 @@ def has_constants(axes: Axes) -> bool:
 
 
 def follows_from_item(axes: Axes, values: NamedTexts) -> bool:
-    """Whether the rule says anything of other items. A constant may really follow from a part that it doesn't use."""
+    """Whether a rule that one item showed can be applied to the loop's other items.
+
+    It must use the item. If it has constants, it must use all of the item but its dates, since a seeming constant may
+    come from an unused part.
+    """
     used = {source.name for axis in axes.values() for source in axis.sources}
     own = {name: text for name, text in values.items() if name.startswith(ITEM)}
     explained = not has_constants(axes) or all(name in used or read_moment(text) for name, text in own.items())

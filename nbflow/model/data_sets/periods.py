@@ -1,4 +1,8 @@
-"""When the day, month or hour that a partition stands for ends."""
+"""When the day, month or hour that a partition stands for ends.
+
+This needs the instant, so it reads any year-first date and heeds a zone. `series.read_moment` reads only the
+spellings that it can write again, to name the partitions in a gap.
+"""
 
 import re
 from collections.abc import Sequence

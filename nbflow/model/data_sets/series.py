@@ -49,7 +49,7 @@ def read_moment(text: str) -> tuple[datetime, str] | None:
 
 
 def position(partition: Partition) -> Position:
-    """A partition's time is one value such as a date, or is spread over the names year, month, day and hour."""
+    """Splits a partition into its series and its time, which is one value or the names year, month, day and hour."""
     fields: dict[str, int] = {}
     formats: dict[str, str] = {}
     moment = None

@@ -83,12 +83,13 @@ def _change(rows: float, usual: float) -> float:
 
 
 def _is_far(rows: float, usual: float) -> bool:
-    """Small counts change by large factors by chance. The square root of a Poisson count varies by a half."""
+    """Whether a row count differs from the usual one by a large factor, and by more than chance."""
+    # Small counts change by large factors by chance. The square root of a Poisson count varies by a half.
     return not _FEWER < _change(rows, usual) < _MORE and abs(math.sqrt(rows) - math.sqrt(usual)) >= 0.85
 
 
 def _is_beyond_all(day: Profile, others: Sequence[Profile]) -> bool:
-    """The test for a series that is too short to know its weekdays."""
+    """Whether a day's rows lie far outside all the others', for a series too short to compare weekdays."""
     counts = [other.rows for other in others if other.partial == day.partial]
     if len(counts) < 6 or min(counts) <= day.rows <= max(counts):
         return False
