@@ -43,8 +43,8 @@ class TaskRunner:
 
     async def run_root(self, plan: TaskPlan, pending: StepTask) -> StepTask:
         """Raises NbflowError if a flow's graph has a mistake, so that none of its tasks ran."""
-        for name in self._state.run.params.keys() & {*self._state.run.withheld, *plan.binding.secret}:
-            value = plan.binding.values.get(name, self._state.run.params[name])
+        for name, given in self._state.run.params.items():
+            value = plan.binding.values.get(name, given)
             add_name(self._tree.digests.names, name, value, whole=name in plan.binding.secret)
         names = named_secrets(self._state, plan, by_caller=False)
         try:

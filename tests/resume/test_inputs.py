@@ -102,13 +102,14 @@ def test_dataframe_keeps_its_values_as_a_result_and_as_an_output(project):
         (None, "key = nbflow.secret('VENDOR')", None),
         ("import nbflow\nvendor: nbflow.Secret = ''", "key = vendor", "vendor"),
         ("password = ''", "key = password", "password"),
+        ("db = ''", "key = db", "db"),
     ],
-    ids=["secret()", "an annotated parameter", "the run's own parameter"],
+    ids=["secret()", "an annotated parameter", "the run's own parameter", "a password in a parameter's URL"],
 )
 def test_rotated_secret_keeps_finished_work(project, params, setup, option):
     def give(value):
         if option:
-            return ["-p", option, value]
+            return ["-p", option, f"postgresql://ann:{value}@localhost/shop" if option == "db" else value]
         project.env["VENDOR"] = value
         return []
 
