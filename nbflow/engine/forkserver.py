@@ -17,6 +17,7 @@ import sys
 import time
 import traceback
 import warnings
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,15 +28,21 @@ class ForkServer:
         self._listener = listener
         self._children: dict[int, socket.socket] = {}
         self._loaded: set[str] = set()
+        self._named: Counter[str] = Counter()
+        self._when_idle: list[str] = []  # modules that no task has asked for yet
         self._wake, self._waker = socket.socketpair()
 
     def load(self, names: list[str]) -> None:
-        """Import each `module`, or call each `module:function`, once. A `?module` waits until it is named again."""
-        repeated = [name[1:] for name in names if name.startswith("?") and name in self._loaded]
-        for name in (name for name in (*names, *repeated) if name not in self._loaded):
-            self._loaded.add(name)
-            if name.startswith("?"):
+        """Import each `module`, or call each `module:function`, once.
+
+        A `?module` waits until a second task names it, and a `??module` until a third does.
+        """
+        for marked in names:
+            name = marked.lstrip("?")
+            self._named[marked] += 1
+            if name in self._loaded or self._named[marked] <= marked.count("?"):
                 continue
+            self._loaded.add(name)
             gc.disable()
             # A module that can't be imported is reported where the task imports it.
             with suppress(Exception):
@@ -54,7 +61,9 @@ class ForkServer:
             poller = select.poll()
             for watched in (sys.stdin, self._listener, self._wake, *self._children.values()):
                 poller.register(watched, select.POLLIN)
-            ready = {descriptor for descriptor, _ in poller.poll()}
+            ready = {descriptor for descriptor, _ in poller.poll(0 if self._when_idle else None)}
+            if not ready:
+                self.load([self._when_idle.pop(0)])
             for pid, connection in self._children.items():
                 if connection.fileno() in ready or sys.stdin.fileno() in ready:
                     kill_group(pid)
@@ -77,10 +86,11 @@ class ForkServer:
         with connection.makefile("rb") as reader:
             line = reader.readline()
         request = json.loads(line) if line.endswith(b"\n") else {}
-        self.load(request.get("preload", []))
         if "entry" not in request:
+            self._when_idle += request.get("preload", [])
             connection.close()
             return
+        self.load(request["preload"])
         with warnings.catch_warnings(action="ignore"):  # about the idle threads of BLAS and Arrow, which expect forks
             pid = os.fork()
         if not pid:

@@ -64,7 +64,7 @@ class Launcher:
         return str(path)
 
     def preload(self, server: str, modules: Sequence[str]) -> None:
-        """Have the server import these as soon as it is free."""
+        """Have the server import these while no task is waiting for it."""
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(self.address(server))
             connection.sendall(request(preload=list(modules)))

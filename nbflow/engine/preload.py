@@ -20,8 +20,9 @@ FORKS_KERNELS = FORKS and is_tested("ipykernel") and is_tested("IPython")
 
 KERNEL = "nbflow.in_notebook.process.kernel_main:prepare"
 TASK_MAIN = "nbflow.in_notebook.process.task_main"
+SPARK_WITHOUT_PANDAS = "nbflow.compat.pyspark_imports:import_connect_without_pandas"
 IF_REPEATED = "?"
-"""Marks a module that a server imports only once a second task names it."""
+"""Marks a module that a server imports only once a second task names it, or with two marks a third."""
 
 # Only libraries that are known to be safe to import before a fork.
 _BY_IMPORT = {
@@ -54,6 +55,7 @@ _CHANGES_IMPORTS = re.compile(
     r"|^\s*[%!]\s*(?:env|set_env|run|load_ext|pip|uv|conda|mamba)\b|pip.{1,4}install",
     re.MULTILINE,
 )
+_SPARK_NEEDS_PANDAS = re.compile(r"[pP]andas|createDataFrame|udt?f\b|\.plot\b")
 _READ_AT_START = re.compile(r"(?:PYTHON|LD_|MALLOC_|GLIBC_|LC_|LANG|IPYTHON|JUPYTER|OPENSSL_).*|HOME")
 """Variables that the loader, Python or IPython has read before any fork."""
 
@@ -64,8 +66,8 @@ class Preload(NamedTuple):
 
     def in_advance(self, *, is_first: bool) -> "Preload":
         """What to import before any task has asked. The first task would have to wait for all of it."""
-        names = (name for name in self.modules if not (is_first and name.startswith(IF_REPEATED)))
-        return Preload(self.server, tuple(name.removeprefix(IF_REPEATED) for name in names))
+        names = self.modules if is_first else (name.removeprefix(IF_REPEATED) for name in self.modules)
+        return Preload(self.server, tuple(name for name in names if not name.startswith(IF_REPEATED)))
 
 
 def uses(name: str, code: str) -> bool:
@@ -96,7 +98,9 @@ def choose(code: str, folder: Path) -> Preload:
     if uses_spark(code):
         from nbflow.spark_server import CLIENT_MODULES
 
-        modules += CLIENT_MODULES
+        # Spark's client needs pandas for few of its methods. A parent and its subtask may well do without.
+        modules.append("pandas" if _SPARK_NEEDS_PANDAS.search(code) else f"{IF_REPEATED * 2}pandas")
+        modules += [SPARK_WITHOUT_PANDAS, *CLIENT_MODULES]
     return Preload("warm", tuple(modules))
 
 

@@ -13,3 +13,20 @@ assert not nbformat.validator.isvalid(nbformat.from_dict(nbformat.v4.new_noteboo
 
 def test_notebooks_are_validated_without_the_format_checkers(work):
     work.nbflow("-c", CHECK, program="python")
+
+
+OUTPUTS = """
+from nbflow.compat.nbformat import skip_output_validation
+
+skip_output_validation()
+import nbformat, pytest
+
+nbformat.v4.new_output("display_data", data={"text/plain": "1"})
+assert not nbformat.validator.validators, "the schema was compiled"
+with pytest.raises(nbformat.ValidationError):
+    nbformat.v4.new_code_cell(unknown=1)
+"""
+
+
+def test_only_outputs_go_without_validation(work):
+    work.nbflow("-c", OUTPUTS, program="python")

@@ -49,6 +49,28 @@ def test_the_command_its_kernels_and_the_next_run_share_one_server(work):
     assert running() == after
 
 
+def test_pandas_is_imported_only_when_a_notebook_needs_it(work):
+    work.write(
+        "frames.py",
+        """
+        import sys
+        def is_imported(): return "pandas" in vars(sys)["modules"]  # plainly spelled, it would mean a bare kernel
+        def round_trip(spark, rows): return spark.createDataFrame(rows.toPandas()).collect()
+        """,
+    )
+    work.notebook(
+        "frames.ipynb",
+        """
+        import frames, nbflow
+        rows = nbflow.sql("select date'2024-01-02' as day, 'a' as name, 1.5 as amount")
+        collected = rows.collect()
+        assert not frames.is_imported()
+        assert frames.round_trip(nbflow.spark(), rows) == collected
+        """,
+    )
+    assert work.run("frames.ipynb")["status"] == "succeeded"
+
+
 def test_an_empty_sequence_gives_no_items(work):
     result = work.nbflow("run", "parent.ipynb", "--date", "1999-01-01")
     assert "no items" in result.text.lower()
