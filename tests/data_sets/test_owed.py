@@ -68,6 +68,19 @@ def test_a_stopped_run_owes_the_dates_and_accounts_that_it_never_began(work, sta
     assert states() == {}
 
 
+def test_items_that_ended_before_the_loops_first_save_are_not_owed(work, states):
+    loop = """
+        def fetch(day):
+            if day.day > 1:
+                nbflow.save(rows(day), "data/orders", partition={"date": day})
+        nbflow.loop(fetch, nbflow.dates("2024-01-01", "2024-01-04"), on_error="stop")
+    """
+    work.notebook("load.ipynb", ROWS, loop)
+    work.write("fail_2024-01-03", "")
+    work.run("load.ipynb", status=1)
+    assert states() == {"2024-01-03": "failed", "2024-01-04": "owed"}
+
+
 def _is_owed(states, partition):
     try:
         return partition in states()
