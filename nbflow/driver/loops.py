@@ -50,7 +50,7 @@ class LoopRecorder:
         identity = digests.of(request.key, names)
         inputs = digest(captured, parent.process.task.evidence.inputs)
         by_secret = self._tree.secrets.value(request.key) != request.key
-        stored, ambiguous = self._match(parent, request, identity, inputs)
+        stored, ambiguous = self._match(parent, request, identity, inputs=inputs)
         if self._state.run.by_hand and not parent.parent:  # `ContinuingKeys` may give that of an earlier cell's loop
             starts_over = request.options.reuse is False
             id = parent.keys.next(Kind.LOOP, request.name, identity, inputs, request.code, starts_over)[0]

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nbflow.driver.attempts import AttemptRunner
 from nbflow.driver.digests import Names, add_name
 from nbflow.driver.followers import plan_followers
 from nbflow.driver.identity import named_secrets, next_attempt, pending_child
 from nbflow.driver.node import AttemptNode
+from nbflow.driver.own_code import OwnCodeRunner
 from nbflow.driver.plans import TaskPlan, plan_task
 from nbflow.driver.resuming.clearing import note_files_left
 from nbflow.driver.resuming.facts import SubtaskReuse, is_stale
@@ -33,7 +33,7 @@ _AFTER_ALL = 1 << 30  # the position of the first subtask that follows a noteboo
 
 
 class TaskRunner:
-    def __init__(self, state: RunState, own_code: AttemptRunner) -> None:
+    def __init__(self, state: RunState, own_code: OwnCodeRunner) -> None:
         self._state = state
         self._tree = state.tree
         self._own_code = own_code
@@ -81,7 +81,9 @@ class TaskRunner:
         call, stored = plan.call, self._tree.tasks.step(pending.id)
 
         def new_node(task: StepTask) -> AttemptNode:
-            node = AttemptNode(task, parent, plan.folder, plan.binding.values, tuple(plan.declared), names=names)
+            node = AttemptNode(
+                task, parent, plan.folder, params=plan.binding.values, declared=tuple(plan.declared), names=names
+            )
             node.in_order, node.after = call.kind != Kind.FLOW, call.graph_position.after if call.graph_position else 0
             node.redo = stored is not None and stored.evidence.reopened == "redo"
             return node

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nbflow.driver.attempts import AttemptRunner
 from nbflow.driver.executors import executor_of
 from nbflow.driver.failure_banner import FailureBanners
 from nbflow.driver.identity import pending_task
+from nbflow.driver.own_code import OwnCodeRunner
 from nbflow.driver.plans import TaskPlan, plan_task
 from nbflow.driver.request_handler import RequestHandler
 from nbflow.driver.resuming import reopening
@@ -87,7 +87,7 @@ async def open_session(
         stack.enter_context(locks.own(store.runs.folder(run.id)))
         tree, address = TaskTree(store, secrets, observers), launcher.scratch()
         state = RunState(run, store, settings=settings, tree=tree)
-        runner = TaskRunner(state, AttemptRunner(state, executor, str(address)))
+        runner = TaskRunner(state, OwnCodeRunner(state, executor, str(address)))
         handler = RequestHandler(state, runner)
         new_connection = partial(TaskConnection, state, handler.answer)
         stack.callback(handler.replies.close)

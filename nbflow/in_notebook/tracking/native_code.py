@@ -108,7 +108,7 @@ class NativeCodeObserver:
             if isinstance(each, str | os.PathLike):
                 yield _absolute(os.fspath(each))
             elif not isinstance(each, io.IOBase) and type(each).__name__ not in _IN_MEMORY:
-                self._unseen(f"it uses a {type(each).__name__}")
+                self._unseen(f"it uses an object of type {type(each).__name__}")
 
     # These stand between the user's code and a library's function.
 

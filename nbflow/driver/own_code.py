@@ -12,7 +12,7 @@ from nbflow.model.jobs import Executor, Interrupted, Job, Outcome
 from nbflow.model.tasks import Status
 
 
-class AttemptRunner:
+class OwnCodeRunner:
     def __init__(self, state: RunState, executor: Executor, address: str) -> None:
         self._state = state
         self._executor = executor
