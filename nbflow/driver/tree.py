@@ -209,4 +209,4 @@ class TaskTree:
             self._flush.cancel()
         self._flush, start = None, time.monotonic()
         self._database.flush()
-        self._pause = min(0.1, 3 * (time.monotonic() - start))
+        self._pause = min(0.1, 9 * (time.monotonic() - start))

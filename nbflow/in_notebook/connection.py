@@ -70,12 +70,19 @@ class DriverConnection:
         self._numbers = itertools.count(1)
         self._waiting: dict[int, Callable[[DriverReply], None]] = {}
         self._open = True
+        self._held_back = b""
         threading.Thread(target=self._receive, name="nbflow-link", daemon=True).start()
         self.task_context = msgspec.convert(self.ask(Hello(task)), TaskContext)
 
     def tell(self, request: Request) -> None:
         """Once this returns, the message reaches the driver even if this process is killed."""
         self._send(0, request)
+
+    def tell_with_next(self, request: Request) -> None:
+        """Holds the message back until the next one is sent, which spares both sides a system call."""
+        line = msgspec.json.encode((0, request)) + b"\n"
+        with self._sending:
+            self._held_back += line
 
     def submit(self, request: Request | RemoteSave) -> Future[Any]:
         answer: Future[Any] = Future()
@@ -111,7 +118,8 @@ class DriverConnection:
         with self._sending:
             if not self._open:
                 raise NbflowError(_GONE)
-            self._connection.sendall(line)
+            lines, self._held_back = self._held_back + line, b""
+            self._connection.sendall(lines)
 
     def _receive(self) -> None:
         try:

@@ -59,6 +59,8 @@ class Runtime(ABC):
         self._connecting = threading.Lock()
 
     def connection(self) -> DriverConnection:
+        if connection := self._connection:
+            return connection
         with self._connecting:
             self._connection = self._connection or self._connect()
             return self._connection

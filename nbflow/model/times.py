@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
+from functools import lru_cache
 
 from nbflow.model.errors import NbflowError
 
@@ -35,6 +36,7 @@ def spell(length: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
+@lru_cache(maxsize=1024)
 def parse_moment(text: str) -> datetime:
     """A year-first date with an optional time. Day-first and month-first forms can't be told apart."""
     if match := _YEAR_FIRST.fullmatch(text.strip()):

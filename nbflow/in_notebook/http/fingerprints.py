@@ -134,7 +134,8 @@ def _as_first_seen(auth: Any) -> Any:
 
 def _named_secrets() -> dict[str, str]:
     """Returns the mask of each secret that is known by its name. A name stands only for its first value."""
-    known = runtime().secret_names()
+    if not (known := runtime().secret_names()):
+        return {}
     first_values = {name: value.strip() for value, name in reversed(known.items())}
     return {value: placeholder(name) for name, value in first_values.items() if len(value) >= SHORTEST}
 

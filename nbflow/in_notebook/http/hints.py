@@ -5,7 +5,7 @@ These are guesses. They may raise an error or cause one more request, and never 
 
 import re
 from collections.abc import Iterator
-from enum import Enum
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _PAGE_SECTIONS = ("paging", "pagination", "page", "pageinfo")
 _DEEPEST_SECTION = 8
 
 
-class HintRole(Enum):
+class HintRole(StrEnum):
     """What a field is for. The value matches its names, in lower case and without punctuation."""
 
     MORE = "(has|is)?more(results|records|items|pages|data|available)?|hasnext(page)?"

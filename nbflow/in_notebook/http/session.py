@@ -1,8 +1,9 @@
 """A requests session for one host, which threads can share: credentials, timeouts, retries and the rate budget."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -26,6 +27,7 @@ DEMO = "demo"
 _CONNECT_TIMEOUT = 10
 _CONNECTIONS = 256
 _READ_BYTES = 1 << 20
+_PLAIN_URL = re.compile(r"https?://[^?#%]+")
 _SENDING_OPTIONS = ("proxies", "stream", "verify", "cert")
 # Any other header may be a credential under a name that we don't know.
 _HARMLESS_HEADERS = frozenset(
@@ -44,6 +46,14 @@ class SignedRequest(requests.PreparedRequest):
         copy = SignedRequest()
         vars(copy).update(vars(super().copy()), signer=self.signer, idempotent=self.idempotent)
         return copy
+
+    def prepare_url(self, url: Any, params: Any) -> None:
+        """Spells a plain query as requests would, without parsing the URL before it for every request."""
+        is_plain = isinstance(params, dict) and all(type(value) in (str, int) for value in params.values())
+        if is_plain and params and all(type(name) is str for name in params) and _PLAIN_URL.fullmatch(url):
+            self.url = f"{_prepared_url(url)}?{urlencode(params)}"
+        else:
+            super().prepare_url(url, params)
 
     def prepare_cookies(self, cookies: Any) -> None:
         if isinstance(cookies, RequestsCookieJar) and not cookies:  # requests would parse the URL to find none
@@ -203,19 +213,18 @@ class Session(requests.Session):
             merge_cookies(cookies, self.cookies)
         else:
             headers, params = _harmless(self.headers), {}
-        headers = merge_setting(request.headers or None, headers, CaseInsensitiveDict)
+        merged = merge_setting(request.headers or None, headers, CaseInsensitiveDict)
+        given_headers = {name: value for name in merged if (value := merged[name]) is not None}
         params = merge_setting(request.params, params) if params else request.params
         if isinstance(params, Mapping):
             conceal_named(params)
-            if all(type(value) in (str, int) for value in params.values()):
-                params = urlencode(params)  # the same text as requests would make, in a fraction of the time
-        conceal_named(headers)
+        conceal_named(given_headers)
         prepared = SignedRequest()
         prepared.signer = auth if isinstance(auth, Auth) else None
         prepared.prepare(
             method=request.method,
             url=url,
-            headers={name: value for name, value in headers.items() if value is not None},
+            headers=given_headers,
             files=request.files,
             data=request.data,
             json=request.json,
@@ -265,6 +274,13 @@ class Session(requests.Session):
             signer(request)
         if not self.is_home(request.url):
             request.headers.pop("Cookie", None)
+
+
+@lru_cache(maxsize=256)
+def _prepared_url(url: str) -> str:
+    request = requests.PreparedRequest()
+    request.prepare_url(url, None)
+    return str(request.url)
 
 
 def _timeouts(timeout: Any) -> Any:

@@ -109,9 +109,11 @@ class Transcript:
         self._whole = False
 
     def _flush(self, end: TranscriptEnd | None) -> None:
-        self._tell(
-            replies.ExtendTranscript(self._item, self._unsent, first=self._item not in self._kept.items, end=end)
-        )
+        message = replies.ExtendTranscript(self._item, self._unsent, first=self._item not in self._kept.items, end=end)
+        if end:  # the item's record follows
+            self._driver().tell_with_next(RepliesRequest(self._driver().task_context.task, message))
+        else:
+            self._tell(message)
         self._kept.items.add(self._item)
         self._unsent, self._unsent_size = [], 0
 

@@ -43,6 +43,12 @@ def test_a_url_is_spelled_as_requests_spells_it(path, params):
     assert Api("http://127.0.0.1").prepare_request(request).url == request.prepare().url
 
 
+@given(st.text("a/.:;~ é[%?#2", max_size=8), st.dictionaries(TEXT, TEXT | st.integers(), min_size=1))
+def test_a_plain_query_is_spelled_as_requests_spells_it(path, params):
+    request = requests.Request("GET", f"http://127.0.0.1/{path}", params=params)
+    assert Api("http://127.0.0.1").prepare_request(request).url == request.prepare().url
+
+
 def test_it_is_a_requests_session(serve):
     server = serve((302, "", {"Location": "/b", "Set-Cookie": "visit=1"}), [1])
     seen = []
