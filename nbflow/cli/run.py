@@ -184,12 +184,11 @@ def start_launcher(
     files: Sequence[Path], *, cwd: Path | None, cluster: str | None, project: "Project | None" = None
 ) -> Iterator[tuple["Project", "Launcher"]]:
     """Starts the fork server and Spark before the driver's own imports, so that all three load side by side."""
-    from nbflow.engine import preload
     from nbflow.engine.launcher import Launcher
 
-    with Launcher() as launcher:
-        if preload.FORKS_KERNELS and files[0].suffix == ".ipynb" and not cluster:
-            launcher.address("warm", [preload.KERNEL])
+    with click.get_current_context().find_object(Launcher) or Launcher() as launcher:  # `__main__` may have one
+        if files[0].suffix == ".ipynb" and not cluster:
+            launcher.start_kernel_server()
         from nbflow.engine.warming import warm_up
         from nbflow.project.folder import Project
 

@@ -176,12 +176,10 @@ def backfill(name: str, first: str, last: str, pairs: Pairs, workers: int, redo:
 
     NAME is a schedule, or a notebook to run once for each day.
     """
-    from nbflow.engine import preload
     from nbflow.engine.launcher import Launcher
 
     with Launcher() as launcher:
-        if preload.FORKS_KERNELS:
-            launcher.address("warm", [preload.KERNEL])
+        launcher.start_kernel_server()
         import msgspec
 
         from nbflow.cli.foreground import LineProgress, until_signalled

@@ -1,13 +1,15 @@
-"""Spares a run the slow parts of nbformat's validation. Without these patches it works the same, but takes longer.
+"""Spares nbflow the slow parts of nbformat's validation. Without these patches it works the same, but takes longer.
 
 nbformat imports jsonschema, which imports every format checker that is installed. JupyterLab installs grammars that
 take a second to compile, four times as long as a whole run of a small notebook. The notebook schema uses none of them.
 """
 
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_OUTPUTS = ("stream", "display_data", "execute_result", "error")
+from nbflow.compat.stubs import stubbed
+
 _FORMAT_CHECKERS = ("rfc3987_syntax", "rfc3986_validator", "rfc3339_validator", "isoduration", "uri_template")
 
 
@@ -17,14 +19,15 @@ def skip_format_checkers() -> None:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
-def skip_output_validation() -> None:
-    """Spares a run's first output the compiling of the whole schema. `CellRunner` mends what the schema forbids."""
-    from nbformat.v4 import nbbase
+@contextmanager
+def nbformat_without_validation() -> Iterator[None]:
+    """Imports in this block get an nbformat that builds outputs unchecked. Later imports get a complete one.
 
-    validate = vars(nbbase)["validate"]
+    A run's first output would have the whole schema compiled, and `CellRunner` mends what the schema forbids.
+    """
+    with stubbed("nbformat.validator") as is_stubbed:
+        if is_stubbed:
+            from nbformat.v4 import nbbase
 
-    def validate_unless_output(node: Any, ref: str | None = None) -> None:
-        if ref not in _OUTPUTS:
-            validate(node, ref)
-
-    vars(nbbase)["validate"] = validate_unless_output
+            vars(nbbase)["validate"] = lambda node, ref=None: None
+        yield

@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from nbflow.engine.preload import FORKS_KERNELS, KERNEL
+
 # -c puts the working directory on the path, where the user's own modules are.
 _SERVER = "import sys; sys.path[:] = filter(None, sys.path); from nbflow.engine.forkserver import main; main()"
 
@@ -62,6 +64,11 @@ class Launcher:
                     start_new_session=True,
                 )
         return str(path)
+
+    def start_kernel_server(self) -> None:
+        """Starts the server that most notebooks use, before any of them has been read."""
+        if FORKS_KERNELS:
+            self.address("warm", [KERNEL])
 
     def preload(self, server: str, modules: Sequence[str]) -> None:
         """Have the server import these while no task is waiting for it."""

@@ -4,7 +4,7 @@ import sys
 from functools import cache, lru_cache
 from pathlib import Path
 
-from nbflow.compat.nbformat import skip_output_validation
+from nbflow.compat.nbformat import nbformat_without_validation
 from nbflow.compat.papermill import papermill_without_io
 from nbflow.engine import preload
 from nbflow.engine.environments import Environments, Interpreter
@@ -20,9 +20,8 @@ from nbflow.model.tasks import Kind, Values
 @cache
 def import_notebook_engine() -> None:
     """Imports the code that runs notebooks. It is slow to import, and a run of functions never needs it."""
-    with papermill_without_io():
+    with nbformat_without_validation(), papermill_without_io():
         import nbflow.engine.notebooks  # noqa: F401
-    skip_output_validation()
 
 
 class LocalExecutor:
