@@ -136,7 +136,7 @@ class Api(Session):
             skip_lines=skip_lines,
             max_pages=max_pages,
         )
-        return read_rows(self, call, _Sender(self, options))
+        return read_rows(self, call, _ApiPageSender(self, options))
 
     def request(self, method: str, url: str, params: Any = None, data: Any = None, **options: Any) -> Response:  # type: ignore[override]
         """As in requests. `idempotent` says whether sending it twice is safe; by default the method decides."""
@@ -167,7 +167,7 @@ class Api(Session):
         return Outgoing(method, url, settings=settings, options={"stream": self.stream, **options}, **kind)
 
 
-class _Sender:
+class _ApiPageSender:
     """Gets the pages of one `rows` call, from the server or from recorded replies."""
 
     def __init__(self, api: Api, options: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ SHOWN = 10
 _WIDEST_CELL, _MOST_COLUMNS = 200, 20
 
 
-class _Problem(NamedTuple):
+class _FailedCheck(NamedTuple):
     sentence: str
     places: Sequence[int] = ()  # of the offending rows
     detail: str = ""  # it may hold values
@@ -36,7 +36,7 @@ class _Problem(NamedTuple):
 
 def check(rows: Rows, expected: list[Any]) -> None:
     """Raises ExpectationFailed, with every problem that was found."""
-    problems: list[_Problem] = []
+    problems: list[_FailedCheck] = []
     for each in expected:
         if isinstance(each, Expect):
             problems += [*_count(rows, each), *_nulls(rows, each), *_repeats(rows, each)]
@@ -54,15 +54,15 @@ def check(rows: Rows, expected: list[Any]) -> None:
     raise error
 
 
-def _count(rows: Rows, expect: Expect) -> Iterator[_Problem]:
+def _count(rows: Rows, expect: Expect) -> Iterator[_FailedCheck]:
     least, most = expect.rows
     if least is not None and rows.count < least:
-        yield _Problem(f"It has {counted(rows.count, 'row')}, and at least {least:,} are expected.")
+        yield _FailedCheck(f"It has {counted(rows.count, 'row')}, and at least {least:,} are expected.")
     if most is not None and rows.count > most:
-        yield _Problem(f"It has {counted(rows.count, 'row')}, and at most {most:,} are expected.")
+        yield _FailedCheck(f"It has {counted(rows.count, 'row')}, and at most {most:,} are expected.")
 
 
-def _nulls(rows: Rows, expect: Expect) -> Iterator[_Problem]:
+def _nulls(rows: Rows, expect: Expect) -> Iterator[_FailedCheck]:
     yield from _absent(rows, expect.required)
     places: dict[str, list[int]] = {name: [] for name in expect.required if name in rows.schema.names}
     counts, start = dict.fromkeys(places, 0), 0
@@ -77,12 +77,12 @@ def _nulls(rows: Rows, expect: Expect) -> Iterator[_Problem]:
         start += len(batch.table)
     for name, count in counts.items():
         if count:
-            yield _Problem(
+            yield _FailedCheck(
                 f"{name!r} is null in {counted(count, 'row')} of {rows.count:,}.", places[name], columns=(name,)
             )
 
 
-def _repeats(rows: Rows, expect: Expect) -> Iterator[_Problem]:
+def _repeats(rows: Rows, expect: Expect) -> Iterator[_FailedCheck]:
     """Only the key's columns are held in memory. As in SQL, a null repeats nothing."""
     for names in expect.keys:
         yield from _absent(rows, names)
@@ -103,7 +103,7 @@ def _repeats(rows: Rows, expect: Expect) -> Iterator[_Problem]:
             )
             if len(names) == 1 and len(expect.keys) > 1:
                 sentence += ' For a combination of columns, write unique=[("a", "b")].'
-            yield _Problem(sentence, together, columns=names)
+            yield _FailedCheck(sentence, together, columns=names)
 
 
 def _comparable(rows: Rows, name: str) -> pa.Array:
@@ -116,13 +116,13 @@ def _comparable(rows: Rows, name: str) -> pa.Array:
     return column.combine_chunks()
 
 
-def _absent(rows: Rows, names: Sequence[str]) -> Iterator[_Problem]:
+def _absent(rows: Rows, names: Sequence[str]) -> Iterator[_FailedCheck]:
     for name in names:
         if rows.count and name not in rows.schema.names:
-            yield _Problem(f"The rows have no column {name!r}.{suggestion(name, rows.schema.names)}", range(3))
+            yield _FailedCheck(f"The rows have no column {name!r}.{suggestion(name, rows.schema.names)}", range(3))
 
 
-def _by_function(rows: Rows, function: Any) -> Iterator[_Problem]:
+def _by_function(rows: Rows, function: Any) -> Iterator[_FailedCheck]:
     name = f"The check {function.__name__}" if getattr(function, "__name__", "<")[0] != "<" else "The check"
     table = _frame(rows)
     try:
@@ -132,13 +132,13 @@ def _by_function(rows: Rows, function: Any) -> Iterator[_Problem]:
             raise
         return  # no rows have no columns to look at
     except (AssertionError, ValueError) as error:
-        yield _Problem(f"{name} raised {type(error).__name__}.", detail=describe(error))
+        yield _FailedCheck(f"{name} raised {type(error).__name__}.", detail=describe(error))
         return
     if result is None or result is table:  # it would have raised
         return
     if isinstance(result, bool | np.bool_):
         if not result:
-            yield _Problem(f"{name} returned False.", range(min(rows.count, SHOWN)))
+            yield _FailedCheck(f"{name} returned False.", range(min(rows.count, SHOWN)))
         return
     if np.ndim(result) != 1 or len(result) != rows.count or (truths := _truths(result, table)) is None:
         raise NbflowError(
@@ -146,7 +146,9 @@ def _by_function(rows: Rows, function: Any) -> Iterator[_Problem]:
             " for the table or for each of its rows."
         )
     if len(failed := np.flatnonzero(~truths)):
-        yield _Problem(f"{name} is false for {counted(len(failed), 'row')} of {rows.count:,}.", failed[:SHOWN].tolist())
+        yield _FailedCheck(
+            f"{name} is false for {counted(len(failed), 'row')} of {rows.count:,}.", failed[:SHOWN].tolist()
+        )
 
 
 def _truths(result: Any, table: "pandas.DataFrame") -> Any:
@@ -160,7 +162,7 @@ def _truths(result: Any, table: "pandas.DataFrame") -> Any:
     return in_order.astype("boolean").to_numpy(bool, na_value=False)
 
 
-def _by_schema(rows: Rows, schema: Any) -> Iterator[_Problem]:
+def _by_schema(rows: Rows, schema: Any) -> Iterator[_FailedCheck]:
     from pandera.errors import SchemaErrors
 
     try:
@@ -171,7 +173,7 @@ def _by_schema(rows: Rows, schema: Any) -> Iterator[_Problem]:
         listed = "; ".join(f"{column}: {check:.80}" for column, check in checks.itertuples(index=False))
         places = cases["index"].dropna().drop_duplicates().head(SHOWN).astype(int).tolist()
         detail = cases[["column", "check", "failure_case"]].head(SHOWN).to_string(index=False)
-        yield _Problem(f"The rows fail the schema ({listed}).", places, detail)
+        yield _FailedCheck(f"The rows fail the schema ({listed}).", places, detail)
 
 
 def _frame(rows: Rows) -> "pandas.DataFrame":
@@ -180,7 +182,7 @@ def _frame(rows: Rows) -> "pandas.DataFrame":
     return frame(stored_columns(table, rows.destination.format))
 
 
-def _offending(rows: Rows, problem: _Problem) -> str:
+def _offending(rows: Rows, problem: _FailedCheck) -> str:
     """The rows as a table of text."""
     if not problem.places:
         return ""

@@ -28,13 +28,13 @@ def fingerprint(tables: Iterable[pa.Table], schema: pa.Schema, rows: int) -> str
         # With so few, reading the values out takes less time than looking at each buffer.
         cells = joined(list(tables)).to_pydict() if rows else {}
         return hashlib.sha256(msgspec.msgpack.encode(cells, order="sorted")).hexdigest()[:32]
-    digests = _Digests()
+    digests = _FieldDigests()
     for table in tables:
         digests.update(table)
     return digests.hexdigest()
 
 
-class _Digests:
+class _FieldDigests:
     """Hashes each field's values, lengths and null positions apart, so that batch borders leave no trace."""
 
     def __init__(self) -> None:
