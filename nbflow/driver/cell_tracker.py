@@ -1,6 +1,7 @@
 """Follows what the cells of a by-hand run start: to show it, to continue it, and to give the run its status."""
 
 import asyncio
+import re
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -23,6 +24,10 @@ from nbflow.store.notifications import NotificationStore
 from nbflow.views import cell
 
 MESSAGES_SHOWN = 50
+
+_UNSEEN_READ = re.compile(
+    r"\b(read_(parquet|feather|orc|sql\w*)|connect|create_engine|load|latest|sql)\(|\b(duckdb|polars|pyarrow|spark)\b"
+)
 
 
 class ContinuingKeys(Keys):
@@ -60,7 +65,7 @@ class ContinuingKeys(Keys):
         sources: set[tuple[str, str]] = set()
         for below in self._store.tasks.subtree(task.id):
             reads = tuple(path for path in below.evidence.reads if path != ANY_FILE)
-            if below.status.ok and read_something_newer(reads, below.ended or 0):
+            if below.kind == Kind.ITEM and below.status.ok and read_something_newer(reads, below.ended or 0):
                 return False
             if isinstance(below, StepTask) and below.source:
                 sources.add((below.source, below.code))
@@ -69,7 +74,8 @@ class ContinuingKeys(Keys):
     def _inputs_may_differ(self, task: Task) -> bool:
         """Whether finished work read data by a way that leaves no list of files, and that data may have changed.
 
-        An item that does so is cheap to run again, on its replies. A subtask is kept while nothing has been saved.
+        An item that does so is cheap to run again, on its replies. A subtask is kept while nothing has been saved,
+        unless its code reads in a way that can't be seen.
         """
         below = {each.id: each for each in self._store.tasks.subtree(task.id)}
         subtasks = [each for each in below.values() if isinstance(each, StepTask) and each.status.ok]
@@ -82,6 +88,10 @@ class ContinuingKeys(Keys):
         if any(each.status.ok and ANY_FILE in each.evidence.reads and id not in callers for id, each in below.items()):
             return True
         ended, store = task.ended or 0, self._store
+        if any(read_something_newer(each.evidence.reads, each.ended or 0) for each in subtasks):
+            return True
+        if any(_reads_unseen(store.project.folder / source) for source in {each.source for each in subtasks}):
+            return True
         return bool(subtasks) and (store.ledger.has_saves_after(ended) or _has_newer_file(store.project.folder, ended))
 
 
@@ -205,6 +215,13 @@ def _is_unedited(source: Path, code: str, since: float) -> bool:
         modules = (*source.parent.glob("*.py"), *source.parent.glob("*/*.py"))
         return read_source(source).code == code and all(module.stat().st_mtime < since for module in modules)
     return False
+
+
+def _reads_unseen(source: Path) -> bool:
+    """A function or a command has no file of its own, and may read anything."""
+    with suppress(NbflowError, OSError):
+        return bool(_UNSEEN_READ.search(read_source(source).text))
+    return True
 
 
 def _has_newer_file(project: Path, since: float) -> bool:

@@ -46,6 +46,10 @@ class ResumeRefused(NbflowError):
     """A loop can't go on until the user has decided something. The loops around it stop too."""
 
 
+class WriteConflict(NbflowError):
+    """Another machine is rewriting the file that a save has read, or has done so since. The save starts over."""
+
+
 class WorkerLost(NbflowError):
     """The worker or pod went away under a task. Another attempt elsewhere does not count as a retry."""
 

@@ -58,7 +58,7 @@ class Backfill:
         self._adopt_former_slots()
         self._slots.record_versions()
         self._planned = asked.slots(self._slots, int(time.time())) if fill is None else fill
-        self._queue = deque(slot for slot in self._planned if redo or slot.stale or not slot.status.ok)
+        self._queue = deque(slot for slot in self._planned if redo or not slot.is_done)
         self._ran: set[int] = set()
         self._problems: dict[int, str] = {}
 

@@ -151,7 +151,7 @@ class SlotQueue:
         self, schedule: CheckedSchedule, settings: Settings, slot: Slot, *, healing: bool = False
     ) -> None:
         """Runs a past slot. Its run is resumed, unless its files, its parameters or its upstream data have changed."""
-        if slot.status.ok and not slot.stale:  # someone has finished it meanwhile
+        if slot.is_done:  # someone has finished it meanwhile
             self._slots.swap(slot, replace(slot, request=""))
             return
         runs = SlotRuns(self._store.project, schedule, settings)

@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nbflow.model.errors import NbflowError
-from nbflow.model.tasks import Task
 from nbflow.scheduler.backfill_range import BackfillRange, schedule_range
 from nbflow.store import Store
 from nbflow.store.slots import EARLIEST, LATEST, Slot, SlotStatus, SlotStore, Unfilled, is_scheduler_running
@@ -33,15 +32,11 @@ def unfilled_slots(
         if state == Unfilled.STALE:
             note = f"The data of {slot.upstream} has changed since it ran."
         else:
-            note = slot.note or _cause(store.tasks.get(slot.run) if slot.run else None)
+            note = slot.note or (SlotStore(store).cause(slot.run) if slot.run else slot.cause)
         queued = bool(slot.request or slot.stale)
         return UnfilledSlot(datetime.fromtimestamp(slot.time, zone), state, slot.run, note=note, queued=queued)
 
     return [described(slot, state) for slot, state in found]
-
-
-def _cause(root: Task | None) -> str:
-    return root.error.message.partition("\n")[0][:300] if root and root.error else ""
 
 
 def slot_state(store: Store, slot: Slot) -> str:

@@ -61,6 +61,7 @@ def _remove(store: Store, run: Run, files: set[Path]) -> None:
     from nbflow.store.notifications import NotificationStore
 
     SlotStore(store).record_versions(run.id)
+    SlotStore(store).keep_cause(run.id)
     for path in files:
         path.unlink(missing_ok=True)
     Transcripts(store.project, run.id).remove()

@@ -248,6 +248,15 @@ class PartitionStore:
         query = "SELECT source FROM data_set_users WHERE data_set = ? AND role = ?"
         return [source for (source,) in self._database.query(query, data_set, role)]
 
+    def completed_with(self, source: str, series: str, *, first: str, last: str) -> list[str]:
+        """The names of the data sets that a file asks `missing` about, and that have some of these dates."""
+        query = """SELECT name FROM data_set_users AS users JOIN data_sets ON key = users.data_set
+                   WHERE role = 'completes' AND source = ? AND EXISTS (
+                       SELECT 1 FROM partitions
+                       WHERE data_set = key AND series IN (?, '{}') AND moment BETWEEN ? AND ? AND present
+                   )"""
+        return [name for (name,) in self._database.query(query, source, series, first, last)]
+
     def get(self, key: PartitionKey) -> KnownPartition | None:
         return next(iter(self._select(_KEY, *key)), None)
 

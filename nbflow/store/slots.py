@@ -46,6 +46,7 @@ class Unfilled(StrEnum):
     MISSED = "missed"
     PAUSED = "paused"
     STALE = "stale"  # it has finished, and its upstream slot's data has changed since
+    INCOMPLETE = "incomplete"  # its run has succeeded by ignoring failures
 
 
 Request = Literal["", "fill", "heal"]
@@ -70,6 +71,12 @@ class Slot(Struct, frozen=True, array_like=True):
     upstream_version: str = ""  # the version of that one's slot when the run began
     stale: bool = False  # that slot has another version now, so the scheduler is to run this one anew
     version: str = ""  # a digest of what its run saved and output, when it last succeeded
+    incomplete: bool = False  # its run has succeeded by ignoring failures
+    cause: str = ""  # what its run failed on, once that has been cleaned away
+
+    @property
+    def is_done(self) -> bool:
+        return self.status.ok and not (self.stale or self.incomplete)
 
     @property
     def progress(self) -> tuple[object, ...]:
@@ -238,13 +245,24 @@ class SlotStore:
         return int(self._database.query(query).fetchone()[0])
 
     def dismiss(self, schedule: str, first: int, last: int) -> int:
-        """Gives up the unfilled slots, at once, and returns how many there were. A stale one stays finished."""
+        """Gives up the unfilled slots, at once, and returns how many there were. A finished one stays so."""
         return self._database.query(
             f"""UPDATE slots
-                SET status = iif(unfilled = 'stale', status, 'dismissed'), request = '', stale = 0, owed = 0
+                SET status = iif(unfilled IN ('stale', 'incomplete'), status, 'dismissed'),
+                    request = '', stale = 0, incomplete = 0, owed = 0
                 WHERE schedule = ?1 AND time IN (SELECT time FROM {_UNFILLED} AND (status = 'missed' OR NOT owed))""",
             schedule, first, last,
         ).rowcount  # fmt: skip
+
+    def cause(self, run: str) -> str:
+        """The first line of the run's error, or of one that it has ignored."""
+        tasks = self._store.tasks
+        errors = (task.error for task in (tasks.get(run), *tasks.not_ok(run, limit=20)) if task and task.error)
+        return next((error.message.partition("\n")[0][:300] for error in errors), "")
+
+    def keep_cause(self, run: str) -> None:
+        """Call before the run is removed."""
+        self._database.later("UPDATE slots SET cause = ? WHERE run = ?", self.cause(run), run)
 
     def last_success(self, schedule: str, after: int) -> int | None:
         """The time of the latest slot that has finished, if it is later than `after`."""

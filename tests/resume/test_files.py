@@ -121,7 +121,7 @@ def body(name):
 
 
 def test_a_resume_restores_rows_that_were_deleted_from_upserts_and_follows_edited_files(work):
-    places = "[('sqlite:///a.db', 'rows')]"
+    places = "('rows.csv', None), ('sqlite:///a.db', 'rows')"
     upsert = "nbflow.loop(lambda id: nbflow.save([{'id': id}], to, table=table, key='id'), [1, 2, 3])"
     read = "nbflow.output(read=[nbflow.invoke('sub.ipynb'), *nbflow.loop(lambda _: open('in.txt').read(3), [1])])"
     work.notebook("sub.ipynb", "import nbflow; nbflow.output(text=open('sub.txt').read().strip())")
@@ -135,6 +135,7 @@ def test_a_resume_restores_rows_that_were_deleted_from_upserts_and_follows_edite
         database.execute("delete from rows where id = 2")
         assert work.resume()["outputs"] == {"read": [{"text": "new"}, "new"]}
         assert database.execute("select count(*) from rows").fetchone() == (3,)
+    assert sorted(work.words("rows.csv")) == ["1", "2", "3", "id"]
 
 
 @pytest.mark.parametrize(("table", "asks"), [("orders", True), ("staging", False)])

@@ -238,3 +238,16 @@ def test_a_slot_has_its_runs_state_and_a_schedule_that_wont_run_has_no_next_time
     (status,) = json.loads(work.nbflow("schedules", "--json").stdout)
     assert result["state"] == status["last"]["state"] == work.show()["state"] == "succeeded with failures"
     assert "@yearly UTC  won't run" in work.nbflow("schedules").stdout
+
+
+def test_ignored_failures_leave_a_slot_unfilled_and_a_clean_keeps_the_cause(work, backfill):
+    work.write("nbflow.toml", YEARLY)
+    work.notebook("job.ipynb", "import nbflow; nbflow.loop(lambda name: open(name).read(), ['in'], on_error='ignore')")
+    backfill("job", DAYS[2], DAYS[1])
+    work.nbflow("clean", "--older-than", "0s")
+    (status,) = json.loads(work.nbflow("schedules", "job", "--json").stdout)
+    assert [(slot["state"], "'in'" in slot["note"]) for slot in status["slots"]] == [("incomplete", True)] * 2
+    assert None in [slot["run"] for slot in status["slots"]]
+    work.write("in", "")
+    work.nbflow("schedules", "--fill", "job")
+    assert listed(work) == []

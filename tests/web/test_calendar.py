@@ -210,6 +210,7 @@ def test_after_a_clean_a_form_keeps_the_parameters_and_promises_nothing_that_mis
         import nbflow
         def fetch(day):
             nbflow.save([{"n": 1}] * (10 if day.day == 17 else 100), folder, partition={"date": day})
+            nbflow.save([{"n": 1}], "second", partition={"date": day})
         nbflow.loop(fetch, nbflow.missing(folder, date=nbflow.dates(start, end)))
     """
     work.notebook("job.ipynb", complete, params='folder = "trial"\nstart = "2024-01-01"\nend = "2024-01-31"')
@@ -217,7 +218,11 @@ def test_after_a_clean_a_form_keeps_the_parameters_and_promises_nothing_that_mis
     for _ in range(2):
         work.nbflow("clean", "--older-than", "0s")
     shutil.rmtree(work / "real/date=2024-01-09")
-    shown = site.get("/calendar").text
+    shutil.rmtree(work / "second/date=2024-01-12")
+    second = site.get("/calendar?of=data:second").text
+    assert "fetches only what real lacks" in second
+    assert 'name="p.start"' not in second
+    shown = site.get("/calendar?of=data:real").text
     assert 'name="p.folder" value="real"' in shown
     assert re.findall(r'name="p.start" value="(.*?)"', shown) == ["2024-01-09"]
     assert "delete it to have it fetched again" in shown

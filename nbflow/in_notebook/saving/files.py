@@ -5,6 +5,8 @@ vouches for that. A save to one partition that fits the manifest touches that pa
 Any other takes the lock for itself, works the schema out from the files, and brings them all up to it.
 """
 
+import random
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache, partial
@@ -31,7 +33,7 @@ from nbflow.in_notebook.saving.storage import (
 )
 from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
 from nbflow.model.data_sets.listings import FileStatus
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import NbflowError, WriteConflict
 from nbflow.model.locations import PART, SUFFIXES
 from nbflow.model.receipts import Restamp, Written
 
@@ -39,6 +41,7 @@ MOST_KEY_WIDENINGS = 25
 """How often the new keys of one dict have a data set rewritten. The last time, it becomes a map, which takes any."""
 
 _SMALL_BYTES = 100_000
+_MOST_TRIES = 30  # while other machines are rewriting the same file in a bucket
 _NO_COLUMNS = pa.schema([])
 
 
@@ -59,10 +62,16 @@ class Manifest(msgspec.Struct, frozen=True):
 class _Upserted(NamedTuple):
     keys: int | None = None
     into_empty: bool = False
+    held: int = 0
 
 
 def write(rows: Rows, refusal: str) -> Written:
     """If `refusal` is given, an upsert raises it when one of its keys exists."""
+    for tries in range(1, _MOST_TRIES):
+        try:
+            return _Writer(rows, refusal).write()
+        except WriteConflict:
+            time.sleep(random.uniform(0, 0.1 * tries))
     return _Writer(rows, refusal).write()
 
 
@@ -208,8 +217,9 @@ class _Writer:
         for partition, path in self._paths.items():
             if not self._destination.key:
                 self._storage.remove(_tombstones_of(path))
-            keys, into_empty = self._upserted.get(partition, _Upserted())
-            receipts.append(self._rows.receipt(partition, self._storage.stamp(path), into_empty, keys))
+            keys, into_empty, held = self._upserted.get(partition, _Upserted())
+            receipt = self._rows.receipt(partition, self._storage.stamp(path), into_empty, keys)
+            receipts.append(msgspec.structs.replace(receipt, held=held) if held else receipt)
         return Written(tuple(receipts), restamps)
 
     def _restamp(self, path: PurePosixPath, before: str) -> Restamp:
@@ -298,7 +308,7 @@ class _Writer:
         merged = merge(conform(old, schema), tombstones, batches, self._destination)
         if self._refusal and merged.matched:
             raise NbflowError(self._refusal)
-        self._upserted[partition] = _Upserted(merged.keys, not len(old))
+        self._upserted[partition] = _Upserted(merged.keys, not len(old), len(merged.table))
         if merged.tombstones is not None:  # first, since a key's row overrules its tombstone
             yield tombstones_path, partial(FORMATS["parquet"].write, merged.tombstones.schema, [merged.tombstones])
         yield path, self._content(schema, [merged.table])

@@ -2,8 +2,10 @@
 
 import hashlib
 import tempfile
+import time
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -13,9 +15,10 @@ import platformdirs
 
 from nbflow.in_notebook.saving.disk import HIDDEN, Content, Disk, draft_of
 from nbflow.model.data_sets.listings import FileStatus
-from nbflow.model.errors import NbflowError
+from nbflow.model.errors import NbflowError, WriteConflict
 
 _ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"}
+_LONGEST_UPLOAD = 900  # seconds, after which a writer's marker counts as left by a kill
 _TIMES = ("mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created")
 
 
@@ -29,10 +32,13 @@ class Remote:
             raise NbflowError(f"Can't save to {scheme}:// URLs, or read them: {error}") from None
         self.root = PurePosixPath(root)
         self._atomic = scheme in _ATOMIC_UPLOADS
+        self._is_saving = False
+        self._read: dict[PurePosixPath, str] = {}  # the stamp of each file that this save has read
 
     @contextmanager
     def lock(self, folder: PurePosixPath, *, shared: bool = False) -> Iterator[bool]:
         """Locks a folder against this machine's other saves only, since object stores have no locks."""
+        self._is_saving = True
         # Few enough names to stay tidy. The depth keeps a partition's lock apart from that of its data set.
         name = f"{len(folder.parts)}-{hashlib.sha256(bytes(folder)).hexdigest()[:2]}"
         with Disk().lock(PurePosixPath(platformdirs.user_cache_dir("nbflow"), "locks", name), shared=shared):
@@ -88,6 +94,8 @@ class Remote:
             yield from files.values()
 
     def open(self, path: PurePosixPath) -> IO[bytes]:
+        if self._is_saving and path not in self._read:
+            self._read[path] = self.stamp(path)
         file: IO[bytes] = self._system.open(str(path), "rb")
         return file
 
@@ -102,7 +110,33 @@ class Remote:
                     else:
                         content(file)
             for path, draft in drafts.items():
-                self._upload(draft, path)
+                with self._rewriting(path) if path in self._read else nullcontext():
+                    self._upload(draft, path)
+
+    @contextmanager
+    def _rewriting(self, path: PurePosixPath) -> Iterator[None]:
+        """Raises WriteConflict unless the file is as it was read, and no other machine is about to replace it.
+
+        Each writer puts a marker before it looks for those of others, so two never both go on.
+        """
+        folder, own = str(path.with_name(f".{path.name}.writers")), uuid.uuid4().hex
+        if not self._atomic:
+            self._system.makedirs(folder, exist_ok=True)
+        self._system.pipe_file(f"{folder}/{own}", b"")
+        try:
+            try:
+                others = [each for each in self._system.ls(folder, detail=True) if not each["name"].endswith(own)]
+            except FileNotFoundError:  # a marker went while they were listed
+                others = [{}]
+            is_busy = any(time.time() - (_modified(each) or time.time()) < _LONGEST_UPLOAD for each in others)
+            if is_busy or self.stamp(path) != self._read.pop(path):
+                raise WriteConflict(
+                    f"Another machine keeps rewriting {path}, so the rows were not saved. Try again."
+                    f" If a save was killed, remove {folder}."
+                )
+            yield
+        finally:
+            self._system.rm_file(f"{folder}/{own}")
 
     def _upload(self, draft: Path, path: PurePosixPath) -> None:
         if self._atomic:

@@ -18,7 +18,7 @@ from nbflow.scheduler.unfilled import slots_to_fill
 from nbflow.store import Store
 from nbflow.store.partitions import PartitionKey
 from nbflow.store.series import Finding, PartitionState, SeriesStore, names_of
-from nbflow.views.data_sets import DataSetSummary
+from nbflow.views.data_sets import DataSetSummary, shown
 from nbflow.web.calendar.months import Button
 from nbflow.web.forms import PREFIX, Form, typed_for
 
@@ -78,18 +78,31 @@ class RepairButtons:
                 return redo_button(
                     task.id, task.id, count=count, noun=noun if finding.first or count > 1 else str(task.kind)
                 )
-        if self.is_passed_over(finding):
+        if self.why_passed_over(finding):
             return None
         with suppress(NbflowError):  # its notebook is gone, or lies outside the project
             if example := self._example(finding):
                 return self._backfill(example, finding) or self._start(example, finding)
         return None
 
-    def is_passed_over(self, finding: Finding) -> bool:
-        """Whether a new run would leave the partition as it is, because it fetches only what `missing` returns."""
-        completers = self._store.partitions.users(self._key, "completes")
-        is_there = finding.state in (PartitionState.UNUSUAL, PartitionState.THERE, PartitionState.EMPTY)
-        return is_there and bool(completers) and set(self._summary.written_by) <= set(completers)
+    def why_passed_over(self, finding: Finding) -> str:
+        """Why a new run would leave the partition as it is: it fetches only what `missing` returns. Else ""."""
+        partitions, writers = self._store.partitions, self._summary.written_by
+        if completers := partitions.users(self._key, "completes"):
+            is_there = finding.state in (PartitionState.UNUSUAL, PartitionState.THERE, PartitionState.EMPTY)
+            if is_there and set(writers) <= set(completers):
+                return "Its notebook fetches only what is missing, so delete it to have it fetched again"
+            return ""
+        # The run's own file may loop over `missing`, and leave the saving to a subtask.
+        for sources in (writers, partitions.users(self._key, "starts")):
+            others = [
+                partitions.completed_with(each, finding.series, first=finding.first, last=finding.last)
+                for each in sources
+            ]
+            if others and all(others):
+                name = shown(others[0][0])
+                return f"Its notebook fetches only what {name} lacks, so delete it there to have it fetched again"
+        return ""
 
     def _dates_of(self, task: Task, finding: Finding) -> int:
         """How many dates a redo of the task fetches, or 0 if that is not known."""

@@ -165,8 +165,8 @@ class DataCalendar:
         buttons, why = [], data_sets.explain(self._store, finding) if needs_a_look else ""
         if is_owner() and not is_active:
             buttons = [*filter(None, [self._repairs.button(finding)])]
-            if needs_a_look and not buttons and self._repairs.is_passed_over(finding):
-                why += ". Its notebook fetches only what is missing, so delete it to have it fetched again"
+            if needs_a_look and not buttons and (advice := self._repairs.why_passed_over(finding)):
+                why = ". ".join(filter(None, [why, advice]))
             buttons += [self._marking(finding, "Mark as fine", fine=True)] if needs_a_look else []
         return Problem(
             state="pending"

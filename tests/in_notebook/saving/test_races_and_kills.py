@@ -7,14 +7,16 @@ import tempfile
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 
 import duckdb
 import pandas as pd
 import pytest
 
-from nbflow import save
-from nbflow.in_notebook.saving import disk, rows
-from nbflow.model.errors import Outage
+from nbflow import load, save
+from nbflow.in_notebook.saving import disk, files, rows
+from nbflow.in_notebook.saving.remote import Remote
+from nbflow.model.errors import Outage, WriteConflict
 
 RACER = """
 import sys, nbflow
@@ -150,3 +152,24 @@ def test_a_full_temporary_folder_is_one_clear_error(tmp_path, monkeypatch):
         with pytest.raises(Outage, match=r"No space left.*TMPDIR"):
             save(({"id": n} for n in range(20_000)), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("step", ["replace", "_upload"])
+def test_machines_that_share_no_lock_keep_each_others_upserts(tmp_path, monkeypatch, step):
+    """Another machine saves after this one has read the file, or just as it uploads."""
+    to, real, waiting = f"memory://{tmp_path}/orders.parquet", getattr(Remote, step), [2]
+    monkeypatch.setattr(disk.Disk, "lock", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(files, "_MOST_TRIES", 2)
+    save([{"id": 0}], to, key="id")
+    saved = [0, 1]
+
+    def interleaved(*arguments):
+        with suppress(WriteConflict):
+            if waiting:
+                save([{"id": waiting.pop()}], to, key="id")
+                saved.append(2)
+        return real(*arguments)
+
+    monkeypatch.setattr(Remote, step, interleaved)
+    save([{"id": 1}], to, key="id")
+    assert sorted(load(to).id) == saved == {"replace": [0, 1, 2], "_upload": [0, 1]}[step]

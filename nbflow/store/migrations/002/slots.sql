@@ -20,11 +20,21 @@ WHEN new.status = 'succeeded' AND old.status != 'succeeded' BEGIN
     UPDATE slots SET needs_version = 1 WHERE schedule = new.schedule AND time = new.time;
 END;
 
+-- Its run has succeeded although tasks in it failed. Unlike the run, these two outlast `nbflow clean`.
+ALTER TABLE slots ADD COLUMN incomplete INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE slots ADD COLUMN cause TEXT NOT NULL DEFAULT '';
+CREATE TRIGGER slot_is_incomplete AFTER UPDATE OF status ON runs WHEN new.status != old.status BEGIN
+    UPDATE slots SET cause = '', incomplete = new.status = 'succeeded' AND EXISTS (
+        SELECT 1 FROM tasks WHERE tasks.run = new.id AND tasks.status NOT IN ('succeeded', 'skipped') AND NOT tasks.stale
+    ) WHERE run = new.id;
+END;
+
 -- Why the slot has yet to be dealt with, or null. See `Unfilled`.
 ALTER TABLE slots ADD COLUMN unfilled TEXT AS (CASE
     WHEN status = 'failed' AND run IS NULL AND note != '' THEN 'refused'
     WHEN status IN ('failed', 'cancelled', 'missed', 'paused') THEN status
     WHEN stale AND status IN ('succeeded', 'skipped') THEN 'stale'
+    WHEN incomplete AND status = 'succeeded' THEN 'incomplete'
 END);
 CREATE INDEX slots_unfilled ON slots (schedule, time) WHERE unfilled IS NOT NULL;
 
