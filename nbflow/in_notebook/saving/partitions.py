@@ -17,7 +17,7 @@ NULL_TEXT = "__HIVE_DEFAULT_PARTITION__"
 # Readers pass over folders that begin with "_" or ".", and not all of them unescape a name.
 _NAME = re.compile(r"[^\W_][\w -]*")
 # Spark unescapes byte by byte, so letters beyond ASCII must stay as they are.
-_SPECIAL = re.compile(r"[^A-Za-z0-9_.\-\x80-\U0010ffff]")
+_SPECIAL = re.compile(r"(?![A-Za-z0-9_.-])[\x00-\x7f]")
 _LONGEST_FOLDER = 255
 
 
