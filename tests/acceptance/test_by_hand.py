@@ -50,11 +50,15 @@ def test_stop_button_cancels_a_subtask_and_the_kernel_goes_on(work, jupyter):
     assert "[1]" in jupyter("print(list(nbflow.loop(abs, [-1])))")
 
 
-def test_private_driver_ends_with_the_kernel(work, jupyter):
-    jupyter("nbflow.loop(abs, [1])")
+def kill_and_await_driver(jupyter):
     (driver,) = psutil.Process(jupyter.manager.provisioner.pid).children()
     jupyter.manager.provisioner.process.kill()
     wait_until(lambda: not driver.is_running() or driver.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_private_driver_ends_with_the_kernel(work, jupyter):
+    jupyter("nbflow.loop(abs, [1])")
+    kill_and_await_driver(jupyter)
     assert work.show()["status"] == "succeeded"
 
 
@@ -82,6 +86,5 @@ def test_progress_shows_before_the_first_item_ends(jupyter):
 def test_run_ends_as_what_was_tried_last(work, jupyter, divisors, status):
     for divisor in divisors:
         jupyter(f"nbflow.loop(lambda n: 1 / n, [{divisor}])", "ok" if divisor else "error")
-    jupyter.manager.provisioner.process.kill()
-    wait_until(lambda: work.show()["status"] != "running")
+    kill_and_await_driver(jupyter)
     assert work.show()["status"] == status

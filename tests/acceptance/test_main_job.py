@@ -104,13 +104,15 @@ def test_accounts_and_dates_nest(job):
 
 
 def test_terminal_shows_a_live_tree_with_progress(work):
-    work.notebook("a.ipynb", "import nbflow, time; nbflow.loop(lambda n: time.sleep(0.1), range(20))")
+    wait = "def wait(n):\n    while n and not os.path.exists('go'): time.sleep(0.02)"
+    work.notebook("a.ipynb", "import nbflow, os, time", wait, "nbflow.loop(wait, range(20))")
     screen, terminal = pty.openpty()
     work.env = {"TERM": "xterm"}
     process = work.start("run", "a.ipynb", stderr=terminal)
     shown = b""
     while b" of 20" not in shown or "━".encode() not in shown:
         shown += os.read(screen, 65536)
+    work.write("go", "")
     os.close(terminal)
     subprocess.run(["cat"], stdin=screen, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
     os.close(screen)

@@ -1,21 +1,23 @@
 """The notebook that is open in Jupyter: its parameters, its settings, its name, and its failures."""
 
 import json
-from datetime import date, timedelta
+from datetime import timedelta
 
 import nbformat
+import pytest
 
 from tests.acceptance.kernel import Kernel
-from tests.workspace import wait_until
+from tests.workspace import today, wait_until
 
 SUB = "print(day, region, file=open('calls', 'a'))"
 
 
+@pytest.fixture
 def yesterday():
-    return str(date.today() - timedelta(1))
+    return str(today() - timedelta(1))
 
 
-def test_a_saved_notebook_gets_its_dates_and_follows_its_settings_and_name(work):
+def test_a_saved_notebook_gets_its_dates_and_follows_its_settings_and_name(work, yesterday):
     params = "day = '${yyyy-mm-dd-1}'; region = 'eu'; api_token = 'mine-123456'"
     work.notebook("a.ipynb", "template = '${yyyy}'", params=params)
     sub = work.notebook("sub.ipynb", SUB, params="day = region = ''")
@@ -24,11 +26,11 @@ def test_a_saved_notebook_gets_its_dates_and_follows_its_settings_and_name(work)
     with Kernel(work.folder, "a.ipynb") as jupyter:
         jupyter("import nbflow")
         shown = jupyter(params, id="c0")
-        assert f"day = {yesterday()}" in shown
+        assert f"day = {yesterday}" in shown
         assert "gives region us in `nbflow run`" in shown and "keeps eu" in shown
         assert "gives api_token another value" in shown and "123456" not in shown
         assert "gives" not in jupyter("template = '${yyyy}'; nbflow.save([{'v': 1}], 'out', partition={'date': day})")
-        assert (work / f"out/date={yesterday()}").is_dir()
+        assert (work / f"out/date={yesterday}").is_dir()
         jupyter("nbflow.invoke('sub.ipynb', day=template)")
         assert work.words("calls") == ["${yyyy}", "us"]
 
@@ -37,13 +39,13 @@ def test_a_saved_notebook_gets_its_dates_and_follows_its_settings_and_name(work)
         work.write("nbflow.toml", "[params]\nregion = 'asia'")
         (work / "a.ipynb").rename(work / "b.ipynb")
         jupyter("nbflow.then('sub.ipynb', day=day)")
-        assert work.words("calls")[2:] == [yesterday(), "asia"]
+        assert work.words("calls")[2:] == [yesterday, "asia"]
         assert work.show()["name"] == "b.ipynb"
         (work / "b.ipynb").unlink()
         assert "b.ipynb, which is no longer there" in jupyter("nbflow.loop(abs, [1])")
 
 
-def test_an_unknown_notebook_passes_dates_and_never_saves_under_a_token(work):
+def test_an_unknown_notebook_passes_dates_and_never_saves_under_a_token(work, yesterday):
     work.notebook("sub.ipynb", SUB, params="day = region = ''")
     work.write("nbflow.toml", "workers = ")
     with Kernel(work.folder) as jupyter:
@@ -51,7 +53,7 @@ def test_an_unknown_notebook_passes_dates_and_never_saves_under_a_token(work):
         assert "nbflow.toml: Invalid value" in jupyter("nbflow.loop(abs, [1])", "error")
         work.write("nbflow.toml", "")
         jupyter("nbflow.then('sub.ipynb', day=day, region=f'eu/{day}')")
-        assert work.words("calls") == [yesterday(), f"eu/{yesterday()}"]
+        assert work.words("calls") == [yesterday, f"eu/{yesterday}"]
         assert "holds a date token" in jupyter("nbflow.save([{'v': 1}], 'out', partition={'date': day})", "error")
         assert not list(work.folder.glob("out/date*"))
 

@@ -60,18 +60,15 @@ def test_examples_run(work, page):
         shell(work, "python examples.py")
 
 
-def test_tutorial_runs_and_prints_what_it_shows(work):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        address = unused.getsockname()
-
+def test_tutorial_runs_and_prints_what_it_shows(work, port):
     def api_listens():
         assert api.poll() is None, api.stderr.read()
         with socket.socket() as client:
-            return client.connect_ex(address) == 0
+            return client.connect_ex(("127.0.0.1", port)) == 0
 
     for language, text in blocks(TUTORIAL, "python", "toml", "console", "sh"):
         if file := FILE.match(text):
-            work.write(file[1], text.replace("8642", str(address[1])))
+            work.write(file[1], text.replace("8642", str(port)))
         elif text == "python3 shop_api.py\n":
             api = work.start("shop_api.py", program="python")
             wait_until(api_listens)

@@ -4,13 +4,13 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from datetime import date, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.workspace import EXAMPLES, of_kind
+from tests.workspace import EXAMPLES, of_kind, today
 
 JOB = """
     import os, nbflow
@@ -56,7 +56,7 @@ def test_a_job_fetches_its_gaps_and_a_resume_goes_on_as_it_began(work, to):
 
 def test_a_day_ends_in_the_zone_of_the_logical_date(work):
     # Wherever this runs, the first zone's yesterday is over, and has not yet ended or begun in the second.
-    day = datetime.now(ZoneInfo("Etc/GMT-14")).date() - timedelta(1)
+    day = today(ZoneInfo("Etc/GMT-14")) - timedelta(1)
     work.notebook(
         "job.ipynb",
         f"""
@@ -70,7 +70,7 @@ def test_a_day_ends_in_the_zone_of_the_logical_date(work):
 
 
 def test_a_half_day_is_not_frozen_by_a_copy_or_by_another_machine(work):
-    days = [date.today() - timedelta(back) for back in (4, 3, 2)]
+    days = [today() - timedelta(back) for back in (4, 3, 2)]
     with closing(sqlite3.connect(work / "shop.db")) as connection, connection:
         connection.execute("create table orders (date text, id integer)")
         connection.executemany("insert into orders values (?, 1)", [(str(day),) for day in days])

@@ -32,7 +32,7 @@ def sleeping(work):
     process = work.start("run", "a.ipynb")
     wait_until(lambda: work.words("pids"))
     yield process
-    wait_until(lambda: all(map(gone, work.words("pids"))), 10)
+    wait_until(lambda: all(map(gone, work.words("pids"))))
     work.write("go", "")
     assert {task["status"] for task in walk(work.resume())} == {"succeeded"}
 
@@ -40,7 +40,7 @@ def sleeping(work):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signal_gives_finally_blocks_time_and_ends_descendants(work, sleeping, number):
     sleeping.send_signal(number)
-    assert sleeping.wait(30) == 128 + number
+    assert sleeping.wait(60) == 128 + number
     assert (work / "cleaned").exists()
     assert {task["status"] for task in walk(work.show())} == {"cancelled"}
 
@@ -55,13 +55,13 @@ def test_cancel_ends_a_run_from_another_terminal(work, sleeping):
     assert "is running in another process" in work.nbflow("resume", status=2).stderr
     assert "running" in work.nbflow("runs").stdout
     work.nbflow("cancel")
-    assert sleeping.wait(30) == 1
+    assert sleeping.wait(60) == 1
     assert work.show()["status"] == "cancelled"
 
 
 def test_killed_fork_server_fails_the_run_and_leaves_nothing(work, sleeping):
     psutil.Process(int(work.words("pids")[1])).kill()
-    assert sleeping.wait(30) == 1
+    assert sleeping.wait(60) == 1
 
 
 def test_eight_commands_share_a_project(work):

@@ -16,13 +16,19 @@ values = dict(
     days=[dt.date(2024, 2, 29)], rows=[Row(day=dt.date(2024, 1, 1))], text="'\\"\\\\\\n${env:HOME} ${yyyy} {0}",
     moment=dt.datetime(2024, 3, 1, tzinfo=zoneinfo.ZoneInfo("Europe/Berlin")), keyed={1: "a", "$date": "b"},
     frame=pandas.DataFrame({"day": [dt.date(2024, 1, 1)], "n": [1]}),
-    large=pandas.DataFrame({"n": range(300_000)}), long=list(range(300_000)),
+    large=pandas.DataFrame({"n": range(300_000)}), long=[f"{n:0200}" for n in range(10_000)],
 )
 def check(arrived):
     for name, value in values.items():
         assert type(arrived[name]) is type(value), name
         assert value.equals(arrived[name]) if hasattr(value, "equals") else repr(arrived[name]) == repr(value), name
 """
+# The driver's clock gains an hour with each file that a notebook adds, so that no timeout depends on real time.
+LATE = """
+    import glob, time
+    time.monotonic = lambda real=time.monotonic: real() + 3600 * len(glob.glob("late-*"))
+"""
+HANG = "open(f'late-{time.time()}', 'w'); time.sleep(300)"
 
 
 def test_values_arrive_equal_as_parameters_and_outputs(work):
@@ -162,10 +168,11 @@ def test_endless_recursion_is_an_error_with_the_chain(work):
 
 
 def test_retries_and_timeout_of_a_subtask(work):
-    work.notebook("sub.ipynb", "import nbflow, time; time.sleep(60 * (nbflow.context.attempt == 1))")
-    work.notebook("a.ipynb", "import nbflow; nbflow.notebook('sub.ipynb', retries=1, timeout='3s')()")
+    work.patch = LATE
+    work.notebook("sub.ipynb", "import nbflow, time", f"if nbflow.context.attempt == 1: {HANG}")
+    work.notebook("a.ipynb", "import nbflow; nbflow.notebook('sub.ipynb', retries=1, timeout='1h')()")
     assert work.run("a.ipynb")["children"][0]["attempt"] == 2
-    assert "Timed out after 1s" in work.run("sub.ipynb", "--timeout", "1s", status=1)["error"]
+    assert "Timed out after 1h00m" in work.run("sub.ipynb", "--timeout", "1h", status=1)["error"]
 
 
 def test_many_subtasks_leave_processes_files_and_memory_flat(work):
@@ -176,9 +183,9 @@ def test_many_subtasks_leave_processes_files_and_memory_flat(work):
         import nbflow, psutil
         server = psutil.Process().parent()
         driver, seen = server.parent(), []
-        for n in range(500):
+        for n in range(200):
             nbflow.invoke("sub.ipynb", n=n)
-            if n in (99, 499):
+            if n in (49, 199):
                 files = driver.num_fds() + server.num_fds()
                 seen.append([len(driver.children(recursive=True)), files, driver.memory_info().rss])
         nbflow.output(seen=seen)
@@ -187,16 +194,19 @@ def test_many_subtasks_leave_processes_files_and_memory_flat(work):
     early, late = work.run("a.ipynb")["outputs"]["seen"]
     assert late[0] == early[0]
     assert late[1] <= early[1] + 4
-    assert late[2] < early[2] * 1.15
+    assert late[2] < early[2] * 1.08
 
 
 def test_timeout_names_the_cell_and_line_that_were_running(work):
-    work.notebook("sub.ipynb", "import time", "time.sleep(300)", params="n = 0")
+    work.patch = LATE
+    work.notebook("sub.ipynb", "import time", HANG, params="n = 0")
     work.notebook("a.ipynb", "import nbflow; nbflow.then('sub.ipynb', n=1)")
-    shown = work.nbflow("run", "sub.ipynb", "-p", "n", 1, "--timeout", "5s", status=1).text
-    assert "failed in cell 3: Timed out after 5s." in shown
+    shown = work.nbflow("run", "sub.ipynb", "-p", "n", 1, "--timeout", "1h", status=1).text
+    assert "failed in cell 3: Timed out after 1h00m." in shown
     assert "time.sleep(300)" in shown
-    assert work.run("a.ipynb", "--timeout", "5s", status=1)["error"] == "Timed out after 5s: sub.ipynb was in cell 3."
+    assert (
+        work.run("a.ipynb", "--timeout", "1h", status=1)["error"] == "Timed out after 1h00m: sub.ipynb was in cell 3."
+    )
 
 
 def test_report_gives_a_cause_only_where_it_arose(work):

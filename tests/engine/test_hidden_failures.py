@@ -85,7 +85,16 @@ def test_work_left_in_pools_finishes(work, env):
 
 
 def test_work_left_in_a_pool_that_fails_fails_the_task(work):
-    work.notebook("a.ipynb", SLOW_WRITES, "ThreadPoolExecutor(1).submit(lambda: time.sleep(1) or 1 / 0)")
+    fail = """
+        import sys, threading
+        def fail():
+            main = threading.main_thread().ident
+            while sys._current_frames()[main].f_code.co_name != "finish_background_work":
+                time.sleep(0.01)
+            time.sleep(0.1)
+            1 / 0
+    """
+    work.notebook("a.ipynb", SLOW_WRITES, fail, "ThreadPoolExecutor(1).submit(fail)")
     assert "ZeroDivisionError" in work.run("a.ipynb", status=1)["error"]
 
 

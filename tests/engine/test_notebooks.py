@@ -65,6 +65,7 @@ def test_failure_never_looks_like_success(work, cell, cause):
 
 
 def test_kernel_that_stops_answering_fails(work):
+    work.patch = "from nbflow.engine import kernels; kernels.SILENCE = 2"
     work.notebook("a.ipynb", "import os, signal; os.kill(os.getpid(), signal.SIGSTOP)")
     assert "no sign of life" in work.run("a.ipynb", status=1)["error"]
 
@@ -79,17 +80,17 @@ def test_flood_of_prints_keeps_the_scrap_and_a_small_notebook(work):
         "a.ipynb",
         """
         import scrapbook
-        for n in range(50_000):
-            print("line", n, "of a flood", flush=True)
+        for n in range(8_000):
+            print("line", n, "of a flood" * 12, flush=True)
         scrapbook.glue("last", n)
         """,
     )
     task = work.run("a.ipynb")
     path = Path(task["notebook"])
-    assert task["outputs"] == scrapbook.read_notebook(str(path)).scraps.data_dict == {"last": 49_999}
+    assert task["outputs"] == scrapbook.read_notebook(str(path)).scraps.data_dict == {"last": 7_999}
     assert path.stat().st_size < 400_000
-    assert printed(task).endswith("line 49999 of a flood\n")
-    assert path.with_suffix(".log").read_text() == "".join(f"line {n} of a flood\n" for n in range(50_000))
+    assert printed(task).endswith(f"line 7999 {'of a flood' * 12}\n")
+    assert path.with_suffix(".log").read_text() == "".join(f"line {n} {'of a flood' * 12}\n" for n in range(8_000))
 
 
 def test_forked_kernel_behaves_as_a_stock_one(work):

@@ -1,7 +1,6 @@
 import email
 import email.policy
 import json
-import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -51,6 +50,13 @@ class Receiver(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
+def work(work):
+    """Its runs wait for a channel that is slow to answer, as one on a busy machine is."""
+    work.patch = "from nbflow.notifications import delivery; delivery.PATIENCE = delivery.LIMIT = 60"
+    return work
+
+
+@pytest.fixture
 def hook():
     with Hook() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -80,11 +86,8 @@ class Mailbox:
 
 
 @pytest.fixture
-def mailbox():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    controller = Controller(box := Mailbox(port), hostname="127.0.0.1", port=port)
+def mailbox(port):
+    controller = Controller(box := Mailbox(port), hostname="127.0.0.1", port=port, ready_timeout=60)
     controller.start()
     yield box
     controller.stop()

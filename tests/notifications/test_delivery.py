@@ -30,8 +30,9 @@ def test_what_a_dead_channel_missed_goes_out_with_the_next_run(work, job, hook, 
 
 def test_a_run_ends_while_its_channel_hangs(work, job, hook):
     hook.hang()
+    work.patch = ""
     assert "To send them: nbflow outbox --notify URL" in work.nbflow("run", job(), "--notify", hook.url).stderr
-    assert len(hook.asked) == 1
+    assert len(wait_until(lambda: hook.asked)) == 1
     hook.answer = lambda message: 200
     assert "give it again" in work.nbflow("outbox", status=1).stdout
     assert "Sent 4 messages" in work.nbflow("outbox", "--notify", hook.url).stdout
@@ -59,13 +60,17 @@ def test_a_killed_run_loses_no_message(work, hook):
     configure(work, hook.url)
     hook.hang()
     work.notebook(
-        "job.ipynb", "import nbflow, time; nbflow.loop(lambda n: time.sleep(0.01) or n, range(80), notify='each')"
+        "job.ipynb",
+        "import nbflow, os, time",
+        "def loop(n):\n    time.sleep(600 if n == 79 and not os.path.exists('go') else 0.01)\n    return n",
+        "nbflow.loop(loop, range(80), notify='each', reuse=True)",
     )
     driver = work.start("run", "job.ipynb")
     wait_until(lambda: hook.asked)
     driver.kill()
     driver.wait()
     hook.answer = lambda message: 200
+    work.write("go", "")
     work.resume(work.show()["id"])
     work.nbflow("outbox")
     assert hook.bodies("item") == [f"loop {n} succeeded: {n}" for n in range(80)]

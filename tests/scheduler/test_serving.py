@@ -98,6 +98,7 @@ def test_after_downtime_the_latest_slot_runs_and_the_rest_are_reported_once(work
     after_downtime(work, YEARLY + inbox.setting, years=3)
     server = serve()
     wait_until(lambda: settled(records()) and "missed 2 slots" in inbox.text())
+    wait_until(lambda: "Nothing is unsent" in work.nbflow("outbox", "--list").stdout)  # or a stop would repeat it
     stop(server)
     assert statuses(records()) == ["missed", "missed", "succeeded"]
     (status,) = json.loads(work.nbflow("schedules", "--json").stdout)
@@ -134,6 +135,7 @@ def test_a_run_that_was_cut_off_is_resumed_where_it_was(work, serve, records, ho
     after_downtime(work, YEARLY.replace("job.ipynb", "parent.ipynb"))
     hold, server = work.write("hold", ""), serve()
     wait_until(lambda: work.words("started"))
+    wait_until(lambda: work.show()["children"])  # a kill loses what is not committed yet
     getattr(server, how)()
     server.wait()
     (before,) = records()

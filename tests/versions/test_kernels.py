@@ -61,11 +61,8 @@ def test_an_r_notebook_takes_parameters_and_may_be_busy_for_long(work):
     path.write_text(path.read_text().replace('"language": "python"', '"language": "R"'))
     place = 'Zürich "😀" \\n'
     # With so little patience, five seconds without a heartbeat are as good as a minute.
-    impatient = (
-        "from nbflow.engine import kernels; kernels.SILENCE = 1; import sys; from nbflow.cli import main;"
-        f"sys.argv = ['nbflow', 'run', 'r.ipynb', '-p', 'place', {place!r}, '-p', 'n', '41']; main()"
-    )
-    work.nbflow("-c", impatient, program="python", status=1)
+    work.patch = "from nbflow.engine import kernels; kernels.SILENCE = 1"
+    work.run("r.ipynb", "-p", "place", place, "-p", "n", 41, status=1)
     assert (work / "seen").read_text().splitlines() == [place, "42"]
     [notebook] = of_kind(work.show(), "notebook")
     assert notebook["cell"] == 4 and "no more" in notebook["error"]

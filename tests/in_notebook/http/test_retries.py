@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from nbflow import Api, NbflowError
 from nbflow.in_notebook.http import ApiError
 from nbflow.in_notebook.http.retry import limit_reset, retry_after
+from tests.workspace import wait_until
 
 ROWS = [{"id": 1}]
 CUT = b'HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n[{"id": 1}'
@@ -64,7 +65,7 @@ def silent(serve):
 def test_a_post_that_times_out_is_not_sent_again(silent):
     with pytest.raises(requests.Timeout, match="idempotent=True"):
         silent.api(timeout="300ms").post("/", json={})
-    assert len(silent.calls) == 1
+    assert len(wait_until(lambda: silent.calls)) == 1
 
 
 def test_a_post_that_the_caller_calls_safe_is_sent_again(silent):

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.in_notebook.replies.conftest import stored_text
-from tests.workspace import wait_until
+from tests.workspace import of_kind, wait_until
 
 DAYS = ["2024-01-01", "2024-01-02", "2024-01-03"]
 FIRST, SECOND, THIRD = DAYS
@@ -183,7 +183,7 @@ def test_a_killed_item_fetches_anew_and_those_before_it_replay(work, orders):
     write_job(work, orders)
     process = work.start("run", "job.ipynb")
     wait_until(lambda: len(orders.server.calls) == 4)
-    time.sleep(0.5)  # for the first item's record to be committed
+    wait_until(lambda: "succeeded" in [item["status"] for item in of_kind(work.show(), "item")])
     process.kill()
     process.wait()
     orders.take_days()

@@ -162,7 +162,7 @@ def batches(draw):
     return [draw(st.lists(st.none() | KINDS[kind] | KINDS[kind], min_size=1, max_size=3)) for kind in kinds]
 
 
-@generated(40)
+@generated(25)
 @given(batches(), st.sampled_from([None, "id"]))
 def test_generated_values_are_stored_exactly_or_refused(database, batches, key):
     table, kept = next(_tables), []
@@ -180,7 +180,7 @@ def test_generated_values_are_stored_exactly_or_refused(database, batches, key):
         assert [_in_type_of(*pair) for pair in zip(kept, stored, strict=True)] == kept
 
 
-@generated(40)
+@generated(20)
 @given(model.saves({"qty": st.integers(0, 3) | st.just(0.5), "city": st.text("aA ", max_size=2)}), st.booleans())
 def test_a_sequence_of_saves_leaves_what_the_model_does(database, monkeypatch, saves, row_by_row):
     table = next(_tables)

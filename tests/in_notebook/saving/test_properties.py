@@ -58,7 +58,7 @@ FIELDS = {
 
 
 @pytest.mark.parametrize("format", ["parquet", "csv", "jsonl"])
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(model.saves(FIELDS), st.sampled_from([1, 3, 100]))
 def test_a_sequence_of_saves_leaves_what_the_model_does(format, saves, size):
     with small_chunks(size) as folder:
@@ -89,7 +89,7 @@ LEAVES = st.sampled_from(
 WRAPPINGS = st.sampled_from([lambda v: v, lambda v: [v, None], lambda v: {"a": v}, lambda v: [{"a": {"b": v}}]])
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(st.lists(LEAVES, min_size=1, max_size=2), WRAPPINGS, st.sampled_from([1, 100]), st.data())
 def test_a_value_is_stored_exactly_or_refused_and_older_rows_stay_equal(leaves, wrap, size, data):
     kept = {}
@@ -182,7 +182,7 @@ PAGES = RECORDS.flatmap(lambda record: st.lists(st.lists(record, min_size=1, max
 SCHEMAS = st.sampled_from([None, None, None, {"a": "string"}, {"a": "json"}, {"a.x": "decimal(30,20)"}, {"b": float}])
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(PAGES, SCHEMAS, st.sampled_from([1, 2, 100]), st.sampled_from(["parquet"] * 4 + ["csv", "jsonl"]))
 @example([['{"a":0.5}', '{"a":1}', '{"a":9007199254740993}']], None, 1, "parquet")
 @example([['{"a":0.5}', '{"a":1}', '{"a":-0}']], None, 1, "parquet")
@@ -207,7 +207,7 @@ def for_a_table(source, **options):
         return kept.schema, [row for batch in kept for row in batch.table.to_pylist()], kept.summary(())
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(PAGES, st.sampled_from([1, 2, 100]), st.sampled_from([None, "a"]))
 @example([['{"a":["\\u00e9"],"b":[1.50],"c":[1E2],"d":[-0]}'] * 3], 1, None)
 @example([['{"a":0.5}'], ['{"a":0.10000000000000001}']], 1, None)

@@ -17,9 +17,9 @@ import pytest
 import nbflow
 from nbflow import NbflowError, latest, load, missing, save
 from nbflow.in_notebook.saving.sql import writer
+from tests.workspace import today
 
 DAYS = nbflow.dates("2024-01-01", "2024-01-05")
-TODAY = date.today()
 
 
 @pytest.fixture(autouse=True)
@@ -39,18 +39,19 @@ def place(request):
 
 def test_every_destination_tells_what_it_lacks_and_gives_back_what_it_has(place):
     source, reading, saving = place
+    unended = today()
     assert missing(source, **reading, account=7, date=DAYS[:1]) == [{"account": 7, "date": DAYS[0]}]
     assert latest(source, "id", **reading, default=-1) == -1
     with pytest.raises(NbflowError, match="orders does not exist"):
         load(source, **reading)
 
-    for account, day, id in [(7, DAYS[0], 9), (7, DAYS[2], 10), (10, DAYS[0], 2**60 + 1), (7, TODAY, 1)]:
+    for account, day, id in [(7, DAYS[0], 9), (7, DAYS[2], 10), (10, DAYS[0], 2**60 + 1), (7, unended, 1)]:
         rows = [{"id": id, "zip": "007", "total": 1.5}, {"id": None, "zip": "=1", "total": 2}]
         save(rows, source, partition={"account": account, "date": day}, **saving)
 
-    found = missing(source, **reading, date=["2024-01-01", *DAYS[:3], TODAY], account=[7, 10])
+    found = missing(source, **reading, date=["2024-01-01", *DAYS[:3], unended], account=[7, 10])
     assert [(each["account"], each["date"]) for each in found] == [
-        (7, DAYS[1]), (10, DAYS[1]), (10, DAYS[2]), (7, TODAY), (10, TODAY),
+        (7, DAYS[1]), (10, DAYS[1]), (10, DAYS[2]), (7, unended), (10, unended),
     ]  # fmt: skip
     assert latest(source, "id", **reading) == 2**60 + 1
     assert latest(source, "id", **reading, account=7) == 10

@@ -1,6 +1,6 @@
 import re
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import timedelta
 
 import pytest
 from hypothesis import given
@@ -10,8 +10,7 @@ from nbflow import NbflowError
 from nbflow.in_notebook import scope
 from nbflow.in_notebook.spark.binding import bind
 from nbflow.in_notebook.spark.lexer import pieces
-
-YESTERDAY = date.today() - timedelta(1)
+from tests.workspace import today
 
 
 @pytest.fixture
@@ -20,11 +19,13 @@ def variables(monkeypatch):
 
 
 def test_a_keyword_goes_over_a_variable_which_goes_over_a_token(variables):
-    assert bind("${limit} '${yyyy}' ${yyyy-mm-dd-1}", {"limit": 2}).text == f"2 'mine' '{YESTERDAY}'"
+    yesterday = today() - timedelta(1)
+    assert bind("${limit} '${yyyy}' ${yyyy-mm-dd-1}", {"limit": 2}).text == f"2 'mine' '{yesterday}'"
 
 
 def test_by_hand_a_default_has_its_tokens_filled_in_but_a_keyword_does_not(variables):
-    assert bind("'${start_date}'", {}).text == f"'{YESTERDAY}'"
+    yesterday = today() - timedelta(1)
+    assert bind("'${start_date}'", {}).text == f"'{yesterday}'"
     assert "{yyyy}" in bind("'${x}'", {"x": "${yyyy}"}).text
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbflow import NbflowError, dates
+from tests.workspace import today
 
 
 @pytest.mark.parametrize(
@@ -17,8 +18,9 @@ def test_both_ends_are_included_however_they_are_typed(start):
 
 
 def test_bounds_may_be_date_tokens():
+    yesterday = today() - timedelta(1)
     week = dates("${yyyy-mm-dd-7}", "${yyyy-mm-dd-1}")
-    assert len(week) == 7 and week[-1] == date.today() - timedelta(1)
+    assert len(week) == 7 and week[-1] == yesterday
 
 
 @given(st.dates(), st.integers(0, 400), st.integers(1, 40))
