@@ -3,6 +3,7 @@
 from nbflow.in_notebook.context import context as context
 from nbflow.in_notebook.context import notify as notify
 from nbflow.in_notebook.context import secret as secret
+from nbflow.in_notebook.dates import dates as dates
 from nbflow.in_notebook.flows import file_sensor as file_sensor
 from nbflow.in_notebook.flows import flow as flow
 from nbflow.in_notebook.flows import pull as pull
@@ -34,7 +35,6 @@ from nbflow.in_notebook.reading.load import load as load
 from nbflow.in_notebook.reading.missing import missing as missing
 from nbflow.in_notebook.saving.expect import Expect as Expect
 from nbflow.in_notebook.saving.saver import save as save
-from nbflow.in_notebook.spark import dates as dates
 from nbflow.in_notebook.spark import spark as spark
 from nbflow.in_notebook.spark import sql as sql
 from nbflow.in_notebook.subtasks import invoke as invoke

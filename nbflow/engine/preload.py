@@ -41,6 +41,7 @@ _BY_NAME = {
     "missing": "nbflow.in_notebook.reading.missing",
     "latest": "nbflow.in_notebook.reading.latest",
     "load": "pandas",
+    "dates": "nbflow.in_notebook.dates",
     "sql": "nbflow.in_notebook.spark",
     "spark": "nbflow.in_notebook.spark",
 }

@@ -46,52 +46,52 @@ class KeptTranscripts(Struct, frozen=True):
     key: bytes  # for the digests of requests
 
 
-class _TaggedMessage(Struct, frozen=True, tag=True):
+class _ReplyMessage(Struct, frozen=True, tag=True):
     pass
 
 
-class ListTranscripts(_TaggedMessage, frozen=True):
+class ListTranscripts(_ReplyMessage, frozen=True):
     """Answered with the `KeptTranscripts` of the asker's items."""
 
 
-class ExtendTranscript(_TaggedMessage, frozen=True):
+class ExtendTranscript(_ReplyMessage, frozen=True):
     item: str
     replies: list[RecordedReply]
     first: bool  # they begin a new transcript
     end: TranscriptEnd | None = None
 
 
-class DiscardTranscript(_TaggedMessage, frozen=True):
+class DiscardTranscript(_ReplyMessage, frozen=True):
     item: str
 
 
-class IndexTranscript(_TaggedMessage, frozen=True):
+class IndexTranscript(_ReplyMessage, frozen=True):
     """Answered with a `TranscriptIndex`, or None."""
 
     item: str
 
 
-class ReadReply(_TaggedMessage, frozen=True):
+class ReadReply(_ReplyMessage, frozen=True):
     """Answered with a `RecordedReply`, or None."""
 
     item: str
     offset: int
 
 
-class RecordReply(_TaggedMessage, frozen=True):
+class RecordReply(_ReplyMessage, frozen=True):
     """For `--record`."""
 
     reply: RecordedReply
     has_rows: bool  # it answers `Api.rows`, so it is never altered
 
 
-class ReplayReply(_TaggedMessage, frozen=True):
+class ReplayReply(_ReplyMessage, frozen=True):
     """For `--replay`. Answered with a `RecordedReply`, or None."""
 
     request: str
 
 
-class ReplaceCredential(_TaggedMessage, frozen=True):
+class ReplaceCredential(_ReplyMessage, frozen=True):
     """For `--record`: a request carries this credential. If a login's reply issued it, that reply must lose it."""
 
     credential: str

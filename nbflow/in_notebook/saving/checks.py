@@ -142,8 +142,8 @@ def _by_function(rows: Rows, function: Any) -> Iterator[_FailedCheck]:
         return
     if np.ndim(result) != 1 or len(result) != rows.count or (truths := _truths(result, table)) is None:
         raise NbflowError(
-            f"{name} in expect= returned a {type(result).__name__}, so nothing was saved. It must return True or False,"
-            " for the table or for each of its rows."
+            f"{name} in expect= returned a value of type {type(result).__name__}, so nothing was saved."
+            " It must return True or False, for the table or for each of its rows."
         )
     if len(failed := np.flatnonzero(~truths)):
         yield _FailedCheck(

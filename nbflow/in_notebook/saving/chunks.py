@@ -126,7 +126,9 @@ def _is_from(rows: Any, library: str, name: str) -> bool:
 
 def _record(row: object) -> dict[Any, Any]:
     if (fields := record(row)) is None:
-        raise NbflowError(f"Each row must be a dict of column names and values, but one is a {type(row).__name__}.")
+        raise NbflowError(
+            f"Each row must be a dict of column names and values, but one has the type {type(row).__name__}."
+        )
     return dict(fields)
 
 

@@ -3,12 +3,11 @@
 from typing import TYPE_CHECKING
 
 from nbflow.in_notebook.spark.binding import bind
-from nbflow.in_notebook.spark.sequence import dates
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-__all__ = ["dates", "share", "spark", "sql"]
+__all__ = ["share", "spark", "sql"]
 
 
 def spark() -> "SparkSession":

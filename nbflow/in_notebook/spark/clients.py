@@ -11,8 +11,8 @@ from pyspark.sql.connect.client.retries import DefaultPolicy
 from pyspark.sql.connect.proto import Plan
 
 from nbflow.compat.pyspark_connect import ConnectClient, LoopbackChannel
+from nbflow.in_notebook.dates import wrong_way
 from nbflow.in_notebook.spark import marks
-from nbflow.in_notebook.spark.sequence import wrong_way
 from nbflow.in_notebook.spark.stock import mismatch
 from nbflow.model.errors import NbflowError
 from nbflow.spark_server.server import Mark, SparkServer

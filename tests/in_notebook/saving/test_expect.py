@@ -104,8 +104,8 @@ def test_mistakes_are_named():
         (lambda: Expect(rows=(5, 1)), "the least first"),
         (lambda: Expect(unique=[1]), "names of columns"),
         (lambda: save(GOOD, "data", expect={"not_null": ["id"]}), "expect= takes"),
-        (lambda: save(GOOD, "data", expect=lambda table: table[table.total < 0]), "returned a DataFrame"),
-        (lambda: save(GOOD, "data", expect=lambda table: table.total), "returned a Series"),
+        (lambda: save(GOOD, "data", expect=lambda table: table[table.total < 0]), "of type DataFrame"),
+        (lambda: save(GOOD, "data", expect=lambda table: table.total), "of type Series"),
     ]:
         with pytest.raises(NbflowError, match=message):
             call()

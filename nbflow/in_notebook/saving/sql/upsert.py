@@ -26,7 +26,7 @@ _ONE_SPELLING = frozenset({int, str, date})
 
 
 @dataclass(slots=True)
-class _Outcome:
+class _KeyOutcome:
     """What a batch does to one key."""
 
     removal: int | None = None  # the last row that deletes it
@@ -87,15 +87,15 @@ class Upsert:
     def _of_key(self, chunk: Chunk) -> Chunk:
         return {column: chunk[column] for column in self._key}
 
-    def _outcomes(self, batch: Batch, chunk: Chunk, keys: list[Key]) -> list[_Outcome]:
+    def _outcomes(self, batch: Batch, chunk: Chunk, keys: list[Key]) -> list[_KeyOutcome]:
         applied = self._not_older(self._newest, chunk, keys) if self._newest else range(len(keys))
         deleted = [False] * len(keys) if batch.deleted is None else as_list(batch.deleted)
-        outcomes: dict[Key, _Outcome] = {}
+        outcomes: dict[Key, _KeyOutcome] = {}
         for row in applied:
             if deleted[row]:
-                outcomes[keys[row]] = _Outcome(removal=row)
+                outcomes[keys[row]] = _KeyOutcome(removal=row)
             else:
-                outcomes.setdefault(keys[row], _Outcome()).updates.append(row)
+                outcomes.setdefault(keys[row], _KeyOutcome()).updates.append(row)
         return list(outcomes.values())
 
     def _not_older(self, newest: Column, chunk: Chunk, keys: list[Key]) -> list[int]:

@@ -1,4 +1,4 @@
-"""Sequences of dates, without Spark."""
+"""`dates`: a range of dates to loop over."""
 
 import calendar
 import re
