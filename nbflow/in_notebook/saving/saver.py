@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _STEPS = "nbflow.in_notebook.saving.steps"
+_HEAD_START = 0.008
+"""Seconds for the first requests to go out, since they would otherwise wait for the GIL behind the import."""
 
 
 def save(
@@ -84,5 +87,6 @@ def save(
 
 
 def _import_steps() -> None:
+    time.sleep(_HEAD_START)
     with effects.ignored(), suppress(Exception):  # the caller's own import reports it
         importlib.import_module(_STEPS)
