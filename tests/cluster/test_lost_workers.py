@@ -1,6 +1,8 @@
 import json
 import shutil
+from contextlib import suppress
 
+import nbformat
 import psutil
 import pyarrow.parquet as pq
 
@@ -22,12 +24,26 @@ def saved(work):
     return {path.parent.name: path.stat().st_mtime_ns for path in work.folder.glob("data/demo/orders/*/*.parquet")}
 
 
+def hold_the_last_day(work):
+    """Keeps the subtask's first attempt from ending, however late the kill comes."""
+    notebook = nbformat.read(work / "subtask.ipynb", as_version=4)
+    (cell,) = (cell for cell in notebook.cells if cell.source.startswith("def fetch(day):"))
+    hold = f"if day == '{RANGE[-1]}' and not os.path.exists('go'): time.sleep(600)"
+    cell.source = "import os, time\n" + cell.source.replace("\n", f"\n    {hold}\n", 1)
+    nbformat.write(notebook, work / "subtask.ipynb")
+
+
 def runs_the_demo_api(process):
-    return any("nbflow.demo" in child.cmdline() for child in psutil.Process(process.pid).children(recursive=True))
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "nbflow.demo" in child.cmdline():
+                return True
+    return False
 
 
 def test_the_main_job_survives_a_killed_worker_with_the_data_of_a_local_run(tmp_path):
     local, work = example(tmp_path / "local"), example(tmp_path / "remote")
+    hold_the_last_day(work)
     with machines(hidden=work.folder) as machine, dask_cluster(workers=2, machine=machine) as cluster:
         program, *inside = machine("driver")[1]
         command = ("run", "parent.ipynb", *RANGE, "--cluster", cluster.address, "--json")
@@ -35,11 +51,13 @@ def test_the_main_job_survives_a_killed_worker_with_the_data_of_a_local_run(tmp_
         try:
             wait_until(lambda: len(saved(work)) >= 40 or driver.poll() is not None, seconds=180)
             [busy] = [name for name, process in cluster.processes.items() if runs_the_demo_api(process)]
+            go = work.write("go", "")  # only the next attempt's copy of the project has it
             cluster.kill(busy)
             before = saved(work)
             output, errors = driver.communicate(timeout=180)
         finally:
             work.close()
+    go.unlink()
     assert driver.returncode == 0, errors
     assert [item["status"] for item in of_kind(json.loads(output), "item")] == ["succeeded"] * 182
     assert list(work.folder.glob("nbflow-runs/*/subtask-*.attempt2.ipynb"))

@@ -109,8 +109,9 @@ def test_the_first_query_imports_nothing_beyond_the_client_modules(home):
 def test_a_server_that_dies_is_named_and_replaced(kernel):
     notebook = kernel()
     first = notebook.server()
+    notebook.run("slow = nbflow.sql(\"select java_method('java.lang.Thread', 'sleep', 100000L)\")")
     notebook.run(f"import os, threading; threading.Timer(0.5, os.kill, [{first}, 9]).start()")
-    error = notebook.error("nbflow.sql(\"select java_method('java.lang.Thread', 'sleep', 100000L)\").collect()")
+    error = notebook.error("slow.collect()")
     assert error.startswith("NbflowError: The Spark server has gone: its Java process was killed by signal 9.")
     assert notebook.column("select 1") == [1] and notebook.server() != first
 

@@ -11,6 +11,7 @@ import pyspark
 import pytest
 
 LOOPBACK = {"SPARK_LOCAL_IP": "127.0.0.1"}
+QUICK_JAVA = os.environ["SPARK_SUBMIT_OPTS"]
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def master(tmp_path):
     home = Path(pyspark.__file__).parent
     quick = {
         "SPARK_HOME": str(home),
-        "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false",
+        "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JAVA} -Dspark.master.rest.enabled=false",
     }
 
     def end(daemon):
@@ -52,7 +53,7 @@ def test_queries_run_on_both_workers(master, kernel, tmp_path):
         [spark.conf]
         "spark.cores.max" = 2
         "spark.executor.memory" = "600m"
-        "spark.executor.extraJavaOptions" = "-XX:TieredStopAtLevel=1"
+        "spark.executor.extraJavaOptions" = "{QUICK_JAVA}"
         "spark.scheduler.minRegisteredResourcesRatio" = 1.0
         "spark.scheduler.maxRegisteredResourcesWaitingTime" = "100s"
     """)
