@@ -31,6 +31,17 @@ def test_running_a_cell_again_does_its_work_again(work, jupyter):
     assert work.words("calls") == ["1", "2", "1", "2"]
 
 
+def test_a_finished_subtask_runs_again_once_a_file_outside_the_project_has_changed(work, jupyter, tmp_path_factory):
+    rate = tmp_path_factory.mktemp("outside") / "rate"
+    rate.write_text("old")
+    work.notebook("sub.ipynb", f"print(open({str(rate)!r}).read(), file=open('.seen', 'a'))")
+    cell = "try: nbflow.loop(lambda n: 1 / n and nbflow.invoke('sub.ipynb'), [1, 0])\nexcept Exception: pass"
+    jupyter(cell), jupyter(cell)
+    rate.write_text("new")
+    jupyter(cell)
+    assert work.words(".seen") == ["old", "new"]
+
+
 def test_failure_shows_the_users_code_and_resume_passes_it_over(work, jupyter):
     shown = jupyter("nbflow.loop(lambda n: 1 / n, [0])", "error")
     assert "ZeroDivisionError" in shown

@@ -123,3 +123,18 @@ def test_endless_background_work_ends_in_an_error_or_a_warning(monkeypatch):
         assert "in a pool was still running" in task_hooks.finish_background_work(own)[0]
     finally:
         stop.set()
+
+
+def test_a_thread_that_writes_is_waited_for(monkeypatch, tmp_path):
+    monkeypatch.setattr(task_hooks, "THREAD_LIMIT", 0)
+    own, begun = threading.enumerate(), threading.Event()
+
+    def write():
+        begun.set()
+        threading.Event().wait(0.1)
+        (tmp_path / "rows").write_text("1")
+
+    threading.Thread(target=write).start()
+    begun.wait()
+    task_hooks.finish_background_work(own)
+    assert (tmp_path / "rows").exists()

@@ -105,6 +105,25 @@ def test_a_resume_asks_about_unseen_data_that_was_cleared_elsewhere(work, how):
     assert "--redo sub" in work.resume(status=1)["error"]
 
 
+def test_a_resume_asks_about_a_task_whose_table_its_flow_has_cleared(work):
+    flow = """
+        import nbflow, sqlite3
+
+        @nbflow.task
+        def fill():
+            sqlite3.connect("a.db").executescript("insert into orders values (1)")
+
+        @nbflow.flow
+        def main():
+            sqlite3.connect("a.db").executescript("drop table if exists orders; create table orders (a)")
+            fill() >> nbflow.shell("cat fixed")()
+    """
+    work.write("flow.py", flow)
+    work.run("flow.py", status=1)
+    work.write("fixed", "")
+    assert "--redo fill" in work.nbflow("resume", status=1).stderr
+
+
 def test_rows_that_a_killed_item_or_a_failed_task_appended_are_not_added_twice(work):
     body = """
 def body(name):
@@ -123,7 +142,8 @@ def body(name):
 def test_a_resume_restores_rows_that_were_deleted_from_upserts_and_follows_edited_files(work):
     places = "('rows.csv', None), ('sqlite:///a.db', 'rows')"
     upsert = "nbflow.loop(lambda id: nbflow.save([{'id': id}], to, table=table, key='id'), [1, 2, 3])"
-    read = "nbflow.output(read=[nbflow.invoke('sub.ipynb'), *nbflow.loop(lambda _: open('in.txt').read(3), [1])])"
+    loops = "*nbflow.loop(nbflow.invoke, ['sub.ipynb']), *nbflow.loop(lambda _: open('in.txt').read(3), [1])"
+    read = f"nbflow.output(read=[{loops}])"
     work.notebook("sub.ipynb", "import nbflow; nbflow.output(text=open('sub.txt').read().strip())")
     work.write("sub.txt", "old")
     work.notebook("a.ipynb", "import nbflow", f"for to, table in {places}: {upsert}", read, "open('fixed')")

@@ -26,6 +26,8 @@ _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _CALL = re.compile(r"\b(invoke|notebook|loop|repeat)\(")
 _IMPORT = re.compile(r"^\s*(?:from|import) ([\w.]+)", re.MULTILINE)
 _FUNCTION = re.compile(r"^(def (\w+)\(.*(?:\n(?:[ \t)].*)?$)*)", re.MULTILINE)
+_TASK = re.compile(r"^@(?:\w+\.)*task\b.*\n" + _FUNCTION.pattern, re.MULTILINE)
+_FLOW = re.compile(r"@(?:\w+\.)*flow\b.*\n\Z")
 _PATH = re.compile(r"(?=.*\w)[\w./ =-]{1,200}")
 _QUOTED_PATH = re.compile(r"""(?:["']|:///)([\w./=-]+(?=["'])|[\w./=-]+/(?=[\w=.-]*[{$]))""")
 _MOST_ENTRIES = 200
@@ -58,7 +60,7 @@ def note_files_left(tree: TaskTree, receipts: Receipts, node: AttemptNode) -> No
     """If an ended subtask's code writes without receipts, notes a new file in each place that it names."""
     if not node.parent or node.task.kind == Kind.FLOW or not node.task.started:
         return
-    code = _code_of(receipts, node.lineage())
+    code = _source_around(receipts, node.lineage())
     if (names := _named_paths(code)) is None:
         return
     passed = (value for value in node.params.values() if isinstance(value, str))
@@ -89,9 +91,9 @@ def check_not_cleared(tree: TaskTree, receipts: Receipts, node: AttemptNode) -> 
     clearings = [
         (caller.task.name, clearing)
         for below, caller in pairwise(lineage)
-        if caller.task.kind == Kind.NOTEBOOK and tree.restarted(caller.task.id, since=0)
+        if source_of(caller.task) and tree.restarted(caller.task.id, since=0)
         for clearing in _clearings_by(
-            _path_of(receipts, caller.task), whole=isinstance(below.task, StepTask) and below.task.follows, body=body
+            receipts, caller.task, whole=isinstance(below.task, StepTask) and below.task.follows, body=body
         )
     ]
     for task in tree.tasks.subtree(node.task.id, stale=True) if clearings or tree.files_left else ():
@@ -103,7 +105,7 @@ def check_not_cleared(tree: TaskTree, receipts: Receipts, node: AttemptNode) -> 
             was_gone = (task.ended or 0) < tree.began and not tree.files_left.get(path, True)
             if was_gone or not Path(receipts.locations.absolute(path)).exists():
                 raise ResumeRefused(subtask_question(task, f"{path}, which it may have written, is gone"))
-        code = _text(_path_of(receipts, task)) if clearings and task.kind == Kind.NOTEBOOK else ""
+        code = _own_code(receipts, task, lineage) if clearings else ""
         for caller, clearing in clearings:
             if clearing.writes.search(code) and clearing.name.lower() in f"{code} {task.params}".lower():
                 doubt = f"{caller} has run `{clearing.words}` again, which may have cleared what it wrote"
@@ -114,9 +116,17 @@ def _path_of(receipts: Receipts, task: Task) -> Path:
     return Path(receipts.locations.absolute(source_of(task)))
 
 
-def _code_of(receipts: Receipts, lineage: list[AttemptNode]) -> str:
+def _source_around(receipts: Receipts, lineage: list[AttemptNode]) -> str:
     """The text of a task's notebook, or of the file that calls its function."""
     return next((_text(_path_of(receipts, each.task)) for each in lineage if source_of(each.task)), "")
+
+
+def _own_code(receipts: Receipts, task: StepTask, lineage: list[AttemptNode]) -> str:
+    """A notebook's text, or a function's definition in the file that calls it."""
+    if task.kind == Kind.NOTEBOOK:
+        return _text(_path_of(receipts, task))
+    functions = _FUNCTION.findall(_source_around(receipts, lineage))
+    return "".join(code for code, name in functions if re.fullmatch(rf"{name}(__\d+)?(\[.*)?", task.name))
 
 
 def _text(source: Path) -> str:
@@ -125,10 +135,13 @@ def _text(source: Path) -> str:
     return ""
 
 
-def _clearings_by(source: Path, *, whole: bool, body: str) -> list[_Clearing]:
+def _clearings_by(receipts: Receipts, caller: Task, *, whole: bool, body: str) -> list[_Clearing]:
     """A file's own clearing statements, and those of the functions that it calls from modules beside it."""
-    text = _text(source)
-    found = list(_clearings(text, whole=whole, body=body))
+    source, is_flow = _path_of(receipts, caller), caller.kind == Kind.FLOW
+    text = _TASK.sub("", _text(source))  # a skipped task doesn't run its statements
+    if is_flow:  # nor those of the functions that it calls
+        text = _FUNCTION.sub(lambda found: found[0] if _FLOW.search(found.string[: found.start()]) else "", text)
+    found = list(_clearings(text, whole=whole or is_flow, body=body))
     for name in _IMPORT.findall(text):
         with suppress(OSError):
             module = (source.parent / f"{name.replace('.', '/')}.py").read_text(errors="replace")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nbflow.driver.resuming.facts import from_evidence
+from nbflow.driver.resuming.facts import edited_input, from_evidence
 from nbflow.driver.tree import TaskTree
 from nbflow.model.errors import NbflowError, closest, suggestion
 from nbflow.model.receipts import Mode
@@ -39,6 +39,9 @@ def reopen(store: Store, tree: TaskTree, run: Run, *, resume: Resume) -> None:
         tasks.drop(item.id)
     steps = list(tasks.steps(run.id))
     tree.files_left = {path: (store.project.folder / path).exists() for task in steps for path in task.evidence.left}
+    for task in steps:
+        if task.status.ok and edited_input(tree, task.evidence.reads, ended=task.ended):
+            tasks.reopen_above(task.id)
     notebooks = [task for task in steps if task.kind == Kind.NOTEBOOK]
     finished = {(task.source, task.code) for task in notebooks if task.status.ok and not task.evidence.reopened}
     for source in sorted({source for source, code in finished if _changed(store.project.folder / source, code)}):

@@ -8,6 +8,7 @@ import gc
 import importlib
 import io
 import os
+import re
 import sys
 import threading
 import time
@@ -25,6 +26,9 @@ THREAD_LIMIT = 5.0
 
 CELLS_VARIABLE = "NBFLOW_CELL_NUMBERS"
 """The place in the source notebook of each cell that will run, in order."""
+
+_WRITES = re.compile(r"write\w*|to_(csv|parquet|sql|json|excel|feather)|dump|execute(many)?|commit|post|upload\w*")
+_STANDARD_LIBRARY = os.__file__.removesuffix("os.py")
 
 
 def install(shell: Any) -> None:
@@ -164,7 +168,11 @@ def _user_threads(own_threads: Collection[threading.Thread]) -> list[threading.T
 
 
 def _saves(thread: threading.Thread) -> bool:
-    """Whether the thread is in a `save`, or in a function that calls one."""
+    """Whether the thread is in a `save`, in a function that calls one, or in one of the user's that writes."""
     frame = sys._current_frames().get(thread.ident or 0)
     stack = traceback.walk_stack(frame) if frame else ()
-    return any("save" in (caller.f_code.co_name, *caller.f_code.co_names) for caller, _ in stack)
+    for code in (caller.f_code for caller, _ in stack):
+        is_users = "-packages" not in code.co_filename and not code.co_filename.startswith(_STANDARD_LIBRARY)
+        if "save" in (code.co_name, *code.co_names) or (is_users and any(map(_WRITES.fullmatch, code.co_names))):
+            return True
+    return False

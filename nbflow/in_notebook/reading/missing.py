@@ -138,10 +138,13 @@ def _doubtful_files(listing: Listing, state: LedgerState | None, values: dict[st
 
     Without a receipt, only Parquet on a disk: text may lack its last newline, and a bucket takes whole files only.
     """
-    names, doubtful = tuple(values), {}
-    sizes = {_key(each.partition, names): each.stamp.partition(":")[0] for each in (state.receipts if state else ())}
+    names, receipts = tuple(values), state.receipts if state else []
+    stamps = {each.stamp for each in receipts}
+    changed = [each for each in listing.partitions if each.files and each.stamp not in stamps]
+    sizes = {_key(each.partition, names): each.stamp.partition(":")[0] for each in receipts} if changed else {}
+    doubtful: dict[str, Key] = {}
     by_itself = listing.data_set.format == "parquet" and "://" not in listing.data_set.location
-    for stored in listing.partitions if listing.data_set.format != "sql" else ():
+    for stored in changed:
         size = sizes.get(key := _key(stored.partition, names))
         if (size != stored.stamp.partition(":")[0] if size else by_itself) and may_hold(stored.partition, values):
             doubtful |= dict.fromkeys(stored.files, key)
