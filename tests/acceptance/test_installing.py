@@ -1,5 +1,6 @@
 """Installed outside the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,8 @@ def test_a_git_url_and_a_wheel_install_the_same_files_which_init_and_run(work, t
     call(*install, "--no-deps", "--reinstall", wheel)
     assert checksums(environment) == from_git
     shutil.rmtree(copy)
+    # Java gets nbflow's own options, and nowhere to build a class archive for an installation that is used once.
+    work.env = {"SPARK_SUBMIT_OPTS": "", "XDG_CACHE_HOME": os.devnull}
     installed = {"program": environment / "bin/nbflow"}
     work.write("lookback.ipynb", "mine")
     work.nbflow("init", **installed)
