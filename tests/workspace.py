@@ -55,7 +55,8 @@ class Workspace:
         options = {"cwd": self.folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         command = [BIN / program]
         if self.patch and program == "nbflow":
-            command = [sys.executable, "-P", "-c", f"{textwrap.dedent(self.patch)}\nimport nbflow.__main__"]
+            code = f"{textwrap.dedent(self.patch)}\nfrom nbflow.__main__ import main; main()"
+            command = [sys.executable, "-P", "-c", code]
         process = subprocess.Popen(
             [*command, *map(str, arguments)], env=os.environ | self.env, encoding="utf-8", **options
         )
