@@ -132,6 +132,17 @@ def test_a_small_save_lets_others_write_once_the_disk_has_proved_slow(tmp_path, 
     assert set(locked) == {False}
 
 
+def test_a_disk_that_takes_and_gives_few_bytes_at_a_time_loses_none(tmp_path, monkeypatch):
+    write, read = os.write, os.read
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", lambda descriptor, content: write(descriptor, content[:50]))
+        patch.setattr(os, "read", lambda descriptor, size: read(descriptor, min(size, 50)))
+        save([{"id": 1}], tmp_path, {"day": 1})
+        save([{"id": 2}], tmp_path, {"day": 2})
+        assert disk.Disk().read(tmp_path / ".nbflow") == (tmp_path / ".nbflow").read_bytes()
+    assert pd.read_parquet(tmp_path).id.tolist() == [1, 2]
+
+
 def test_a_full_disk_leaves_the_old_rows(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
