@@ -19,7 +19,7 @@ from nbflow.in_notebook.saving.destination import Destination
 from nbflow.in_notebook.saving.formats import FORMATS
 from nbflow.in_notebook.saving.partitions import NULL_TEXT, Level
 from nbflow.in_notebook.saving.storage import open_storage, read_errors
-from nbflow.in_notebook.saving.widening import Clash, portable, widen_schema
+from nbflow.in_notebook.saving.widening import TypeConflict, portable, widen_schema
 from nbflow.model.data_sets.listings import Listing, Selection, StoredPartition, check_axes, may_hold
 from nbflow.model.errors import NbflowError
 from nbflow.model.locations import with_login
@@ -128,9 +128,10 @@ def _joined(data_set: DataSet, tables: list[pa.Table]) -> pa.Table:
     """Files that other programs wrote may differ in their columns."""
     try:
         schema = reduce(widen_schema, (table.schema for table in tables), pa.schema([]))
-    except Clash as clash:
+    except TypeConflict as conflict:
+        name = ".".join(conflict.path)
         raise NbflowError(
-            f"In the files of {data_set}, column {'.'.join(clash.path)!r} holds both {clash.one} and {clash.other}."
+            f"In the files of {data_set}, column {name!r} holds both {conflict.one} and {conflict.other}."
         ) from None
     return pa.concat_tables(
         [pa.Table.from_batches([], schema), *(conform(table, schema) for table in tables if len(table))]

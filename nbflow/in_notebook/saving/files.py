@@ -31,7 +31,7 @@ from nbflow.in_notebook.saving.storage import (
     rewritten,
     unfinished,
 )
-from nbflow.in_notebook.saving.widening import Clash, check_distinct, widen_schema, with_maps
+from nbflow.in_notebook.saving.widening import TypeConflict, check_distinct, widen_schema, with_maps
 from nbflow.model.data_sets.listings import FileStatus
 from nbflow.model.errors import NbflowError, WriteConflict
 from nbflow.model.locations import PART, SUFFIXES
@@ -241,7 +241,7 @@ class _Writer:
     def _fits(self, schema: pa.Schema) -> bool:
         try:
             return bool(self._widened(schema) == schema)
-        except Clash:
+        except TypeConflict:
             return False
 
     def _widened(self, schema: pa.Schema) -> pa.Schema:
@@ -261,10 +261,10 @@ class _Writer:
                 if schema != common:
                     common = widen_schema(common, widen_schema(schema, declared, self._destination.declared))
             return self._widened(common)
-        except Clash as clash:
-            if self._rows.count and clash.path[0] in new.names and not self._destination.partition_columns:
+        except TypeConflict as conflict:
+            if self._rows.count and conflict.path[0] in new.names and not self._destination.partition_columns:
                 first = next(self._rows.batches(self._destination.partition))
-                raise clash.pointing(values_of(first.table[clash.path[0]]), 1) from None
+                raise conflict.pointing(values_of(first.table[conflict.path[0]]), 1) from None
             raise
 
     def _surviving(self) -> list[PurePosixPath]:

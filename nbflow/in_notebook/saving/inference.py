@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from nbflow.in_notebook.saving.plain_values import DEEPEST, by_type, plain
-from nbflow.in_notebook.saving.widening import DIGITS, Clash, FieldPath, check_distinct, check_width, widen
+from nbflow.in_notebook.saving.widening import DIGITS, FieldPath, TypeConflict, check_distinct, check_width, widen
 from nbflow.model.errors import NbflowError
 from nbflow.model.exactjson import LongFloat
 
@@ -68,7 +68,7 @@ class _Inference:
         for kind, group in groups.items():
             found = widen(found, self._type_of_group(kind, group, path, depth), path)
         if found == pa.float64() and int in groups and max(map(abs, groups[int])) > EXACT_IN_FLOAT:
-            raise Clash(path, "float", "very large integer")
+            raise TypeConflict(path, "float", "very large integer")
         return found
 
     def _type_of_group(self, kind: type, values: list[Any], path: FieldPath, depth: int) -> pa.DataType:
@@ -84,7 +84,7 @@ class _Inference:
         if kind is datetime:
             naive = {value.utcoffset() is None for value in values}
             if len(naive) > 1:
-                raise Clash(path, "zoned", "zoneless datetime")
+                raise TypeConflict(path, "zoned", "zoneless datetime")
             return pa.timestamp("us", None if naive.pop() else "UTC")
         if kind is list and depth < DEEPEST:
             return pa.list_(self.type_of(list(chain.from_iterable(values)), path, depth + 1))

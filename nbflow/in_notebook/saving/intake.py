@@ -22,7 +22,7 @@ from nbflow.in_notebook.saving.inference import TypedValues, infer
 from nbflow.in_notebook.saving.partitions import Level
 from nbflow.in_notebook.saving.plain_values import SCALARS, plain
 from nbflow.in_notebook.saving.rows import DELETED, GIVEN, LONG_FLOATS, PARTITION, Rows
-from nbflow.in_notebook.saving.widening import JSON, Clash, check_distinct, check_width, portable
+from nbflow.in_notebook.saving.widening import JSON, TypeConflict, check_distinct, check_width, portable
 from nbflow.model.errors import NbflowError, suggestion
 from nbflow.model.exactjson import LongFloat
 
@@ -79,8 +79,8 @@ class _Intake:
         try:
             table = self._table(chunk)
             return self._rows.add(table)
-        except Clash as clash:
-            raise clash.pointing(_values(chunk.columns[clash.path[0]]), self._rows.count + 1) from None
+        except TypeConflict as conflict:
+            raise conflict.pointing(_values(chunk.columns[conflict.path[0]]), self._rows.count + 1) from None
 
     def finish(self) -> None:
         for name in self._declarations.kinds:

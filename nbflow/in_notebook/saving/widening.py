@@ -21,7 +21,7 @@ FieldPath = tuple[str, ...]
 """A column's name, then the keys that lead to a field inside it. Lists add nothing to it."""
 
 
-class Clash(NbflowError):
+class TypeConflict(NbflowError):
     """No one type holds both kinds of value."""
 
     def __init__(self, path: FieldPath, one: object, other: object, example: str = "") -> None:
@@ -33,9 +33,9 @@ class Clash(NbflowError):
             f'or choose its type, as in schema={{"{name}": "{fitting}"}}.'
         )
 
-    def pointing(self, values: list[Any], first_row: int) -> "Clash":
+    def pointing(self, values: list[Any], first_row: int) -> "TypeConflict":
         """The same error, showing a value of the rarest type. `values` are the column's, from that row on."""
-        # Where the clash is between a list and a single value, the list is what to show.
+        # Where the conflict is between a list and a single value, the list is what to show.
         whole = str(self.one).startswith("list") != str(self.other).startswith("list")
         rows = enumerate(values, first_row)
         found = [(row, leaf) for row, value in rows for leaf in _values_at(value, self.path[1:], whole)]
@@ -43,7 +43,7 @@ class Clash(NbflowError):
             return self
         counts = Counter(type(leaf) for _, leaf in found)
         row, leaf = min(found, key=lambda pair: (counts[type(pair[1])], type(pair[1]) is not str, pair[0]))
-        return Clash(self.path, self.one, self.other, f" (row {row:,} has {reprlib.repr(leaf)})")
+        return TypeConflict(self.path, self.one, self.other, f" (row {row:,} has {reprlib.repr(leaf)})")
 
 
 def _values_at(value: Any, keys: FieldPath, whole_lists: bool) -> Iterator[Any]:
@@ -125,7 +125,7 @@ def widen(old: pa.DataType, new: pa.DataType, path: FieldPath, declared: Collect
     for mapping, struct in (pair, pair[::-1]):
         if types.is_map(mapping) and mapping.key_type == pa.string() and types.is_struct(struct):
             return mapping if mapping.item_type == JSON else widen(mapping, _map_of(struct, path), path)
-    raise Clash(path, old, new)
+    raise TypeConflict(path, old, new)
 
 
 def widen_schema(old: pa.Schema, new: pa.Schema, declared: Collection[str] = ()) -> pa.Schema:
