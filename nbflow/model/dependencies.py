@@ -16,6 +16,7 @@ class DependencyKind(StrEnum):
     DATE = "date"  # a date token that it filled in
     CONTEXT = "context"  # an attribute of `nbflow.context`
     UNCHECKABLE = "uncheckable"  # its name is a clause that says why the task must run each time
+    UNSEEN_READS = "unseen reads"  # the same, unless the task names its inputs, which are then taken for all it read
 
 
 class Dependency(Struct, frozen=True, omit_defaults=True):

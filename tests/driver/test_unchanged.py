@@ -498,14 +498,19 @@ def test_reads_that_bypass_python_are_followed(work, pipeline):
             import psycopg
             ran("connects")
 
+        @nbflow.task(inputs=["declared"])
+        def connects_to_what_it_names():
+            import psycopg
+            ran("connects_to_what_it_names")
+
         @nbflow.flow
         def main():
-            copy(), connects()
+            copy(), connects(), connects_to_what_it_names()
             return read.map({list(READS)})
         """,
     )
     fill("declared", 1), fill("other", 1)
-    assert len(pipeline.run()) == len(READS) + 2
+    assert len(pipeline.run()) == len(READS) + 3
     fill("declared", 1), fill("unrelated", 1)
     assert [name for name in pipeline.run() if name != "size"] == ["connects"]
     assert "it uses psycopg" in pipeline.reason("connects")

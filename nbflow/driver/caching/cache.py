@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -28,6 +29,12 @@ _FRESH = 1.0
 
 _CALL_NUMBER = re.compile(r"(__\d+)?(\[.*)?$")
 _TOO_MANY = Dependency(DependencyKind.UNCHECKABLE, f"it opens over {MOST_DEPENDENCIES:,} files outside its inputs")
+_WITHOUT_LOCATION = (
+    DependencyKind.DATE,
+    DependencyKind.CONTEXT,
+    DependencyKind.UNCHECKABLE,
+    DependencyKind.UNSEEN_READS,
+)
 _ALWAYS_RUNS = {
     Kind.SHELL: Dependency(DependencyKind.UNCHECKABLE, "it runs a shell command, whose reads can't be seen"),
     Kind.NOTEBOOK: Dependency(DependencyKind.UNCHECKABLE, "a kernel without nbflow can't tell what it reads"),
@@ -40,6 +47,7 @@ class _Recording:
 
     key: CacheKey
     code: str
+    names_inputs: bool
     fingerprints: dict[Dependency, str | None] = field(default_factory=dict)
     rewritten: set[Dependency] = field(default_factory=set)  # files that it has changed itself
     receipts: dict[str, int] = field(default_factory=dict)  # of the skipped tasks inside it
@@ -78,6 +86,9 @@ class TaskCache:
             return "a later run called it with other parameters"
         if last.evidence.incomplete:
             return last.evidence.incomplete
+        for path in last.evidence.left:
+            if not Path(self._receipts.locations.absolute(path)).exists():
+                return f"{path}, which it may have written, is gone"
         if entry.code != self._code(plan):
             return "its code, or a value that it takes from around it, has changed"
         inputs = [each.name for each in plan.call.inputs or ()]
@@ -139,6 +150,8 @@ class TaskCache:
         match dependency.kind:
             case DependencyKind.UNCHECKABLE:
                 return dependency.name
+            case DependencyKind.UNSEEN_READS:
+                return f"{dependency.name}, whose reads nbflow can't see. Name them in inputs="
             case DependencyKind.DATE:
                 return f"{dependency.name} is another date"
             case DependencyKind.CONTEXT:
@@ -154,7 +167,7 @@ class TaskCache:
         """Call before a task's own code runs. Returns whether its process must report what it depends on."""
         call = plan.call
         if call.inputs is not None:
-            self._recordings[node] = recording = _Recording(self._key(node, plan), self._code(plan))
+            self._recordings[node] = recording = _Recording(self._key(node, plan), self._code(plan), bool(call.inputs))
             self._entries.put(recording.key, None, used=self._began, run=self._run.id)
             self._store.database.flush()  # before it can undo the work of its last success
         if not (around := self._around(node)):
@@ -200,6 +213,8 @@ class TaskCache:
         `known` has fingerprints that were just taken. Those of `inputs=` are used, since a table is slow to read.
         """
         for above, recording in self._around(node):
+            if recording.names_inputs:  # for the tasks around it too, which depend on those inputs
+                dependencies = [each for each in dependencies if each.kind != DependencyKind.UNSEEN_READS]
             for dependency in dependencies:
                 if len(recording.fingerprints) >= MOST_DEPENDENCIES:
                     recording.fingerprints[_TOO_MANY] = None
@@ -259,7 +274,7 @@ class TaskCache:
         return replace(dependency, name=self._receipts.locations.seal(dependency.name), selection=selection)
 
     def _unseal(self, sealed: Dependency, texts: list[str]) -> Dependency | None:
-        if sealed.kind in (DependencyKind.DATE, DependencyKind.CONTEXT, DependencyKind.UNCHECKABLE):
+        if sealed.kind in _WITHOUT_LOCATION:
             return sealed
         name = self._receipts.unseal(sealed.name, texts)
         selection = [(axis, self._tree.digests.unseal(text, texts)) for axis, text in sealed.selection]

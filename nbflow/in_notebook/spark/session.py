@@ -5,6 +5,8 @@ import threading
 import warnings
 
 from nbflow.compat.versions import is_tested
+from nbflow.in_notebook.runtime import runtime
+from nbflow.model.dependencies import DependencyKind
 from nbflow.model.errors import NbflowError
 
 _PANDAS_WARNING = "PySpark does not yet fully support pandas"
@@ -25,6 +27,7 @@ _owner: int | None = None  # the process that first asked for a session
 def current(options: dict[str, str] | None = None) -> SparkSession:
     """`options` are a builder's: they go over the project's settings if a session has to be opened."""
     global _owner
+    runtime().depends_on(DependencyKind.UNSEEN_READS, "it uses Spark")
     if _owner is None:
         _owner = os.getpid()
         warnings.filterwarnings("ignore", _PANDAS_WARNING)

@@ -81,13 +81,16 @@ class DependencyReporter:
         self.report(Dependency(DependencyKind.UNCHECKABLE, f"it sends requests to {connection.host}"))
 
     def _connected(self, _: Any, address: Any) -> None:
-        if address != os.environ.get(ADDRESS_VARIABLE):
+        if libraries.called_from(libraries.DATA_CLIENTS):
+            self.report(Dependency(DependencyKind.UNSEEN_READS, "it connects to Spark or a database"))
+        elif address != os.environ.get(ADDRESS_VARIABLE):
             host = address[0] if isinstance(address, tuple) else "a local server"
             self.report(Dependency(DependencyKind.UNCHECKABLE, f"it sends requests to {host}"))
 
     def _read_natively(self, dependency: Dependency) -> None:
         if dependency.name not in self._created:
-            self.report(dependency if dependency.kind == DependencyKind.UNCHECKABLE else on_driver(dependency))
+            is_clause = dependency.kind in (DependencyKind.UNCHECKABLE, DependencyKind.UNSEEN_READS)
+            self.report(dependency if is_clause else on_driver(dependency))
 
     def _wrote_natively(self, path: str) -> None:
         self._created.add(path)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from enum import Enum, auto
 from functools import lru_cache
 from types import ModuleType
@@ -62,6 +63,11 @@ NATIVE = _names("""
 """)
 """Libraries with native code that opens files and connections only through Python."""
 
+DATA_CLIENTS = _names("MySQLdb pg8000 psycopg psycopg2 psycopg_binary psycopg_c py4j pymysql pyspark")
+"""Spark and databases' drivers. They read unseen, but only what a task can name in `inputs=`."""
+
+SPARK_TRANSPORT = _names("google.protobuf google.rpc google._upb grpc grpc_status")
+
 VALUES = _names("""
     argparse array builtins collections configparser dataclasses datetime dateutil decimal enum fractions functools
     ipaddress nbflow numpy operator pandas._libs pathlib pendulum pyarrow.lib pytz re string time types urllib.parse
@@ -79,6 +85,12 @@ INERT = _names("""
 """Libraries and classes whose objects hold nothing that a result depends on."""
 
 _LIBRARY_FOLDERS = (nbflow.__path__[0] + os.sep, os.__file__.removesuffix("os.py"), "<frozen")
+
+
+def called_from(packages: frozenset[str]) -> bool:
+    """Whether one of these packages has a function on the stack."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(listed(module, packages) for module in modules)
 
 
 def listed(name: str, names: frozenset[str]) -> bool:

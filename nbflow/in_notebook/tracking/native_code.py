@@ -1,7 +1,8 @@
 """For a task with `inputs=`, follows the reads and writes of native code, which raise no audit event.
 
 Python code reaches files and servers only in ways that can be observed. So a native library is either known to read
-nothing, or has its readers wrapped here, or makes the task run each time.
+nothing, or has its readers wrapped here, or makes the task run each time. Spark and databases' drivers do so only
+if the task names no inputs.
 """
 
 import functools
@@ -20,8 +21,8 @@ from nbflow.in_notebook.tracking import effects, libraries
 from nbflow.model.dependencies import Dependency, DependencyKind
 
 _FOLLOWED = frozenset({"duckdb", "polars", "polars_runtime_32", "polars_runtime_64", "pyarrow"})
-_BLIND = frozenset({"pyspark", "pydantic_settings", "pyarrow.flight", "dbm"})
-"""Libraries that read unseen without native code of their own: through Java, or from variables that they find."""
+_BLIND = frozenset({"pydantic_settings", "pyarrow.flight", "dbm"})
+"""Libraries that read unseen, though their native code is known or they have none."""
 
 _PATH_KEYWORDS = ("source", "where", "path", "path_or_paths", "input_file", "output_file", "file", "dest", "base_dir")
 _IN_MEMORY = ("Buffer", "BufferReader", "BufferOutputStream", "PythonFile", "RecordBatch", "Table", "NoneType", "bytes")
@@ -91,7 +92,11 @@ class NativeCodeObserver:
         package = name.partition(".")[0]
         known = package in sys.stdlib_module_names or libraries.listed(package, libraries.NATIVE | _FOLLOWED)
         known = known or package.endswith("__mypyc")  # compiled Python
-        if libraries.listed(name, _BLIND) or (package in self._unknown and not known):
+        if libraries.listed(name, libraries.DATA_CLIENTS):
+            self._report(Dependency(DependencyKind.UNSEEN_READS, f"it uses {package}"))
+        elif libraries.listed(name, libraries.SPARK_TRANSPORT) and libraries.called_from(libraries.DATA_CLIENTS):
+            return
+        elif libraries.listed(name, _BLIND) or (package in self._unknown and not known):
             self._unseen(f"it uses {package.lstrip('_')}")
         self._judged.add(name)
 

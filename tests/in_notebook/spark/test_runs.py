@@ -1,10 +1,12 @@
 """Spark in notebooks that `nbflow run` runs, on forked kernels."""
 
+import shutil
 import socket
 from pathlib import Path
 
 import pytest
 
+import nbflow
 from nbflow.spark_server import registry
 from tests.workspace import Workspace, of_kind
 
@@ -184,3 +186,38 @@ def test_a_remote_server_that_is_down_is_named_without_its_token(work):
         work.write("nbflow.toml", f'[spark]\nremote = "sc://127.0.0.1:{port}/;token=hush-hush"')
         result = work.nbflow("run", "parent.ipynb", status=1)
     assert f"Can't use the Spark server at 127.0.0.1:{port}" in result.text and "hush-hush" not in result.text
+
+
+def test_a_task_that_reads_with_spark_is_skipped_only_on_inputs_that_it_names(work):
+    count = """
+        import nbflow
+        numbers = nbflow.spark().read.parquet("numbers")
+        numbers.write.mode("overwrite").parquet("copy")
+        nbflow.output(rows=numbers.count())
+    """
+    work.notebook("count.ipynb", count)
+    flow = """
+        import nbflow
+
+        @nbflow.flow
+        def main():
+            named = nbflow.notebook("count.ipynb", inputs=["numbers"])()
+            named >> nbflow.notebook("none.ipynb", inputs=[])()
+            return named["rows"]
+    """
+    work.notebook("none.ipynb", "import nbflow; nbflow.spark()")
+    work.write("counting.py", flow)
+
+    def reasons(rows):
+        nbflow.save([{"n": 1}] * rows, work / "numbers")
+        tree = work.run("counting.py")
+        assert tree["outputs"] == {"result": rows}
+        return [task["reason"] or "" for task in of_kind(tree, "notebook")]
+
+    reasons(1)
+    named, unnamed = reasons(1)
+    assert "It was skipped" in named
+    assert "it uses Spark" in unnamed
+    assert "numbers has changed" in reasons(2)[0]
+    shutil.rmtree(work / "copy")
+    assert "is gone" in reasons(2)[0]
