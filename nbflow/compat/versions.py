@@ -10,7 +10,6 @@ Version = tuple[int, ...]
 TESTED: dict[str, tuple[Version, Version]] = {
     "ipykernel": ((6, 29), (7, 4)),
     "IPython": ((8,), (9,)),
-    "nbformat": ((5, 10), (5, 11)),
     "papermill": ((2, 6), (2, 7)),
     "pyspark": ((4, 0), (4, 3)),
 }

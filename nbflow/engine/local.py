@@ -4,7 +4,6 @@ import sys
 from functools import cache, lru_cache
 from pathlib import Path
 
-from nbflow.compat.nbformat import nbformat_without_validation
 from nbflow.compat.papermill import papermill_without_io
 from nbflow.engine import preload
 from nbflow.engine.environments import Environments, Interpreter
@@ -20,7 +19,7 @@ from nbflow.model.tasks import Kind, Values
 @cache
 def import_notebook_engine() -> None:
     """Imports the code that runs notebooks. It is slow to import, and a run of functions never needs it."""
-    with nbformat_without_validation(), papermill_without_io():
+    with papermill_without_io():
         import nbflow.engine.notebooks  # noqa: F401
 
 
