@@ -53,6 +53,7 @@ def _wrap(owner: Any, pattern: str, observer: Observer) -> None:
                 abilities.add(wrapper)
 
 
+@functools.cache  # two modules may export one function, and pickle needs them to agree
 def _observed(function: Callable[..., Any], observer: Observer) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:

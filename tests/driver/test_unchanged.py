@@ -503,16 +503,24 @@ def test_reads_that_bypass_python_are_followed(work, pipeline):
             import psycopg
             ran("connects_to_what_it_names")
 
+        @nbflow.task(inputs=["declared"])
+        def spawns():
+            import multiprocessing, pickle, sqlite3
+            ran("spawns")
+            assert pickle.loads(pickle.dumps(sqlite3.connect)) is sqlite3.connect
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.map(reads.by_size, ["other"])
+
         @nbflow.flow
         def main():
-            copy(), connects(), connects_to_what_it_names()
+            copy(), connects(), spawns(), connects_to_what_it_names()
             return read.map({list(READS)})
         """,
     )
     fill("declared", 1), fill("other", 1)
-    assert len(pipeline.run()) == len(READS) + 3
+    assert len(pipeline.run()) == len(READS) + 4
     fill("declared", 1), fill("unrelated", 1)
-    assert [name for name in pipeline.run() if name != "size"] == ["connects"]
+    assert [name for name in pipeline.run() if name != "size"] == ["connects", "spawns"]
     assert "it uses psycopg" in pipeline.reason("connects")
     fill("other", 2), work.write("other.flag", ""), (work / "copy.parquet").unlink()
     pipeline.run()

@@ -24,6 +24,14 @@ _FOLLOWED = frozenset({"duckdb", "polars", "polars_runtime_32", "polars_runtime_
 _BLIND = frozenset({"pydantic_settings", "pyarrow.flight", "dbm"})
 """Libraries that read unseen, though their native code is known or they have none."""
 
+_STARTING_PYTHON = (
+    "multiprocessing.popen_spawn_posix",
+    "multiprocessing.popen_forkserver",
+    "loky.backend.popen_loky_posix",
+    "joblib.externals.loky.backend.popen_loky_posix",
+)
+"""Unlike a forked worker, one that these start reports nothing."""
+
 _PATH_KEYWORDS = ("source", "where", "path", "path_or_paths", "input_file", "output_file", "file", "dest", "base_dir")
 _IN_MEMORY = ("Buffer", "BufferReader", "BufferOutputStream", "PythonFile", "RecordBatch", "Table", "NoneType", "bytes")
 _STAT_MODULES = frozenset({"os", "genericpath", "posixpath", "pathlib", "glob"})
@@ -56,6 +64,7 @@ class NativeCodeObserver:
             "os": {"l?stat|access|scandir": self._stats},
             "sqlite3": {"connect": self._opens_sqlite},
             "sqlite3.dbapi2": {"connect": self._opens_sqlite},
+            **{module: {"Popen:__init__": self._starts_python} for module in _STARTING_PYTHON},
             "duckdb": duckdb,
             "polars": {
                 "(read|scan)_(?!database).*": function_reads,
@@ -140,6 +149,10 @@ class NativeCodeObserver:
                 if _names_files(name):
                     self._report(Dependency(DependencyKind.INPUT, _absolute(name)))
         return function(*arguments, **options)
+
+    def _starts_python(self, start: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        self._unseen("it starts worker processes")
+        return start(*arguments, **options)
 
     def _opens_duckdb(self, connect: Callable[..., Any], /, database: Any = ":memory:", *rest: Any, **more: Any) -> Any:
         if database and not str(database).startswith(":"):
