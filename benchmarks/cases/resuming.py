@@ -18,12 +18,15 @@ def generated(bench):
     """1,000 generated notebooks are broken at random and resumed, and equal unbroken runs."""
     seeds = seeds_for(bench.size(1000, 5))
     began, jobs, questions, stops = time.monotonic(), 0, 0, Counter()
+    differences = []
     for outcome in run_trials(bench.folder(), bench.nbflow.bin / "nbflow", bench.nbflow.env, seeds, workers=4):
         if outcome.differences:
-            raise Failed(outcome.describe())
+            differences.append(outcome.describe())
         jobs += len(outcome.jobs)
         questions += outcome.questions
         stops += outcome.stops
+    if differences:
+        raise Failed("\n".join(differences))
     faults = "; ".join(f"{fault} {count}" for fault, count in sorted(stops.items()))
     yield Row(
         f"{jobs:,} notebooks, stopped {stops.total():,} times ({faults})",

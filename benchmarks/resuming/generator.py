@@ -53,7 +53,7 @@ class Loop:
     cleared_in: str | None  # the notebook whose set-up cell clears the sink: "main" or "own"
     on_error: str
     workers: int = 1
-    may_be_stale: bool = False  # it invokes subtasks, and a resume may change what the loop before it gives
+    may_be_stale: bool = False  # it is in a subtask or invokes some, and a resume may change what comes before it
     answered: bool = False
 
     @property
@@ -163,7 +163,11 @@ def draw_job(dice, name):
     loops = [_draw_loop(dice, name + letter) for letter in "ab"[: dice.choice([1, 1, 2])]]
     loops.sort(key=lambda loop: loop.notebook == "then")
     for earlier, loop in itertools.pairwise(loops):
-        loop.may_be_stale = loop.fetch == "subtask" and (earlier.on_error == "ignore" or earlier.effect == "append")
+        result_may_change = earlier.on_error == "ignore" or earlier.effect == "append"
+        # The last account stays in the environment, which subtasks inherit, and a resume may reorder the accounts.
+        leaves_variable = earlier.notebook == "main" and earlier.shape == "for, through the environment"
+        starts_subtask = loop.fetch == "subtask" or loop.notebook != "main"
+        loop.may_be_stale = (loop.fetch == "subtask" and result_may_change) or (leaves_variable and starts_subtask)
     follower = dice.choice([None, "then", "then" if loops[-1].notebook == "then" else "invoke"])
     return Job(name, loops, follower)
 
