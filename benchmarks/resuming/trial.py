@@ -163,8 +163,10 @@ class Trial:
         while not _is_complete(tree):
             self._answer(tree)
             fault = faults.pop() if faults else None
-            tree = self._attempt(["resume", tree["id"]], fault)
-            if not fault and not self._asking(tree):
+            doubted = _doubted_reports(tree)
+            self._outcome.questions += len(doubted)
+            tree = self._attempt(["resume", tree["id"], *(f"--redo={name}" for name in doubted)], fault)
+            if not fault and not self._asking(tree) and not _doubted_reports(tree) - doubted:
                 break
         for name in self._outcome.differences.keys() & self._history.keys():
             self._outcome.differ(name, f"after {self._history[name]}")
@@ -272,6 +274,12 @@ class Trial:
             job.write(self._project.folder, self._project.source.url)
             self._history[job.name].append(f"{name}: reuse={loop.answer}")
             self._outcome.questions += 1
+
+
+def _doubted_reports(tree):
+    """The finished reports that a resume has asked about: they open SQLite, and set-up code clears files."""
+    errors = " ".join(task["error"] or "" for task in of_kind(tree, "notebook"))
+    return set(re.findall(r"--redo (j\d\d_report)", errors))
 
 
 def _compare(outcome, broken, unbroken):
